@@ -1,0 +1,38 @@
+# Compiler settings, and the rule that keeps dependencies pointing one way.
+
+if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
+endif()
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+# The time goes into generated kernels, so the compiler itself is built for a short build.
+set(CMAKE_CXX_FLAGS_RELEASE "-O1")
+
+add_compile_options(-Wall -Wextra -Wno-missing-field-initializers)
+if(ATTNC_WERROR)
+  add_compile_options(-Werror)
+endif()
+if(ATTNC_SANITIZE)
+  add_compile_options(-fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer)
+  add_link_options(-fsanitize=address,undefined)
+  add_compile_definitions(ATTNC_SANITIZE)
+endif()
+
+# Builds the current folder as the library attnc::NAME, from its own sources and any that are listed.
+#
+# Its headers are reached as "attnc/NAME/..." through a link that only its dependents have on their
+# include path, so an include against the layering fails to build.
+function(attnc_layer name)
+  file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+  set(root ${PROJECT_BINARY_DIR}/include/${name})
+  file(MAKE_DIRECTORY ${root}/attnc)
+  file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR} ${root}/attnc/${name} SYMBOLIC)
+  add_library(attnc_${name} STATIC ${sources} ${ARGN})
+  add_library(attnc::${name} ALIAS attnc_${name})
+  target_include_directories(attnc_${name} PUBLIC ${root})
+  target_compile_features(attnc_${name} PUBLIC cxx_std_20)
+endfunction()

@@ -1,0 +1,2 @@
+attnc_layer(dsl)
+target_link_libraries(attnc_dsl PUBLIC fmt::fmt)

@@ -1,0 +1,51 @@
+#include "attnc/dsl/error.h"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+
+namespace attnc {
+namespace {
+
+/// Edits between two names, where swapping neighbours counts as one.
+size_t edit_distance(std::string_view a, std::string_view b) {
+  std::vector<std::vector<size_t>> cost(a.size() + 1, std::vector<size_t>(b.size() + 1));
+  for (size_t i = 0; i <= a.size(); ++i) {
+    for (size_t j = 0; j <= b.size(); ++j) {
+      if (i == 0 || j == 0) {
+        cost[i][j] = i + j;
+        continue;
+      }
+      const size_t change = a[i - 1] == b[j - 1] ? 0 : 1;
+      cost[i][j] = std::min({cost[i - 1][j] + 1, cost[i][j - 1] + 1, cost[i - 1][j - 1] + change});
+      if (i > 1 && j > 1 && a[i - 1] == b[j - 2] && a[i - 2] == b[j - 1]) {
+        cost[i][j] = std::min(cost[i][j], cost[i - 2][j - 2] + 1);
+      }
+    }
+  }
+  return cost[a.size()][b.size()];
+}
+
+}  // namespace
+
+void refuse_unknown(std::string_view kind, std::string_view name, const std::vector<std::string>& known) {
+  constexpr size_t kLongestName = 100;
+  name = name.substr(0, kLongestName);
+  std::string message = fmt::format("unknown {} '{}'", kind, name);
+  const auto distance = [&](const std::string& other) { return edit_distance(name, other); };
+  const auto nearest = std::ranges::min_element(known, {}, distance);
+  if (nearest != known.end() && distance(*nearest) <= std::max<size_t>(1, (name.size() + 1) / 3)) {
+    message += fmt::format("; did you mean '{}'?", *nearest);
+  }
+  if (!known.empty()) message += fmt::format("\n  known: {}", fmt::join(known, ", "));
+  throw UserError(message);
+}
+
+void internal_error(std::string_view what, std::source_location where) {
+  const std::string_view path = where.file_name();
+  throw Error(fmt::format("internal error at {}:{}: {} (this is a bug in attnc)",
+                          path.substr(path.rfind('/') + 1), where.line(), what));
+}
+
+}  // namespace attnc
