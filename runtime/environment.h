@@ -1,0 +1,18 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+
+namespace attnc {
+
+/// The settings that come from environment variables. No other part of attnc reads one.
+struct Environment {
+  std::filesystem::path cache_folder;  ///< ATTNC_CACHE_DIR, or attnc's part of the XDG cache folder.
+  std::uint64_t cache_limit = 0;       ///< ATTNC_CACHE_LIMIT, in bytes.
+  bool perf_map = false;               ///< ATTNC_PERF_MAP: tell `perf` the names of generated functions.
+};
+
+/// Reads the variables as they are now. An empty one counts as unset, and a malformed one is refused.
+Environment read_environment();
+
+}  // namespace attnc
