@@ -27,11 +27,16 @@ namespace fs = std::filesystem;
   throw Error(message);
 }
 
+std::shared_ptr<FILE> open_for_reading(const fs::path& path) {
+  FILE* file = std::fopen(path.c_str(), "rbe");
+  if (file == nullptr) fail("read", path);
+  return {file, std::fclose};
+}
+
 }  // namespace
 
 std::string read_file(const fs::path& path, size_t limit) {
-  const std::unique_ptr<FILE, int (*)(FILE*)> file(std::fopen(path.c_str(), "rbe"), std::fclose);
-  if (!file) fail("read", path);
+  const std::shared_ptr<FILE> file = open_for_reading(path);
   std::string content;
   char block[1 << 16];
   while (const size_t count = std::fread(block, 1, sizeof block, file.get())) {
@@ -40,6 +45,18 @@ std::string read_file(const fs::path& path, size_t limit) {
   }
   if (std::ferror(file.get())) fail("read", path);
   return content;
+}
+
+Reader open_file(const fs::path& path) {
+  const std::shared_ptr<FILE> file = open_for_reading(path);
+  struct stat status{};
+  if (fstat(fileno(file.get()), &status) != 0) fail("read", path);
+  return Reader(status.st_size, [file, path](uint64_t offset, std::span<char> into) {
+    const bool positioned = fseeko(file.get(), static_cast<off_t>(offset), SEEK_SET) == 0;
+    const size_t count = positioned ? std::fread(into.data(), 1, into.size(), file.get()) : 0;
+    if (!positioned || std::ferror(file.get())) fail("read", path);
+    return count;
+  });
 }
 
 AtomicFile::AtomicFile(fs::path path) : path_(std::move(path)), target_(path_) {

@@ -8,10 +8,15 @@
 #include <string>
 #include <string_view>
 
+#include "attnc/io/reader.h"
+
 namespace attnc {
 
 /// The whole content of a file or pipe. Refuses one of more than `limit` bytes.
 std::string read_file(const std::filesystem::path& path, size_t limit);
+
+/// A reader over the whole of a regular file, which stays open as long as any copy of the reader.
+Reader open_file(const std::filesystem::path& path);
 
 /// A file that appears whole or not at all. Until `commit`, an older file of that name is untouched.
 ///

@@ -1,0 +1,25 @@
+#pragma once
+
+// Tensors in and out of files. A damaged file, or one past a limit, is a UserError that names the file and
+// the tensor. Tensors that are read own their memory, which is aligned.
+
+#include <filesystem>
+
+#include "attnc/dsl/tensor.h"
+#include "attnc/io/reader.h"
+
+namespace attnc {
+
+/// Reads a safetensors or .npz file. The content decides which it is, whatever the suffix.
+Tensors read_tensors(const std::filesystem::path& path);
+
+/// As read_tensors, from any source: `parse_tensors(Reader(bytes))` parses memory.
+Tensors parse_tensors(Reader reader);
+
+/// Reads the one array of a .npy file.
+Tensor read_npy(const std::filesystem::path& path);
+
+/// Writes tensors of any strides. On failure nothing is left behind, and an older file is kept.
+void write_safetensors(const std::filesystem::path& path, const Tensors& tensors);
+
+}  // namespace attnc
