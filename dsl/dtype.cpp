@@ -26,8 +26,8 @@ struct SmallFloat {
     const uint32_t magnitude = bits & (sign() - 1);
     const int exponent = static_cast<int>(magnitude >> fraction_bits);
     const uint32_t one = 1U << fraction_bits;
-    double value =
-        std::ldexp(magnitude % one + (exponent > 0 ? one : 0), std::max(exponent, 1) - bias() - fraction_bits);
+    double value = std::ldexp(magnitude % one + (exponent > 0 ? one : 0),
+                              std::max(exponent, 1) - bias() - fraction_bits);
     if (magnitude > top()) value = std::numeric_limits<double>::quiet_NaN();
     if (magnitude == top() && has_infinity) value = std::numeric_limits<double>::infinity();
     return (bits & sign()) != 0 ? -value : value;
@@ -38,7 +38,8 @@ struct SmallFloat {
     const double magnitude = std::min(std::abs(value), std::ldexp(1.0, bias() + 2));
     const int exponent = std::max(std::ilogb(magnitude), 1 - bias());
     // A significand that rounds up to two carries into the exponent field by itself.
-    const auto significand = static_cast<uint32_t>(std::nearbyint(std::ldexp(magnitude, fraction_bits - exponent)));
+    const auto significand =
+        static_cast<uint32_t>(std::nearbyint(std::ldexp(magnitude, fraction_bits - exponent)));
     const uint32_t bits = (static_cast<uint32_t>(exponent + bias() - 1) << fraction_bits) + significand;
     return std::min(bits, top()) | (std::signbit(value) ? sign() : 0);
   }

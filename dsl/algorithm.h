@@ -1,0 +1,124 @@
+#pragma once
+
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "attnc/dsl/dtype.h"
+#include "attnc/dsl/expr.h"
+#include "attnc/dsl/schedule.h"
+
+/// A spec as plain data: what `Spec` builds, and what the reference and the compiler read.
+namespace attnc {
+
+struct DimDecl {
+  std::string name;
+  /// Whether kernels have it as a constant.
+  bool comptime = false;
+  /// Its value where no tensor says otherwise. It may use earlier dimensions.
+  Expr example;
+  /// Whether an option set the example, in which case tensors must agree with it.
+  bool given = false;
+};
+
+/// A number that is passed at run time.
+struct ParamDecl {
+  std::string name;
+  Type type = Type::Real;
+  /// The option's value, or the spec's default, which may use comptime dimensions.
+  Expr value;
+};
+
+/// An option's value as a constant of a parameter's type. Integers are limited to ±2^53, which no axis
+/// reaches.
+Expr param_value(std::string_view name, Type type, const Option& option);
+
+/// The values that an input may hold. It drives argument checks, proofs that reads are in range, and test
+/// data.
+struct Domain {
+  enum class Kind : uint8_t { Any, Range, Length, Index, Offsets };
+
+  Kind kind = Kind::Any;
+  /// Inclusive limits, in terms of dimensions.
+  Expr low;
+  Expr high;
+  /// If given, one axis for each of the input's, and the positions that are checked.
+  Exprs axes;
+  Expr where = true;
+
+  /// Any value from `low` to `high`.
+  static Domain range(const Expr& low, const Expr& high);
+  /// A count from 0 to `most`.
+  static Domain length(const Expr& most);
+  /// A position on an axis of this extent.
+  static Domain index(const Expr& extent);
+  /// Starts at 0, never falls, and ends at or before `total`.
+  static Domain offsets(const Expr& total);
+
+  /// Exempts the entries at which `used` fails. The spec promises that no result depends on them.
+  Domain only(Exprs at, Expr used) const;
+};
+
+struct InputDecl {
+  std::string name;
+  DType dtype = DType::F32;
+  Exprs shape;
+  Domain domain;
+  /// Whether an axis could also have been given with extent 1, or left out in front.
+  bool broadcast = false;
+};
+
+enum class Placement : uint8_t {
+  Output,
+  Auto,  ///< stored if it holds a reduction, otherwise inlined
+  Stored,
+  Inlined,
+};
+
+/// `name(indices) = value`, for every value of the axes in `indices`. No element is defined twice.
+struct FuncDecl {
+  std::string name;
+  Placement placement = Placement::Auto;
+  DType dtype = DType::F32;
+  Exprs shape;
+  Exprs indices;
+  Expr value;
+  /// The value of the elements that the definition does not reach.
+  double padding = 0;
+  Schedule schedule;
+
+  /// Whether the definition plainly reaches every element: each index is its own full-length axis.
+  bool is_total() const;
+};
+
+/// A condition on dimensions and parameters, and what to tell a caller who breaks it.
+struct Requirement {
+  Expr condition;
+  std::string message;
+};
+
+struct Algorithm {
+  std::string name;
+  std::vector<DimDecl> dims;
+  std::vector<ParamDecl> params;
+  std::vector<InputDecl> inputs;
+  /// Each reads only inputs and earlier funcs.
+  std::vector<FuncDecl> funcs;
+  std::vector<Requirement> requirements;
+  /// Every option that the spec asked about, with the value in force: "none" for an absent one.
+  Options options;
+  /// The inputs that the spec can do without, given or not.
+  std::vector<std::string> optional_inputs;
+
+  /// The type of every real expression: f64 if an output is f64, otherwise f32.
+  DType real_type() const;
+  std::vector<const FuncDecl*> outputs() const;
+  // Each gives null for an unknown name.
+  const InputDecl* find_input(std::string_view wanted) const;
+  const FuncDecl* find_func(std::string_view wanted) const;
+
+  /// A copy in which `change` has been applied to every expression.
+  Algorithm map(const std::function<Expr(const Expr&)>& change) const;
+};
+
+}  // namespace attnc

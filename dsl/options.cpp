@@ -1,0 +1,60 @@
+#include "attnc/dsl/options.h"
+
+#include <charconv>
+#include <cmath>
+#include <optional>
+
+#include "attnc/dsl/error.h"
+
+namespace attnc {
+namespace {
+
+template <typename T>
+std::optional<T> parse(std::string_view text) {
+  if (text.starts_with('+')) text.remove_prefix(1);
+  T value{};
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
+  if (error != std::errc() || end != text.data() + text.size()) return std::nullopt;
+  return value;
+}
+
+std::optional<double> number_in(const Option& value) {
+  if (const auto* real = std::get_if<double>(&value)) return *real;
+  if (const auto* integer = std::get_if<int64_t>(&value)) return static_cast<double>(*integer);
+  if (const auto* text = std::get_if<std::string>(&value)) return parse<double>(*text);
+  return std::nullopt;
+}
+
+[[noreturn]] void refuse_value(std::string_view name, const Option& value, std::string_view wanted) {
+  refuse("'{}' is '{}', but it must be {}", name, to_string(value), wanted);
+}
+
+}  // namespace
+
+std::string to_string(const Option& value) {
+  return std::visit([](const auto& held) { return fmt::format("{}", held); }, value);
+}
+
+bool as_bool(std::string_view name, const Option& value) {
+  const std::string text = to_string(value);
+  if (text == "true" || text == "True" || text == "1") return true;
+  if (text == "false" || text == "False" || text == "0") return false;
+  refuse_value(name, value, "true or false");
+}
+
+int64_t as_int(std::string_view name, const Option& value) {
+  if (const auto* integer = std::get_if<int64_t>(&value)) return *integer;
+  if (const auto integer = parse<int64_t>(to_string(value))) return *integer;
+  const std::optional<double> real = number_in(value);
+  if (!real || *real != std::floor(*real) || std::abs(*real) > 0x1p53)
+    refuse_value(name, value, "an integer");
+  return static_cast<int64_t>(*real);
+}
+
+double as_real(std::string_view name, const Option& value) {
+  const std::optional<double> real = number_in(value);
+  if (!real || !std::isfinite(*real)) refuse_value(name, value, "a finite number");
+  return *real;
+}
+
+}  // namespace attnc

@@ -1,0 +1,22 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <string>
+#include <variant>
+
+namespace attnc {
+
+/// An option's value. Text is accepted wherever it spells the wanted type, as on a command line.
+using Option = std::variant<bool, int64_t, double, std::string>;
+using Options = std::map<std::string, Option, std::less<>>;
+
+std::string to_string(const Option& value);
+
+// Each refuses a value of another kind, naming the option.
+bool as_bool(std::string_view name, const Option& value);
+int64_t as_int(std::string_view name, const Option& value);
+/// Only finite numbers are accepted.
+double as_real(std::string_view name, const Option& value);
+
+}  // namespace attnc

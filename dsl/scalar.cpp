@@ -1,0 +1,89 @@
+#include "attnc/dsl/scalar.h"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+
+#include "attnc/dsl/dtype.h"
+#include "attnc/dsl/error.h"
+#include "attnc/dsl/print.h"
+
+namespace attnc {
+namespace {
+
+double floor_mod(double a, double b) {
+  if (b == 0) return 0;
+  const double rest = std::fmod(a, b);
+  return rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest;
+}
+
+double round_trip(DType dtype, double value) {
+  double storage = 0;
+  encode(dtype, value, &storage);
+  return decode(dtype, &storage);
+}
+
+}  // namespace
+
+bool is_pointwise(Op op) { return op >= Op::Add && op <= Op::RoundTo; }
+
+double apply_op(const Expr& e, std::span<const double> operands) {
+  const double a = operands[0];
+  const double b = operands.size() > 1 ? operands[1] : 0;
+  switch (e.op()) {
+    case Op::Add: return a + b;
+    case Op::Sub: return a - b;
+    case Op::Mul: return a * b;
+    case Op::Div: return e.type() == Type::Real ? a / b : b == 0 ? 0 : (a - floor_mod(a, b)) / b;
+    case Op::Mod: return floor_mod(a, b);
+    case Op::Min: return a < b ? a : b;
+    case Op::Max: return a > b ? a : b;
+    case Op::Neg: return -a;
+    case Op::Abs: return std::abs(a);
+    case Op::Exp: return std::exp(a);
+    case Op::Log: return std::log(a);
+    case Op::Tanh: return std::tanh(a);
+    case Op::Sqrt: return std::sqrt(a);
+    case Op::Sin: return std::sin(a);
+    case Op::Cos: return std::cos(a);
+    case Op::Less: return a < b;
+    case Op::LessEqual: return a <= b;
+    case Op::Equal: return a == b;
+    case Op::NotEqual: return a != b;
+    case Op::And: return a != 0 && b != 0;
+    case Op::Or: return a != 0 || b != 0;
+    case Op::Not: return a == 0;
+    case Op::Select: return a != 0 ? b : operands[2];
+    case Op::ToReal: return a + 0.0;
+    case Op::ToInt: return std::isnan(a) ? 0 : std::clamp(std::floor(a), -0x1p53, 0x1p53);
+    case Op::RoundTo: return round_trip(static_cast<DType>(e.integer()), a);
+    case Op::Const:
+    case Op::Symbol:
+    case Op::Axis:
+    case Op::Read:
+    case Op::Sum:
+    case Op::MaxOver:
+    case Op::Softmax:
+    case Op::SoftmaxMax:
+    case Op::SoftmaxSum:
+    case Op::SoftmaxWeight:
+    case Op::Intrinsic:
+    case Op::Load: break;
+  }
+  internal_error("not a pointwise operator");
+}
+
+double evaluate(const Expr& e, const Symbols& symbols) {
+  if (e.is_const()) return e.number();
+  if (e.op() == Op::Symbol) {
+    const auto found = symbols.find(e.name());
+    if (found == symbols.end()) refuse("'{}' has no value here", e.name());
+    return found->second;
+  }
+  if (!is_pointwise(e.op())) refuse("'{}' must depend on dimensions and parameters alone", to_string(e));
+  std::array<double, 3> operands{};
+  for (size_t n = 0; n < e.operands().size(); ++n) operands[n] = evaluate(e[n], symbols);
+  return apply_op(e, operands);
+}
+
+}  // namespace attnc

@@ -1,0 +1,104 @@
+#include "attnc/dsl/schedule.h"
+
+#include <algorithm>
+#include <sstream>
+
+#include "attnc/dsl/error.h"
+
+namespace attnc {
+namespace {
+
+struct Count {
+  std::string_view name;
+  std::optional<int64_t> Schedule::* field;
+  int64_t most;
+};
+
+constexpr Count kCounts[] = {
+    {"tile_rows", &Schedule::tile_rows, 1024},
+    {"tile_stream", &Schedule::tile_stream, 4096},
+    {"tile_columns", &Schedule::tile_columns, 4096},
+    {"splits", &Schedule::splits, 65536},
+    {"split_length", &Schedule::split_length, int64_t{1} << 40},
+};
+
+std::vector<std::string> lanes_names() { return {"rows", "width", "mixed"}; }
+
+Lanes parse_lanes(const std::string& text) {
+  const std::vector<std::string> names = lanes_names();
+  const auto found = std::ranges::find(names, text);
+  if (found == names.end()) refuse_unknown("'lanes' value", text, names);
+  return static_cast<Lanes>(found - names.begin());
+}
+
+}  // namespace
+
+Schedule Schedule::from(const Options& choices) {
+  Schedule schedule;
+  for (const auto& [name, value] : choices) {
+    if (name == "lanes") {
+      schedule.lanes = parse_lanes(to_string(value));
+    } else if (name == "batch_invariant") {
+      schedule.batch_invariant = as_bool(name, value);
+    } else if (const auto* count = std::ranges::find(kCounts, name, &Count::name);
+               count != std::end(kCounts)) {
+      schedule.*count->field = as_int(name, value);
+    } else {
+      std::vector<std::string> known = {"lanes", "batch_invariant"};
+      for (const Count& other : kCounts) known.emplace_back(other.name);
+      refuse_unknown("schedule choice", name, known);
+    }
+  }
+  schedule.check();
+  return schedule;
+}
+
+Schedule Schedule::parse(std::string_view text) {
+  Options choices;
+  std::istringstream words{std::string(text)};
+  for (std::string word; words >> word;) {
+    const size_t equals = word.find('=');
+    if (equals == std::string::npos) refuse("the schedule choice '{}' must have the form name=value", word);
+    choices[word.substr(0, equals)] = word.substr(equals + 1);
+  }
+  return from(choices);
+}
+
+Options Schedule::choices() const {
+  Options made;
+  if (lanes) made["lanes"] = lanes_names()[static_cast<size_t>(*lanes)];
+  if (batch_invariant) made["batch_invariant"] = *batch_invariant;
+  for (const Count& count : kCounts) {
+    if (const auto& value = this->*count.field) made[std::string(count.name)] = *value;
+  }
+  return made;
+}
+
+Schedule Schedule::over(const Schedule& fallback) const {
+  Options open = fallback.choices();
+  // A count and a length are two ways to make one choice.
+  if (splits || split_length)
+    std::erase_if(open, [](const auto& choice) { return choice.first.starts_with("split"); });
+  Options made = choices();
+  made.merge(open);
+  return from(made);
+}
+
+void Schedule::check() const {
+  for (const Count& count : kCounts) {
+    if (const auto& value = this->*count.field; value && (*value < 1 || *value > count.most)) {
+      refuse("'{}' is {}, but it must be from 1 to {}", count.name, *value, count.most);
+    }
+  }
+  if (splits && split_length) refuse("'splits' and 'split_length' both say how to split; give one of them");
+}
+
+std::string to_string(const Schedule& schedule) {
+  std::string text;
+  for (const auto& [name, value] : schedule.choices()) {
+    text += fmt::format("{}{}={}", text.empty() ? "" : " ", name, to_string(value));
+  }
+  return text;
+}
+
+}  // namespace attnc

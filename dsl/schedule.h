@@ -1,0 +1,52 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+
+#include "attnc/dsl/options.h"
+
+namespace attnc {
+
+/// What runs along the lanes of a vector.
+enum class Lanes : uint8_t {
+  Rows,   ///< the rows of a tile: best when there are many, as in prefill
+  Width,  ///< the head width: best for a few rows, as in decode
+  Mixed,  ///< both are compiled, and each sequence takes the one that suits its own row count
+};
+
+/// How to compute, never what. A choice that is left open is tuned or estimated.
+struct Schedule {
+  std::optional<Lanes> lanes;
+  /// Rows in a tile. The heads of a group count as rows.
+  std::optional<int64_t> tile_rows;
+  /// Positions of the streamed axis in one step.
+  std::optional<int64_t> tile_stream;
+  /// Output columns in a tile, where they are too many to hold whole.
+  std::optional<int64_t> tile_columns;
+  /// Cuts each streamed reduction into this many parts, which run in parallel and are then merged.
+  std::optional<int64_t> splits;
+  /// Cuts it into parts of this length instead, however many that makes.
+  std::optional<int64_t> split_length;
+  /// Makes every choice independent of the batch, so that a sequence has the same bits alone or in company.
+  std::optional<bool> batch_invariant;
+
+  /// Reads choices by name. Refuses unknown names and values out of range.
+  static Schedule from(const Options& choices);
+  /// Reads what to_string() writes.
+  static Schedule parse(std::string_view text);
+
+  /// The choices that are made, by name.
+  Options choices() const;
+  /// These choices, and those of `fallback` where these are open.
+  Schedule over(const Schedule& fallback) const;
+  /// Refuses values out of range, and choices that contradict each other.
+  void check() const;
+
+  bool operator==(const Schedule&) const = default;
+};
+
+/// As in "lanes=width splits=8 tile_stream=64".
+std::string to_string(const Schedule& schedule);
+
+}  // namespace attnc

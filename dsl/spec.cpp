@@ -1,0 +1,255 @@
+#include "attnc/dsl/spec.h"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+
+#include "attnc/dsl/error.h"
+#include "attnc/dsl/print.h"
+#include "attnc/dsl/rewrite.h"
+
+namespace attnc {
+namespace {
+
+bool has(const std::vector<std::string>& names, std::string_view name) {
+  return std::ranges::find(names, name) != names.end();
+}
+
+void check_uniform(const Expr& e, std::string_view role, std::string_view owner) {
+  if (any_node(e, [](const Expr& part) { return part.op() == Op::Axis || part.op() == Op::Read; })) {
+    refuse("{} of '{}' is '{}', but it may use only dimensions and parameters", role, owner, to_string(e));
+  }
+}
+
+Exprs extents(const std::string& tensor, Exprs shape) {
+  if (shape.size() > kMaxRank) refuse("'{}' has {} axes; the limit is {}", tensor, shape.size(), kMaxRank);
+  for (Expr& entry : shape) {
+    if (entry.op() == Op::Axis) entry = Expr(entry.extent());
+    if (entry.type() != Type::Int)
+      refuse("an extent of '{}' is '{}', not an integer", tensor, to_string(entry));
+    check_uniform(entry, "an extent", tensor);
+  }
+  return shape;
+}
+
+/// The declared shape, cut down to the rank of the given one and with its ones.
+Exprs broadcast_shape(Exprs declared, const Shape& given) {
+  if (given.size() > declared.size()) return declared;
+  declared.erase(declared.begin(), declared.end() - std::ssize(given));
+  for (size_t n = 0; n < given.size(); ++n) {
+    if (given[n] == 1) declared[n] = 1;
+  }
+  return declared;
+}
+
+void check_domain(const InputDecl& input) {
+  const Domain& domain = input.domain;
+  if (domain.kind == Domain::Kind::Any) return;
+  for (const Expr& limit : {domain.low, domain.high}) check_uniform(limit, "a limit", input.name);
+  if (domain.kind == Domain::Kind::Offsets && (input.shape.size() != 1 || !domain.axes.empty())) {
+    refuse("'{}' holds offsets, so it must have one axis, all of which is checked", input.name);
+  }
+  const auto spans = [](const Expr& axis, const Expr& extent) {
+    return axis.op() == Op::Axis && axis.extent().same(extent);
+  };
+  if (!domain.axes.empty() && !std::ranges::equal(domain.axes, input.shape, spans)) {
+    refuse("the domain of '{}' must name one whole axis for each of its own", input.name);
+  }
+  for (const Expr& axis : subtract(domain.where.free_axes(), domain.axes)) {
+    refuse("the domain of '{}' uses '{}', which is not one of its axes", input.name, axis.name());
+  }
+}
+
+}  // namespace
+
+DTypes float_types() { return {DType::F32, DType::F16, DType::BF16, DType::F64}; }
+DTypes index_types() { return {DType::I32, DType::I64}; }
+
+Config Config::of(Options options, const Tensors& tensors) {
+  Config config{.options = std::move(options), .complete = true};
+  for (const auto& [name, tensor] : tensors) config.inputs[name] = {tensor.dtype(), tensor.shape()};
+  return config;
+}
+
+Spec::Spec(const std::string& name, Config config)
+    : config_(std::move(config)), algorithm_(std::make_shared<Algorithm>()) {
+  check_name("a spec", name);
+  algorithm_->name = name;
+}
+
+void Spec::claim(std::string_view kind, const std::string& name) {
+  check_name(kind, name);
+  if (has(names_, name) || name == "dtype")
+    refuse("the spec '{}' uses the name '{}' twice", algorithm_->name, name);
+  names_.push_back(name);
+}
+
+const Option* Spec::given(std::string_view option) const {
+  const auto found = config_.options.find(option);
+  return found == config_.options.end() ? nullptr : &found->second;
+}
+
+Expr Spec::dim(const std::string& name, const Expr& example) { return declare_dim(name, example, false); }
+Expr Spec::comptime(const std::string& name, const Expr& example) { return declare_dim(name, example, true); }
+
+Expr Spec::declare_dim(const std::string& name, Expr example, bool comptime) {
+  claim("a dimension", name);
+  const Option* value = given(name);
+  if (value != nullptr) {
+    const int64_t extent = as_int(name, *value);
+    if (extent < 0 || extent > kMaxElements)
+      refuse("'{}' is {}, but it must be from 0 to 2^48", name, extent);
+    example = extent;
+  }
+  check_uniform(example, "the example", name);
+  algorithm_->dims.push_back({name, comptime, std::move(example), value != nullptr});
+  return symbol(name);
+}
+
+bool Spec::flag(const std::string& name) {
+  claim("an option", name);
+  const bool value = given(name) != nullptr && as_bool(name, *given(name));
+  algorithm_->options[name] = value;
+  return value;
+}
+
+std::string Spec::choice(const std::string& name, const std::vector<std::string>& choices) {
+  claim("an option", name);
+  if (choices.empty()) refuse("the option '{}' has nothing to choose from", name);
+  for (const std::string& choice : choices) check_name("a choice", choice);
+  std::string value = given(name) != nullptr ? to_string(*given(name)) : choices[0];
+  if (!has(choices, value)) refuse_unknown(fmt::format("'{}' value", name), value, choices);
+  algorithm_->options[name] = value;
+  return value;
+}
+
+Expr Spec::param(const std::string& name, const Expr& fallback) {
+  claim("an option", name);
+  if (fallback.type() == Type::Bool) refuse("the option '{}' is a switch: declare it with flag()", name);
+  check_uniform(fallback, "the default", name);
+  Expr value = fallback;
+  if (const Option* option = given(name)) value = param_value(name, fallback.type(), *option);
+  algorithm_->params.push_back({name, fallback.type(), value});
+  algorithm_->options[name] = to_string(value);
+  return symbol(name, fallback.type());
+}
+
+std::optional<Expr> Spec::optional_param(const std::string& name, Type type) {
+  if (given(name) != nullptr) return param(name, Expr::constant(type, 0));
+  claim("an option", name);
+  algorithm_->options[name] = "none";
+  return std::nullopt;
+}
+
+size_t Spec::rank_of(const std::string& input, size_t fallback) const {
+  const auto info = config_.inputs.find(input);
+  if (info == config_.inputs.end()) return fallback;
+  const std::optional<Shape>& shape = info->second.shape;
+  return shape ? shape->size() : fallback;
+}
+
+DType Spec::type_of(const std::string& input, const DTypes& accepted) const {
+  if (accepted.empty()) refuse("'{}' accepts no type", input);
+  const auto accepts = [&](DType dtype) { return std::ranges::find(accepted, dtype) != accepted.end(); };
+  const auto info = config_.inputs.find(input);
+  std::optional<DType> dtype = info == config_.inputs.end() ? std::nullopt : info->second.dtype;
+  if (!dtype) {
+    dtype = given("dtype") != nullptr ? parse_dtype(to_string(*given("dtype"))) : DType::F32;
+    return accepts(*dtype) ? *dtype : accepted[0];
+  }
+  if (accepts(*dtype)) return *dtype;
+  std::vector<std::string_view> names;
+  for (const DType other : accepted) names.push_back(to_string(other));
+  refuse("'{}' has the type {}, but it must be {}", input, to_string(*dtype), fmt::join(names, " or "));
+}
+
+Input Spec::input(const std::string& name, const Exprs& shape, const InputTraits& traits) {
+  claim("an input", name);
+  InputDecl decl{name, type_of(name, traits.types), extents(name, shape), traits.domain, traits.broadcast};
+  if (const auto info = config_.inputs.find(name); info != config_.inputs.end() && traits.broadcast) {
+    if (const std::optional<Shape>& actual = info->second.shape)
+      decl.shape = broadcast_shape(decl.shape, *actual);
+  }
+  check_domain(decl);
+  algorithm_->inputs.push_back(decl);
+  return {std::move(decl), shape.size()};
+}
+
+std::optional<Input> Spec::optional_input(const std::string& name, const Exprs& shape,
+                                          const InputTraits& traits) {
+  algorithm_->optional_inputs.push_back(name);
+  if (config_.inputs.contains(name)) return input(name, shape, traits);
+  claim("an input", name);
+  return std::nullopt;
+}
+
+Func Spec::output(const std::string& name, DType dtype, const Exprs& shape) {
+  const DTypes allowed = float_types();
+  if (std::ranges::find(allowed, dtype) == allowed.end()) {
+    refuse("the output '{}' has the type {}, but it must be f16, bf16, f32 or f64", name, to_string(dtype));
+  }
+  return declare_func(name, Placement::Output, dtype, shape);
+}
+
+Func Spec::func(const std::string& name, const Exprs& shape) {
+  return declare_func(name, Placement::Auto, DType::F32, shape);
+}
+
+Func Spec::declare_func(const std::string& name, Placement placement, DType dtype, const Exprs& shape) {
+  claim("a func", name);
+  declared_funcs_.push_back(name);
+  return {algorithm_, {.name = name, .placement = placement, .dtype = dtype, .shape = extents(name, shape)}};
+}
+
+void Spec::require(const Expr& condition, std::string message) {
+  if (condition.type() != Type::Bool) refuse("the requirement '{}' is not a condition", to_string(condition));
+  check_uniform(condition, "a requirement", algorithm_->name);
+  algorithm_->requirements.push_back({condition, std::move(message)});
+}
+
+Algorithm Spec::finish() const {
+  Algorithm algorithm = *algorithm_;
+  std::vector<std::string> options = {"dtype"};
+  for (const auto& [name, value] : algorithm.options) options.push_back(name);
+  for (const DimDecl& dim : algorithm.dims) options.push_back(dim.name);
+  for (const auto& [name, value] : config_.options) {
+    if (!has(options, name)) refuse_unknown("option", name, options);
+  }
+  std::vector<std::string> inputs;
+  for (const InputDecl& input : algorithm.inputs) inputs.push_back(input.name);
+  for (const std::string& name : algorithm.optional_inputs) {
+    if (!has(inputs, name)) inputs.push_back(name);
+  }
+  for (const auto& [name, info] : config_.inputs) {
+    if (!has(inputs, name)) refuse_unknown("input", name, inputs);
+  }
+  for (const InputDecl& input : algorithm.inputs) {
+    if (config_.complete && !config_.inputs.contains(input.name)) {
+      refuse("{} needs the input '{}', of shape [{}]", algorithm.name, input.name, to_string(input.shape));
+    }
+  }
+  for (const std::string& name : declared_funcs_) {
+    if (algorithm.find_func(name) == nullptr) refuse("'{}' is declared but never defined", name);
+  }
+  if (algorithm.outputs().empty()) refuse("the spec '{}' has no output", algorithm.name);
+  if (const Option* wanted = given("dtype")) {
+    const DType dtype = parse_dtype(to_string(*wanted));
+    if (!algorithm.inputs.empty() && algorithm.inputs[0].dtype != dtype) {
+      refuse("'dtype' is {}, but '{}' has the type {}", to_string(dtype), algorithm.inputs[0].name,
+             to_string(algorithm.inputs[0].dtype));
+    }
+  }
+  for (FuncDecl& func : algorithm.funcs) {
+    if (func.placement != Placement::Output) func.dtype = algorithm.real_type();
+  }
+  return algorithm;
+}
+
+Algorithm Variant::instantiate(Config config) const {
+  Spec spec(name, std::move(config));
+  define(spec);
+  return spec.finish();
+}
+
+}  // namespace attnc

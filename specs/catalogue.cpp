@@ -1,0 +1,34 @@
+#include "attnc/specs/catalogue.h"
+
+#include <algorithm>
+
+#include "attnc/dsl/error.h"
+
+namespace attnc::specs {
+
+#define ATTNC_FAMILY(family) std::vector<Variant> family##_variants();
+#include "families.inc"
+#undef ATTNC_FAMILY
+
+const std::vector<Variant>& all() {
+  static const std::vector<Variant> kVariants = [] {
+    std::vector<Variant> variants;
+#define ATTNC_FAMILY(family) std::ranges::move(family##_variants(), std::back_inserter(variants));
+#include "families.inc"
+#undef ATTNC_FAMILY
+    std::ranges::sort(variants, {}, &Variant::name);
+    return variants;
+  }();
+  return kVariants;
+}
+
+const Variant& find(std::string_view name) {
+  std::vector<std::string> known;
+  for (const Variant& variant : all()) {
+    if (variant.name == name) return variant;
+    known.push_back(variant.name);
+  }
+  refuse_unknown("spec", name, known);
+}
+
+}  // namespace attnc::specs
