@@ -1,0 +1,51 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "attnc/runtime/problem.h"
+
+namespace attnc {
+
+/// How far one output is from the reference. Both errors are infinite if an infinity is not matched exactly,
+/// or if a NaN stands where the reference has none.
+struct OutputCheck {
+  std::string name;
+  /// The 2-norm of the differences, over that of the reference.
+  double error = 0;
+  /// The largest difference, over the reference's largest magnitude.
+  double worst_error = 0;
+  double tolerance = 0;
+  /// The element with the largest difference.
+  Shape worst_index;
+  double found = 0;
+  double wanted = 0;
+  /// How many of the output's `size` elements were compared.
+  int64_t compared = 0;
+  int64_t size = 0;
+
+  bool passed() const { return error <= tolerance && worst_error <= tolerance; }
+};
+
+/// The errors, the tolerance and the worst element, in a line.
+std::string to_string(const OutputCheck& check);
+
+/// The relative error allowed in results of a float type: f64 1e-11, f32 2e-5, f16 3e-3, bf16 2e-2.
+double tolerance_of(DType dtype);
+
+/// About a second of the reference's time.
+inline constexpr int64_t kCheckSteps = int64_t{1} << 25;
+
+/// Compares each output with the reference, in the order of declaration. The tolerance is that of the first
+/// input's type, or of the output's if that is coarser.
+///
+/// A problem that takes more than `steps` multiply-adds is compared on scattered rows, the first and the last
+/// among them, until about that many are spent.
+std::vector<OutputCheck> check_outputs(const Problem& problem, const Tensors& inputs, const Tensors& outputs,
+                                       int64_t steps = kCheckSteps);
+
+/// The reference's outputs, rounded to their declared types. Refuses inputs that break their domains.
+Tensors run_reference(const Problem& problem, const Tensors& inputs);
+
+}  // namespace attnc

@@ -1,0 +1,46 @@
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <functional>
+#include <vector>
+
+namespace attnc {
+
+class Stopwatch {
+ public:
+  /// The time since construction.
+  double seconds() const { return std::chrono::duration<double>(Clock::now() - start_).count(); }
+
+ private:
+  using Clock = std::chrono::steady_clock;
+  Clock::time_point start_ = Clock::now();
+};
+
+/// Times one callable. Calls that are too short to time alone are timed in batches.
+class Timer {
+ public:
+  /// Calls `run` to warm it up, which takes in any compilation, and then to size the batches.
+  explicit Timer(std::function<void()> run);
+
+  /// Runs one batch, and gives the seconds per call.
+  double sample() const;
+
+ private:
+  std::function<void()> run_;
+  int64_t batch_ = 1;
+};
+
+/// Requires at least one value.
+double median(std::vector<double> values);
+
+/// Whether `times` beat `rival` by more than noise, where both were taken in the same rounds: by 3% in the
+/// median round, and in at least three rounds of four.
+bool is_clearly_faster(const std::vector<double>& times, const std::vector<double>& rival);
+
+/// The median seconds per call of each of `runs`, over about `seconds` in all and at least `min_rounds`
+/// rounds. A round times each of them once, so that a machine whose speed drifts treats them alike.
+std::vector<double> time_in_turn(const std::vector<std::function<void()>>& runs, double seconds = 1,
+                                 int min_rounds = 5);
+
+}  // namespace attnc
