@@ -9,3 +9,7 @@ find_package(Clang REQUIRED CONFIG HINTS ${LLVM_INSTALL_PREFIX})
 add_library(attnc::clang INTERFACE IMPORTED)
 target_include_directories(attnc::clang INTERFACE ${LLVM_INCLUDE_DIRS} ${CLANG_INCLUDE_DIRS})
 target_link_libraries(attnc::clang INTERFACE clang-cpp LLVM)
+if(NOT LLVM_ENABLE_ASSERTIONS)
+  # Some of their classes have more members without NDEBUG, so the headers must match the libraries.
+  target_compile_definitions(attnc::clang INTERFACE NDEBUG)
+endif()
