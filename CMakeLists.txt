@@ -16,6 +16,7 @@ add_subdirectory(specs)
 add_subdirectory(codegen)
 add_subdirectory(runtime)
 add_subdirectory(cli)
+add_subdirectory(examples)
 
 if(ATTNC_TESTS)
   enable_testing()

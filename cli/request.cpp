@@ -1,0 +1,126 @@
+#include "request.h"
+
+#include <unistd.h>
+
+#include <algorithm>
+
+#include "attnc/codegen/cpu/isa.h"
+#include "attnc/dsl/error.h"
+#include "attnc/specs/catalogue.h"
+#include "input_sketch.h"
+#include "text.h"
+
+namespace attnc::cli {
+namespace {
+
+constexpr size_t kMostCombinations = 1024;
+
+void check_target(const std::string& target) {
+  if (target == "cuda" || target.starts_with("cuda:")) {
+    refuse("the target '{}' is not available: this version of attnc generates CPU kernels only", target);
+  }
+  std::vector<std::string> known = {"cpu", "auto", std::string(kReferenceTarget)};
+  for (const cpu::Isa& isa : cpu::all_isas()) known.push_back("cpu:" + isa.name);
+  if (std::ranges::find(known, target) == known.end()) refuse_unknown("target", target, known);
+}
+
+double bytes_of(const Problem& problem, DType dtype, const Exprs& shape) {
+  auto bytes = static_cast<double>(size_of(dtype));
+  for (const int64_t extent : problem.shape_of(shape)) bytes *= static_cast<double>(extent);
+  return bytes;
+}
+
+}  // namespace
+
+const Variant& find_variant(const std::string& spec) {
+  if (spec.ends_with(".cpp") || spec.ends_with(".json")) {
+    refuse(
+        "'{}': specs from files are not available in this version of attnc; give a name from 'attnc list', "
+        "or "
+        "use the C++ library",
+        spec);
+  }
+  return specs::find(spec);
+}
+
+Settings settings_of(const Arguments& arguments) {
+  check_target(arguments.target);
+  return {.schedule = Schedule::from(arguments.schedule),
+          .target = arguments.target,
+          .threads = arguments.threads};
+}
+
+Settings kernel_settings_of(const Arguments& arguments) {
+  if (arguments.target == kReferenceTarget) {
+    refuse("the target '{}' has no kernel, so only 'attnc run' takes it", kReferenceTarget);
+  }
+  return settings_of(arguments);
+}
+
+std::vector<Request> expand_lists(const Request& request) {
+  std::vector<Request> requests = {request};
+  for (const auto& [name, list] : request.options) {
+    const std::vector<std::string> values = split_list(to_string(list));
+    if (requests.size() * values.size() > kMostCombinations) {
+      refuse("with '{}', the lists make more than {} combinations", name, kMostCombinations);
+    }
+    for (Request& partial : std::exchange(requests, {})) {
+      for (const std::string& value : values) {
+        partial.options[name] = value;
+        requests.push_back(partial);
+      }
+    }
+  }
+  return requests;
+}
+
+Options dimensions_of(const Problem& problem) {
+  Options dimensions;
+  for (const DimDecl& dim : problem.algorithm.dims) {
+    dimensions[dim.name] = static_cast<int64_t>(problem.symbols.at(dim.name));
+  }
+  return dimensions;
+}
+
+Example Example::of(const Request& request) {
+  const Variant& variant = find_variant(request.spec);
+  Config config{.options = request.options};
+  std::vector<InputSketch> sketches;
+  for (const std::string& word : request.with) {
+    const InputSketch& sketch = sketches.emplace_back(InputSketch::parse(word));
+    if (!config.inputs.emplace(sketch.name, sketch.info()).second) {
+      refuse("'{}' is given twice to --with", sketch.name);
+    }
+  }
+  const Algorithm algorithm = variant.instantiate(config);
+  for (const InputSketch& sketch : sketches) config.options.merge(sketch.dimensions(algorithm));
+  Problem problem = Problem::example(variant, config);
+  for (const InputSketch& sketch : sketches) sketch.check(problem);
+  return {variant, config.options, std::move(problem)};
+}
+
+Problem Example::as_called() const {
+  Config config{.options = options};
+  for (const InputDecl& input : problem.algorithm.inputs) {
+    config.inputs[input.name] = {input.dtype, problem.shape_of(input.shape)};
+  }
+  return Problem::example(variant, config);
+}
+
+void Example::require_memory() const {
+  double needed = 0;
+  for (const InputDecl& input : problem.algorithm.inputs)
+    needed += bytes_of(problem, input.dtype, input.shape);
+  for (const FuncDecl* output : problem.algorithm.outputs()) {
+    needed += bytes_of(problem, output->dtype, output->shape);
+  }
+  const auto present = static_cast<double>(sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE));
+  if (needed > present) {
+    throw Error(fmt::format("out of memory: the tensors of {} take {}, and this machine has {}", title(),
+                            format_bytes(needed), format_bytes(present)));
+  }
+}
+
+std::string Example::title() const { return variant.name + " " + format_options(dimensions_of(problem)); }
+
+}  // namespace attnc::cli

@@ -1,0 +1,72 @@
+// `attnc run`.
+
+#include <filesystem>
+
+#include "attnc/dsl/error.h"
+#include "attnc/io/file.h"
+#include "attnc/io/tensor_files.h"
+#include "attnc/runtime/check.h"
+#include "attnc/runtime/kernel.h"
+#include "commands.h"
+#include "request.h"
+#include "text.h"
+
+namespace attnc::cli {
+namespace {
+
+/// Reads FILE or NAME=FILE. A path may hold '=' too, so a file that exists is taken as one.
+Tensors read_source(const std::string& source) {
+  const size_t equals = source.find('=');
+  std::error_code reported_by_reading;
+  if (equals == std::string::npos || source.find('/') < equals ||
+      std::filesystem::exists(source, reported_by_reading)) {
+    return read_tensors(source);
+  }
+  return {{source.substr(0, equals), read_npy(source.substr(equals + 1))}};
+}
+
+Tensors read_inputs(const std::vector<std::string>& sources) {
+  Tensors inputs;
+  std::map<std::string, std::string> origins;
+  for (const std::string& source : sources) {
+    for (const auto& [name, tensor] : read_source(source)) {
+      const auto [first, is_new] = origins.emplace(name, source);
+      if (!is_new) refuse("'{}' is given twice: by '{}' and by '{}'", name, first->second, source);
+      inputs.emplace(name, tensor);
+    }
+  }
+  return inputs;
+}
+
+/// The trial file goes at once, so that a run that is interrupted leaves nothing behind.
+void require_writable(const std::string& path) { const AtomicFile trial(path); }
+
+Report report_outputs(const std::string& path, const Tensors& outputs) {
+  std::vector<Row> rows;
+  Json::Members members;
+  for (const auto& [name, tensor] : outputs) {
+    rows.push_back({"  " + name, describe(tensor)});
+    members.emplace_back(name,
+                         Json::object({{"dtype", to_string(tensor.dtype())}, {"shape", tensor.shape()}}));
+  }
+  return {fmt::format("wrote {}\n{}", path, format_table(rows)),
+          Json::object({{"file", path}, {"outputs", Json::object(members)}})};
+}
+
+}  // namespace
+
+Report run_on_files(const Arguments& arguments) {
+  const Variant& variant = find_variant(arguments.request.spec);
+  const Options& options = arguments.request.options;
+  const Settings settings = settings_of(arguments);
+  require_writable(arguments.path);
+
+  const Tensors inputs = read_inputs(arguments.inputs);
+  const Tensors outputs = settings.target == kReferenceTarget
+                              ? run_reference(Problem::of(variant, options, inputs), inputs)
+                              : Kernel(variant, options, settings)(inputs);
+  write_safetensors(arguments.path, outputs);
+  return report_outputs(arguments.path, outputs);
+}
+
+}  // namespace attnc::cli

@@ -1,0 +1,111 @@
+// `attnc list` and `attnc show`.
+
+#include "attnc/codegen/lower.h"
+#include "attnc/codegen/tile_print.h"
+#include "attnc/dsl/error.h"
+#include "attnc/dsl/print.h"
+#include "attnc/runtime/planner.h"
+#include "attnc/specs/catalogue.h"
+#include "commands.h"
+#include "request.h"
+#include "text.h"
+
+namespace attnc::cli {
+namespace {
+
+/// A stage's text, and whatever programs can have as data besides.
+struct View {
+  std::string text;
+  Json::Members details;
+};
+
+Json describe_tensor(const Problem& problem, DType dtype, const Exprs& shape) {
+  std::vector<std::string> axes;
+  for (const Expr& extent : shape) axes.push_back(to_string(extent));
+  return Json::object({{"dtype", to_string(dtype)}, {"axes", axes}, {"shape", problem.shape_of(shape)}});
+}
+
+View view_signature(const Example& example, const Arguments& /*arguments*/) {
+  const Problem& problem = example.problem;
+  Json::Members inputs;
+  for (const InputDecl& input : problem.algorithm.inputs) {
+    inputs.emplace_back(input.name, describe_tensor(problem, input.dtype, input.shape));
+  }
+  Json::Members outputs;
+  for (const FuncDecl* output : problem.algorithm.outputs()) {
+    outputs.emplace_back(output->name, describe_tensor(problem, output->dtype, output->shape));
+  }
+  return {print_signature(problem.algorithm),
+          {{"dimensions", dimensions_of(problem)},
+           {"options", problem.algorithm.options},
+           {"inputs", Json::object(inputs)},
+           {"optional_inputs", problem.algorithm.optional_inputs},
+           {"outputs", Json::object(outputs)}}};
+}
+
+View view_algorithm(const Example& example, const Arguments& /*arguments*/) {
+  return {print_definitions(example.problem.algorithm)};
+}
+
+Planner planner_of(const Example& example, const Arguments& arguments) {
+  return {example.as_called(), kernel_settings_of(arguments)};
+}
+
+View view_schedule(const Example& example, const Arguments& arguments) {
+  const Plan plan = planner_of(example, arguments).plan();
+  return {print_schedule(plan), {{"schedule", plan.schedule().choices()}, {"origin", plan.origin}}};
+}
+
+View view_tiles(const Example& example, const Arguments& arguments) {
+  return {to_string(lower(planner_of(example, arguments).plan()))};
+}
+
+View view_source(const Example& example, const Arguments& arguments) {
+  const Planner planner = planner_of(example, arguments);
+  return {planner.source(planner.plan())};
+}
+
+struct Viewer {
+  std::string_view stage;
+  View (*view)(const Example&, const Arguments&);
+};
+
+constexpr Viewer kViewers[] = {{"signature", view_signature},
+                               {"algorithm", view_algorithm},
+                               {"schedule", view_schedule},
+                               {"tiles", view_tiles},
+                               {"source", view_source}};
+
+const Viewer& find_viewer(std::string_view stage) {
+  std::vector<std::string> known;
+  for (const Viewer& viewer : kViewers) {
+    if (viewer.stage == stage) return viewer;
+    known.emplace_back(viewer.stage);
+  }
+  refuse_unknown("stage", stage, known);
+}
+
+}  // namespace
+
+Report list_specs(const Arguments& /*arguments*/) {
+  std::vector<Row> rows;
+  std::vector<Json> entries;
+  for (const Variant& variant : specs::all()) {
+    rows.push_back({variant.name, variant.summary});
+    entries.push_back(Json::object({{"name", variant.name}, {"summary", variant.summary}}));
+  }
+  return {format_table(rows), Json::object({{"specs", entries}})};
+}
+
+Report show_stage(const Arguments& arguments) {
+  const Viewer& viewer = find_viewer(arguments.stage);
+  // The early stages use no settings, but a mistake in them is still a mistake.
+  settings_of(arguments);
+  const Example example = Example::of(arguments.request);
+  auto [text, members] = viewer.view(example, arguments);
+  members.insert(members.begin(), {{"spec", example.variant.name}, {"stage", viewer.stage}});
+  members.emplace_back("text", text);
+  return {text, Json::object(members)};
+}
+
+}  // namespace attnc::cli
