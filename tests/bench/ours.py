@@ -1,0 +1,135 @@
+"""How attnc is given a workload."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import torch
+from bridge import Kernel
+from build import AttncError
+from torch import Tensor
+from workloads import THREADS, Contender, Data, Reference, Workload
+
+
+@dataclass(frozen=True)
+class Setup:
+    """What the command line chooses."""
+
+    rounds: int
+    peers: bool
+    target: str
+    pins: str
+    threads: int = THREADS
+
+    def flags(self) -> list[str]:
+        """The target and the pins, for the attnc program."""
+        return ["--target", self.target, *(word for pin in self.pins.split() for word in ("-S", pin))]
+
+
+@dataclass(frozen=True)
+class Problem:
+    spec: str
+    inputs: dict[str, Tensor]
+    unpack: Callable[[Tensor], Tensor]  # Turns `out` into [batch, heads, length, width].
+    options: dict[str, object] = field(default_factory=dict)
+
+    def compile(self, setup: Setup) -> Kernel:
+        return Kernel(
+            self.spec, self.options, self.inputs, pins=setup.pins, target=setup.target, threads=setup.threads
+        )
+
+    def contender(self, kernel: Kernel) -> Contender:
+        def result() -> Tensor:
+            kernel.run()
+            return self.unpack(kernel.outputs()["out"].clone())
+
+        return Contender(kernel.run, result)
+
+    def checked_call(self, setup: Setup, reference: Reference) -> Callable[[], object]:
+        return check(self.contender(self.compile(setup)), reference)
+
+
+def require_right(out: Tensor, reference: Reference) -> None:
+    if fault := reference.fault(out):
+        raise AttncError(fault)
+
+
+def check(contender: Contender, reference: Reference) -> Callable[[], object]:
+    """The call to time, once its output has proved right."""
+    require_right(contender.result(), reference)
+    return contender.call
+
+
+def definitions(values: dict[str, object]) -> list[str]:
+    return [word for name, value in values.items() for word in ("-D", f"{name}={value}")]
+
+
+def description(w: Workload, problem: Problem) -> list[str]:
+    """The problem as arguments of `attnc tune` or `attnc gen`, which take dimensions in place of tensors."""
+    dimensions: dict[str, object] = {
+        "dtype": w.dtype,
+        "batch": w.batch,
+        "heads": w.heads,
+        "kv_heads": w.kv_heads,
+        "kv_len": w.kv_len,
+        "key_dim": w.width,
+    }
+    if not w.is_decode:
+        dimensions["q_len"] = w.q_len
+    return [problem.spec, *definitions(dimensions | problem.options)]
+
+
+def pose(w: Workload, data: Data) -> Problem:
+    if w.page_size:
+        return _paged(w, data)
+    if w.is_decode:
+        return Problem(
+            "decode", {"q": data.q[:, :, 0], "k": data.k, "v": data.v}, lambda out: out[:, :, None]
+        )
+    return _varlen(w, data) if w.documents > 1 else _sdpa(w, data)
+
+
+def _options(w: Workload) -> dict[str, object]:
+    options: dict[str, object] = {"causal": w.causal}
+    if w.window:
+        options["window_left"] = w.window - 1
+    if w.softcap:
+        options["softcap"] = w.softcap
+    return options
+
+
+def _sdpa(w: Workload, data: Data) -> Problem:
+    inputs = {"q": data.q, "k": data.k, "v": data.v}
+    if w.alibi:
+        inputs["alibi_slopes"] = w.slopes()
+    return Problem("sdpa", inputs, lambda out: out, _options(w))
+
+
+def _pack(tensor: Tensor) -> Tensor:
+    return tensor[0].transpose(0, 1).contiguous()
+
+
+def _unpack(tensor: Tensor) -> Tensor:
+    return tensor.transpose(0, 1)[None]
+
+
+def _varlen(w: Workload, data: Data) -> Problem:
+    offsets = torch.arange(0, w.q_len + 1, w.q_len // w.documents, dtype=torch.int32)
+    inputs = {"q": _pack(data.q), "k": _pack(data.k), "v": _pack(data.v)}
+    return Problem("varlen", inputs | {"q_offsets": offsets, "kv_offsets": offsets}, _unpack, _options(w))
+
+
+def _paged(w: Workload, data: Data) -> Problem:
+    table = torch.randperm(w.kv_len // w.page_size, generator=torch.Generator().manual_seed(0))
+
+    def scatter(tensor: Tensor) -> Tensor:
+        return _pack(tensor).view(-1, w.page_size, w.kv_heads, w.width)[table.argsort()]
+
+    inputs = {
+        "q": _pack(data.q),
+        "q_offsets": torch.tensor([0, w.q_len], dtype=torch.int32),
+        "k_pages": scatter(data.k),
+        "v_pages": scatter(data.v),
+        "page_table": table[None].int(),
+        "kv_lengths": torch.tensor([w.kv_len], dtype=torch.int32),
+    }
+    return Problem("paged", inputs, _unpack)

@@ -1,0 +1,148 @@
+"""The problems that are timed, their data, and the answer that every contender must give."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor
+
+THREADS = 2
+DTYPES = {"f32": torch.float32, "bf16": torch.bfloat16, "f16": torch.float16}
+# A row's error, relative to its length. Each is far below what a wrong mask or a narrower type gives.
+TOLERANCES = {"f32": 3e-4, "bf16": 3e-2, "f16": 4e-3}
+
+
+@dataclass(frozen=True)
+class Workload:
+    name: str
+    heads: int
+    kv_heads: int
+    q_len: int
+    kv_len: int
+    width: int
+    batch: int = 1
+    dtype: str = "f32"
+    causal: bool = False
+    window: int = 0  # The keys that a query sees, its own included.
+    softcap: float = 0.0
+    alibi: bool = False
+    documents: int = 1  # Of equal length, end to end.
+    page_size: int = 0
+    # The targets: speed over the fastest peer's, percentage of the ceiling, and speed over one thread's.
+    speedup: float | None = None
+    percent: float | None = None
+    scaling: float | None = None
+
+    @property
+    def is_decode(self) -> bool:
+        return self.q_len == 1
+
+    def typed(self, dtype: str, speedup: float | None = None, percent: float | None = None) -> "Workload":
+        return replace(self, name=f"{self.name}-{dtype}", dtype=dtype, speedup=speedup, percent=percent)
+
+    def visible(self, i: Tensor, j: Tensor) -> Tensor:
+        """Whether query i sees key j, in a causal workload."""
+        seen = j <= i
+        if self.window:
+            seen = seen & (i - j < self.window)
+        if self.documents > 1:
+            length = self.kv_len // self.documents
+            seen = seen & (i // length == j // length)
+        return seen
+
+    def slopes(self) -> Tensor:
+        return torch.exp2(-8.0 * torch.arange(1, self.heads + 1) / self.heads)
+
+    def bias(self, rows: Tensor) -> Tensor:
+        """The mask and ALiBi as one f32 term for the scores of these queries, [H or 1, rows, N]."""
+        i, j = rows[None, :, None], torch.arange(self.kv_len)
+        bias = -self.slopes()[:, None, None] * (i - j).abs() if self.alibi else torch.zeros(1, len(rows), 1)
+        return torch.where(self.visible(i, j), bias, -torch.inf) if self.causal else bias
+
+    def whole_bias(self) -> Tensor | None:
+        """The bias of every query, for a peer whose only other option is `causal`, if that falls short."""
+        return self.bias(torch.arange(self.q_len))[None] if self.window or self.alibi else None
+
+    def flops(self) -> int:
+        """Only visible scores count as work."""
+        scores = self.q_len * self.kv_len
+        if self.causal:
+            scores = int(self.visible(torch.arange(self.q_len)[:, None], torch.arange(self.kv_len)).sum())
+        return 4 * self.width * self.batch * self.heads * scores
+
+    def cache_bytes(self) -> int:
+        return int(2 * self.batch * self.kv_heads * self.kv_len * self.width * DTYPES[self.dtype].itemsize)
+
+
+_LLAMA = Workload("llama", 32, 8, 2048, 2048, 128, causal=True)
+_LONG = Workload("long", 8, 8, 4096, 4096, 128, causal=True)
+_GQA = Workload("decode-gqa", 32, 8, 1, 32768, 128)
+_PAGED = replace(_GQA, name="paged", page_size=16)
+
+PREFILL = [
+    Workload("bert", 12, 12, 512, 512, 64, batch=4, speedup=1.1),
+    *(_LLAMA.typed(dtype, speedup=1.3, percent=75) for dtype in DTYPES),
+    replace(_LONG, name="window", window=512, speedup=2.0),
+    replace(_LONG, name="softcap", softcap=50.0, speedup=1.8),
+    replace(_LONG, name="alibi", alibi=True, speedup=2.0),
+    replace(_LONG, name="documents", documents=8, speedup=1.7),
+]
+DECODE = [
+    _GQA.typed("f32", speedup=1.8, percent=70),
+    _GQA.typed("bf16", speedup=1.4),
+    _GQA.typed("f16", speedup=3.0),
+    Workload("decode-mqa", 8, 1, 1, 131072, 128, dtype="f16", speedup=3.0, scaling=1.7),
+    Workload("decode-short", 12, 12, 1, 128, 64),
+]
+PAGED = [_PAGED.typed("f32"), _PAGED.typed("f16")]
+BY_NAME = {workload.name: workload for workload in PREFILL + DECODE + PAGED}
+
+
+@dataclass(frozen=True)
+class Data:
+    """Each is [batch, heads, length, width]."""
+
+    q: Tensor
+    k: Tensor
+    v: Tensor
+
+    @staticmethod
+    def unset(w: Workload) -> "Data":
+        def empty(heads: int, length: int) -> Tensor:
+            return torch.empty(w.batch, heads, length, w.width, dtype=DTYPES[w.dtype])
+
+        return Data(empty(w.heads, w.q_len), empty(w.kv_heads, w.kv_len), empty(w.kv_heads, w.kv_len))
+
+    @staticmethod
+    def random(w: Workload) -> "Data":
+        data, generator = Data.unset(w), torch.Generator().manual_seed(0)
+        for tensor in data.q, data.k, data.v:
+            tensor.normal_(generator=generator)
+        return data
+
+
+@dataclass(frozen=True)
+class Contender:
+    call: Callable[[], object]  # All that is timed.
+    result: Callable[[], Tensor]  # Calls, and gives the output as [batch, heads, length, width].
+
+
+class Reference:
+    """The float64 answer for a sample of queries, in every head."""
+
+    def __init__(self, w: Workload, data: Data) -> None:
+        self._tolerance = TOLERANCES[w.dtype]
+        self._rows = torch.linspace(0, w.q_len - 1, min(w.q_len, 41)).long()
+        q = data.q[:, :, self._rows].double()
+        grouped = (w.batch, w.kv_heads, -1)
+        scores = (q.reshape(*grouped, w.width) @ data.k.double().mT).reshape(*q.shape[:3], -1) / w.width**0.5
+        if w.softcap:
+            scores = w.softcap * torch.tanh(scores / w.softcap)
+        weights = torch.softmax(scores + w.bias(self._rows), dim=-1)
+        self._out = (weights.reshape(*grouped, w.kv_len) @ data.v.double()).reshape(q.shape)
+
+    def fault(self, out: Tensor) -> str | None:
+        """What is wrong with an output, if anything."""
+        difference = out[:, :, self._rows].double() - self._out
+        error = float((difference.norm(dim=-1) / self._out.norm(dim=-1)).max())
+        return None if error <= self._tolerance else f"the output is wrong, with an error of {error:.1e}"
