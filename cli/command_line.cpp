@@ -47,7 +47,10 @@ class Flags {
       std::ranges::for_each(values, take);
       return true;
     };
-    return app_.add_option(flag, take_each, help)->option_text(placeholder)->take_all();
+    return app_.add_option(flag, take_each, help)
+        ->option_text(placeholder)
+        ->type_name(placeholder)
+        ->take_all();
   }
 
   template <typename Field>
@@ -222,6 +225,7 @@ void refuse_stray_words(const CLI::App& command) {
   std::vector<std::string> commands;
   for (const CLI::App* known : command.get_subcommands({})) commands.push_back(known->get_name());
   for (const std::string& word : command.remaining()) {
+    if (word == "--") continue;
     if (word.starts_with('-')) refuse_unknown("flag", word.substr(0, word.find('=')), flag_names(command));
     if (!commands.empty()) refuse_unknown("command", word, commands);
     refuse("unexpected argument '{}'", word);
