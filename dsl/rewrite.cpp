@@ -27,9 +27,10 @@ Expr substitute(const Expr& root, const ExprMap<Expr>& replacements) {
     const Expr& axis = e[0];
     ExprMap<Expr> inner = replacements;
     std::erase_if(inner, [&](const auto& entry) { return entry.first.depends_on(axis); });
-    // A replacement that uses the bound axis means another one, so the bound one gets a new name.
+    // A replacement that uses the bound axis means another one, so the bound one gets an unused name.
     Expr bound = substitute(axis, inner);
-    while (std::ranges::any_of(inner, [&](const auto& entry) { return entry.second.depends_on(bound); })) {
+    const auto brings_it = [&](const auto& entry) { return entry.second.depends_on(bound); };
+    while (e.depends_on(bound) || std::ranges::any_of(inner, brings_it)) {
       bound = Expr::make(Op::Axis, Type::Int, bound.operands(), bound.name() + "2");
     }
     inner[axis] = bound;
