@@ -20,12 +20,11 @@ const Exprs& checked_indices(const std::string& tensor, size_t rank, const Exprs
 
 /// Indices and extents decide what is computed where, so they cannot wait for a func's stage.
 void check_reads(const Algorithm& algorithm, const Expr& element, const Expr& value) {
-  for (const Expr& root : {value, element}) {
+  for (const Expr& root : unite({value}, element.operands())) {
     visit(root, [&](const Expr& e) {
       const bool is_new = e.op() == Op::Read && algorithm.find_input(e.name()) == nullptr &&
                           algorithm.find_func(e.name()) == nullptr;
-      if (is_new && !(root.same(element) && e.same(element)))
-        refuse("'{}' is read before it is defined", e.name());
+      if (is_new) refuse("'{}' is read before it is defined", e.name());
       const auto is_computed = [&](const Expr& part) {
         return is_reduction(part.op()) ||
                (part.op() == Op::Read && algorithm.find_input(part.name()) == nullptr);
