@@ -63,7 +63,7 @@ std::string format_speed(const TuningRecord& record, double seconds) {
 
 std::string format_trials(const TuningRecord& record) {
   std::vector<TuningTrial> trials = record.trials;
-  std::ranges::stable_sort(trials, {}, &TuningTrial::seconds);
+  std::ranges::sort(trials, {}, &TuningTrial::seconds);
   std::vector<Row> rows = {{"  time", "speed", "schedule"}};
   for (const TuningTrial& trial : trials) {
     rows.push_back({(trial.schedule == record.schedule ? "* " : "  ") + format_seconds(trial.seconds),
