@@ -197,7 +197,11 @@ Func Spec::func(const std::string& name, const Exprs& shape) {
 }
 
 Func Spec::declare_func(const std::string& name, Placement placement, DType dtype, const Exprs& shape) {
-  claim("a func", name);
+  // A flag leaves no symbol behind, so it may share its name with the output that it switches on.
+  const auto option = algorithm_->options.find(name);
+  const bool follows_flag =
+      option != algorithm_->options.end() && std::holds_alternative<bool>(option->second);
+  if (!follows_flag || has(declared_funcs_, name)) claim("a func", name);
   declared_funcs_.push_back(name);
   return {algorithm_, {.name = name, .placement = placement, .dtype = dtype, .shape = extents(name, shape)}};
 }

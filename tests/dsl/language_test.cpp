@@ -176,6 +176,13 @@ TEST(Specs, OptionsDecideWhatIsBuilt) {
   EXPECT_EQ(algorithm.find_func("half")->dtype, DType::F64);
 }
 
+TEST(Specs, AnOutputMayBeNamedAfterItsFlag) {
+  Draft d({.options = {{"twice", true}}});
+  if (d.s.flag("twice")) d.s.output("twice", DType::F32, {d.i})(d.i) = 2 * d.x(d.i);
+  EXPECT_EQ(d.finish().outputs().size(), 2);
+  EXPECT_REFUSED(d.s.func("twice", {}), "uses the name 'twice' twice");
+}
+
 TEST(Specs, ABroadcastInputLosesTheAxesThatTheCallerLeavesOut) {
   Draft d(described("bias", {.shape = Shape{1, 4}}));
   const Axis j("j", 2);
