@@ -34,7 +34,7 @@ std::string to_string(const OutputCheck& check);
 /// The relative error allowed in results of a float type: f64 1e-11, f32 2e-5, f16 3e-3, bf16 2e-2.
 double tolerance_of(DType dtype);
 
-/// About a second of the reference's time.
+/// About two seconds of the reference's time.
 inline constexpr int64_t kCheckSteps = int64_t{1} << 25;
 
 /// Compares each output with the reference, in the order of declaration. The tolerance is that of the first

@@ -14,9 +14,9 @@ enum class Sampling : uint8_t {
 /// Random row-major inputs that keep to their declarations and domains. A seed gives the same bits
 /// everywhere.
 ///
-/// Floats are close to standard normal, i8 spans its range, and most booleans are true. A float input that
-/// multiplies integers, such as a quantisation scale or a slope per position, is shrunk until the products
-/// are near 1: a softmax over huge scores would magnify rounding errors.
+/// Floats are close to standard normal, i8 spans its range, and most booleans are true. A softmax over large
+/// scores would magnify rounding errors, so some floats are shrunk: those that multiply integers (a
+/// quantisation scale, a slope per position), and the operands of scores that are still far above 1.
 Tensors sample_inputs(const Problem& problem, Sampling sampling, uint64_t seed = 0);
 
 }  // namespace attnc

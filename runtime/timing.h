@@ -20,11 +20,11 @@ class Stopwatch {
 /// Times one callable. Calls that are too short to time alone are timed in batches.
 class Timer {
  public:
-  /// Calls `run` to warm it up, which takes in any compilation, and then to size the batches.
+  /// Calls `run` once to warm it up, which takes in any compilation.
   explicit Timer(std::function<void()> run);
 
-  /// Runs one batch, and gives the seconds per call.
-  double sample() const;
+  /// The seconds per call, over a batch of at least a millisecond.
+  double sample();
 
  private:
   std::function<void()> run_;
@@ -33,6 +33,9 @@ class Timer {
 
 /// Requires at least one value.
 double median(std::vector<double> values);
+
+/// The median of `times` over `rival`, round by round. `rival` may have run more rounds.
+double median_ratio(const std::vector<double>& times, const std::vector<double>& rival);
 
 /// Whether `times` beat `rival` by more than noise, where both were taken in the same rounds: by 3% in the
 /// median round, and in at least three rounds of four.

@@ -1,0 +1,194 @@
+#include "attnc/runtime/check.h"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <cmath>
+#include <numbers>
+#include <numeric>
+
+#include "attnc/dsl/error.h"
+#include "attnc/dsl/reference.h"
+#include "attnc/runtime/work.h"
+
+namespace attnc {
+namespace {
+
+/// Visits each of [0, count) once: the first, the last, and then so that any few are spread evenly.
+class Scatter {
+ public:
+  explicit Scatter(int64_t count) : count_(count), stride_(static_cast<int64_t>(count / std::numbers::phi)) {
+    while (count > 2 && std::gcd(stride_, count - 1) != 1) ++stride_;
+  }
+
+  bool done() const { return taken_ == count_; }
+  bool has_both_ends() const { return taken_ >= 2; }
+
+  int64_t next() {
+    if (++taken_ <= 2) return taken_ == 1 ? 0 : count_ - 1;
+    return last_ = (last_ + stride_) % (count_ - 1);
+  }
+
+ private:
+  int64_t count_;
+  int64_t stride_;
+  int64_t taken_ = 0;
+  int64_t last_ = 0;
+};
+
+/// Gathers one output's differences from the reference.
+class Comparison {
+ public:
+  Comparison(Reference& reference, const std::string& name, Tensor tensor, double tolerance)
+      : reference_(reference),
+        tensor_(std::move(tensor)),
+        check_{.name = name, .tolerance = tolerance, .size = tensor_.size()} {}
+
+  void compare_all() {
+    Shape index(tensor_.rank());
+    for (bool more = check_.size > 0; more; more = advance(index, tensor_.shape())) compare(index);
+  }
+
+  /// A row runs along the last axis. Its elements may share nearly all their work, or none, so a dear row is
+  /// cut short to leave room for others. `stop` counts the reference's steps on earlier outputs too.
+  void compare_some_rows(int64_t stop) {
+    constexpr int64_t kRowsToReach = 16;
+    if (tensor_.rank() == 0 || check_.size == 0) return compare_all();
+    const int64_t width = tensor_.shape().back();
+    const int64_t row_steps = (stop - spent()) / kRowsToReach;
+    for (Scatter rows(check_.size / width); !rows.done() && (!rows.has_both_ends() || spent() < stop);) {
+      Shape index = start_of_row(rows.next());
+      const int64_t row_stop = spent() + row_steps;
+      for (Scatter columns(width); !columns.done() && (!columns.has_both_ends() || spent() < row_stop);) {
+        index.back() = columns.next();
+        compare(index);
+      }
+    }
+  }
+
+  OutputCheck result() const {
+    const auto relative = [](double difference, double size) {
+      return difference == 0 ? 0 : difference / size;
+    };
+    OutputCheck check = check_;
+    check.error = relative(difference_norm_, wanted_norm_);
+    check.worst_error = relative(largest_difference_, largest_wanted_);
+    return check;
+  }
+
+ private:
+  /// An element costs about as much as this many steps of a reduction.
+  static constexpr int64_t kStepsPerElement = 8;
+
+  int64_t spent() const { return reference_.steps() + kStepsPerElement * check_.compared; }
+
+  Shape start_of_row(int64_t row) const {
+    Shape index(tensor_.rank());
+    for (size_t axis = index.size() - 1; axis-- > 0; row /= tensor_.shape()[axis]) {
+      index[axis] = row % tensor_.shape()[axis];
+    }
+    return index;
+  }
+
+  double difference_of(double found, double wanted) const {
+    if (std::isfinite(found) && std::isfinite(wanted)) return std::abs(found - wanted);
+    if (std::isnan(wanted) || found == wanted) return 0;
+    // A value too large for the output's type is rightly stored as an infinity.
+    return found == evaluate(round_to(tensor_.dtype(), wanted), {}) ? 0 : kInfinity;
+  }
+
+  void compare(const Shape& index) {
+    const double found = tensor_.get(index);
+    const double wanted = reference_.element(check_.name, index);
+    const double difference = difference_of(found, wanted);
+    if (check_.compared++ == 0 || difference > largest_difference_) {
+      largest_difference_ = difference;
+      check_.worst_index = index;
+      check_.found = found;
+      check_.wanted = wanted;
+    }
+    difference_norm_ = std::hypot(difference_norm_, difference);
+    if (!std::isfinite(wanted) || !std::isfinite(found)) return;
+    wanted_norm_ = std::hypot(wanted_norm_, wanted);
+    largest_wanted_ = std::max(largest_wanted_, std::abs(wanted));
+  }
+
+  Reference& reference_;
+  Tensor tensor_;
+  OutputCheck check_;
+  double difference_norm_ = 0;
+  double wanted_norm_ = 0;
+  double largest_difference_ = 0;
+  double largest_wanted_ = 0;
+};
+
+const Tensor& given_output(const Problem& problem, const FuncDecl& output, const Tensors& outputs) {
+  const auto found = outputs.find(output.name);
+  if (found == outputs.end()) refuse("the output '{}' is missing", output.name);
+  if (const Shape shape = problem.shape_of(output.shape); found->second.shape() != shape) {
+    refuse("'{}' is {}, but its shape must be [{}]", output.name, describe(found->second),
+           fmt::join(shape, ", "));
+  }
+  return found->second;
+}
+
+double tolerance_for(const Algorithm& algorithm, const FuncDecl& output) {
+  const bool leads = !algorithm.inputs.empty() && is_float(algorithm.inputs[0].dtype);
+  return std::max(tolerance_of(output.dtype), leads ? tolerance_of(algorithm.inputs[0].dtype) : 0);
+}
+
+}  // namespace
+
+std::string to_string(const OutputCheck& check) {
+  if (check.compared == 0) return fmt::format("'{}' is empty", check.name);
+  return fmt::format(
+      "'{}' has the relative error {:.2g}, and {:.2g} at worst, where {:.2g} is allowed: [{}] is {:.9g} for "
+      "{:.9g}",
+      check.name, check.error, check.worst_error, check.tolerance, fmt::join(check.worst_index, ", "),
+      check.found, check.wanted);
+}
+
+double tolerance_of(DType dtype) {
+  switch (dtype) {
+    case DType::F64: return 1e-11;
+    case DType::F16: return 3e-3;
+    case DType::BF16: return 2e-2;
+    // No output has the remaining types, and as inputs they are widened exactly to f32.
+    default: return 2e-5;
+  }
+}
+
+std::vector<OutputCheck> check_outputs(const Problem& problem, const Tensors& inputs, const Tensors& outputs,
+                                       int64_t steps) {
+  const Algorithm& algorithm = problem.algorithm;
+  check_domains(algorithm, problem.symbols, inputs);
+  const std::vector<const FuncDecl*> declared = algorithm.outputs();
+  double cost = count_work(problem, inputs).flops / 2;
+  for (const FuncDecl* output : declared) cost += given_output(problem, *output, outputs).size();
+
+  Reference reference(algorithm, problem.symbols, inputs);
+  std::vector<OutputCheck> checks;
+  for (const FuncDecl* output : declared) {
+    Comparison comparison(reference, output->name, outputs.at(output->name),
+                          tolerance_for(algorithm, *output));
+    if (cost <= static_cast<double>(steps)) {
+      comparison.compare_all();
+    } else {
+      comparison.compare_some_rows(steps / std::ssize(declared) * (std::ssize(checks) + 1));
+    }
+    checks.push_back(comparison.result());
+  }
+  return checks;
+}
+
+Tensors run_reference(const Problem& problem, const Tensors& inputs) {
+  check_domains(problem.algorithm, problem.symbols, inputs);
+  Tensors outputs = Reference(problem.algorithm, problem.symbols, inputs).outputs();
+  for (auto& [name, tensor] : outputs) {
+    tensor = Tensor::of(problem.algorithm.find_func(name)->dtype, tensor.shape(), tensor.values());
+  }
+  return outputs;
+}
+
+}  // namespace attnc

@@ -1,0 +1,52 @@
+#include "attnc/runtime/timing.h"
+
+#include <algorithm>
+
+namespace attnc {
+
+Timer::Timer(std::function<void()> run) : run_(std::move(run)) { run_(); }
+
+double Timer::sample() {
+  // Long enough to hide the clock's cost and a thread's waking, and short enough to dodge most interruptions.
+  constexpr double kBatchSeconds = 1e-3;
+  for (;; batch_ *= 2) {
+    const Stopwatch watch;
+    for (int64_t call = 0; call < batch_; ++call) run_();
+    if (const double seconds = watch.seconds(); seconds >= kBatchSeconds)
+      return seconds / static_cast<double>(batch_);
+  }
+}
+
+double median(std::vector<double> values) {
+  std::ranges::sort(values);
+  return (values.at(values.size() / 2) + values.at((values.size() - 1) / 2)) / 2;
+}
+
+double median_ratio(const std::vector<double>& times, const std::vector<double>& rival) {
+  std::vector<double> ratios = times;
+  for (size_t round = 0; round < times.size(); ++round) ratios[round] /= rival.at(round);
+  return median(std::move(ratios));
+}
+
+bool is_clearly_faster(const std::vector<double>& times, const std::vector<double>& rival) {
+  constexpr double kMargin = 0.03;
+  size_t wins = 0;
+  for (size_t round = 0; round < times.size(); ++round) wins += times[round] < rival.at(round) ? 1 : 0;
+  return 4 * wins >= 3 * times.size() && median_ratio(times, rival) < 1 - kMargin;
+}
+
+std::vector<double> time_in_turn(const std::vector<std::function<void()>>& runs, double seconds,
+                                 int min_rounds) {
+  if (runs.empty()) return {};
+  std::vector<Timer> timers(runs.begin(), runs.end());
+  std::vector<std::vector<double>> times(runs.size());
+  const Stopwatch watch;
+  for (int round = 0; round < std::max(min_rounds, 1) || watch.seconds() < seconds; ++round) {
+    for (size_t n = 0; n < timers.size(); ++n) times[n].push_back(timers[n].sample());
+  }
+  std::vector<double> medians(runs.size());
+  std::ranges::transform(times, medians.begin(), median);
+  return medians;
+}
+
+}  // namespace attnc
