@@ -61,7 +61,10 @@ std::vector<double> draw_offsets(int64_t count, int64_t total, Sampling sampling
   const int64_t runs = count - 1;
   if (runs < 1) return offsets;
   if (sampling == Sampling::Full) {
-    for (int64_t n = 0; n <= runs; ++n) offsets[n] = total / runs * n + total % runs * n / runs;
+    for (int64_t n = 0; n <= runs; ++n) {
+      const int64_t start = total / runs * n + total % runs * n / runs;
+      offsets[n] = static_cast<double>(start);
+    }
     return offsets;
   }
   const int64_t end = total - random.below(total / 4 + 1);
