@@ -1,0 +1,12 @@
+file(GLOB cpu_sources CONFIGURE_DEPENDS cpu/*.cpp)
+attnc_layer(codegen ${cpu_sources})
+target_link_libraries(attnc_codegen PUBLIC attnc::dsl)
+
+# Files that generated code is built on become string literals, as "NAME.text".
+foreach(file abi.h cpu/prelude/vectors.inc cpu/prelude/memory.inc cpu/prelude/math.inc cpu/prelude/tasks.inc)
+  file(READ ${file} text)
+  cmake_path(GET file STEM name)
+  file(CONFIGURE OUTPUT ${name}.text CONTENT "R\"text(@text@)text\"\n" @ONLY)
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${file})
+endforeach()
+target_include_directories(attnc_codegen PRIVATE ${CMAKE_CURRENT_BINARY_DIR})

@@ -1,0 +1,59 @@
+#ifndef ATTNC_ABI_1
+#define ATTNC_ABI_1
+
+/* The calling convention of every attnc kernel. */
+
+/* NOLINTBEGIN: this is C. */
+#include <stddef.h>
+#include <stdint.h>
+
+enum {
+  ATTNC_F32 = 1,
+  ATTNC_F64 = 2,
+  ATTNC_F16 = 3,
+  ATTNC_BF16 = 4,
+  ATTNC_FP8 = 5, /* e4m3 */
+  ATTNC_I8 = 6,
+  ATTNC_I32 = 7,
+  ATTNC_I64 = 8,
+  ATTNC_BOOL = 9 /* one byte; anything but zero is true */
+};
+
+/* What a kernel returns. With any status but ATTNC_OK, it has written nothing. */
+enum {
+  ATTNC_OK = 0,
+  ATTNC_BAD_CONTEXT = 1,     /* no arguments, or a thread or split count out of range */
+  ATTNC_SMALL_WORKSPACE = 2, /* less than the kernel's workspace_size function asks for */
+  ATTNC_OUT_OF_MEMORY = 3,   /* no workspace was given, and none could be allocated */
+  ATTNC_UNSUPPORTED_CPU = 4, /* this processor lacks the kernel's instruction set */
+  ATTNC_BAD_TENSOR =
+      0x1000, /* plus the tensor's place in the arguments: its type, shape, strides or address */
+  ATTNC_BAD_VALUES = 0x2000, /* plus the tensor's place: an offset, length or index that it holds */
+  ATTNC_BAD_OPTION = 0x3000  /* plus a number: a dimension or parameter that breaks a requirement */
+};
+
+/* Strides count elements. Entries past `rank` are ignored. */
+typedef struct attnc_tensor {
+  void* data;
+  int32_t dtype;
+  int32_t rank;
+  int64_t shape[8];
+  int64_t strides[8];
+} attnc_tensor;
+
+/* How to run. A null or zeroed context runs on the calling thread, and allocates its own workspace. */
+typedef struct attnc_context {
+  /* Scratch memory, at any alignment. Its contents never matter. Null makes the kernel call malloc. */
+  void* workspace;
+  size_t workspace_bytes;
+  /* The most calls that parallel_for is asked for at once. */
+  int64_t threads;
+  /* How many parts to cut a split reduction into. 0 keeps the count that was baked in. */
+  int64_t splits;
+  /* Calls body(closure, index) for each index in [0, count), on any threads, and returns when all have. */
+  void (*parallel_for)(void* user, int64_t count, void (*body)(void* closure, int64_t index), void* closure);
+  void* user;
+} attnc_context;
+
+/* NOLINTEND */
+#endif

@@ -1,0 +1,158 @@
+#include "attnc/codegen/accumulators.h"
+
+#include <algorithm>
+#include <limits>
+
+#include "attnc/codegen/simplify.h"
+#include "attnc/dsl/ops.h"
+
+namespace attnc {
+namespace {
+
+Expr without(const Expr& mask, const Expr& known) {
+  return all_of(subtract(flatten(mask, Op::And), flatten(known, Op::And)));
+}
+
+}  // namespace
+
+Accumulators::Accumulators(TileBuilder& builder, const Exprs& reductions, DType real) : builder_(builder) {
+  // Starting the peak at a finite value keeps -inf - -inf out of the exponentials.
+  const double lowest =
+      real == DType::F64 ? std::numeric_limits<double>::lowest() : std::numeric_limits<float>::lowest();
+  for (const Expr& node : reductions) {
+    Entry entry{node, Reduction::of(node)};
+    const Exprs axes = node.free_axes();
+    if (node.op() == Op::Softmax) {
+      entry.peak = builder_.map("peak", lowest, axes);
+      entry.total = builder_.map("total", 0.0, axes);
+    } else {
+      entry.total = builder_.map("acc", node.op() == Op::Sum ? 0.0 : -kInfinity, axes);
+    }
+    entries_.push_back(std::move(entry));
+  }
+}
+
+Exprs Accumulators::tiles() const {
+  Exprs state;
+  for (const Entry& entry : entries_) {
+    if (entry.peak.defined()) state.push_back(entry.peak);
+    state.push_back(entry.total);
+  }
+  return state;
+}
+
+Expr Accumulators::common_mask() const {
+  Exprs terms = flatten(entries_[0].reduction.where, Op::And);
+  for (const Entry& entry : entries_) terms = intersect(terms, flatten(entry.reduction.where, Op::And));
+  return all_of(terms);
+}
+
+Expr Accumulators::hide(const Expr& tile, const Expr& visible, const Expr& unmasked, double hidden) {
+  if (!visible.is(true))
+    builder_.when(!unmasked, [&] { builder_.assign(tile, select(visible, tile, hidden)); });
+  return tile;
+}
+
+Accumulators::Rescaling Accumulators::raise_peak(const Entry& entry, const Expr& new_peak,
+                                                 const Expr& incoming) {
+  const Expr keep = builder_.map("keep", decay(entry.peak - new_peak));
+  builder_.assign(entry.peak, new_peak);
+  return {keep, builder_.map("weight", decay(incoming - new_peak))};
+}
+
+void Accumulators::step(const ExprMap<Expr>& at, const Expr& over, const Expr& unmasked) {
+  const Expr common = common_mask();
+  const auto here = [&](const Expr& e) { return simplify(substitute(e, at)); };
+  ExprMap<Rescaling> softmaxes;
+  for (const Entry& entry : entries_) {
+    const Reduction& reduction = entry.reduction;
+    if (reduction.op == Op::Softmax) {
+      const Expr own = here(select(without(reduction.where, common), reduction.value, -kInfinity));
+      const Expr score = builder_.map("score", own, unite(entry.peak.operands(), {over}));
+      hide(score, here(common), unmasked, -kInfinity);
+      const Expr new_peak = builder_.tile("new_peak", entry.peak.operands());
+      builder_.reduce(new_peak, Op::MaxOver, over, score, entry.peak);
+      const Rescaling scale = softmaxes[entry.node] = raise_peak(entry, new_peak, score);
+      builder_.reduce(entry.total, Op::Sum, over, scale.weight, entry.total * scale.keep);
+    } else if (reduction.softmax.defined()) {
+      const Rescaling& scale = softmaxes.at(reduction.softmax);
+      const Expr visible = here(without(reduction.where, reduction.softmax[2]));
+      const Expr term = select(visible, scale.weight, 0.0) * here(reduction.value);
+      builder_.reduce(entry.total, Op::Sum, over, term, entry.total * scale.keep);
+    } else {
+      step_plain(entry, at, over, unmasked);
+    }
+  }
+}
+
+/// The mask goes on the factors that share its axes, which leaves the others free to be a dot's operand.
+void Accumulators::step_plain(const Entry& entry, const ExprMap<Expr>& at, const Expr& over,
+                              const Expr& unmasked) {
+  const Reduction& reduction = entry.reduction;
+  const auto here = [&](const Expr& e) { return simplify(substitute(e, at)); };
+  const Expr mask = here(reduction.where);
+  Expr value = here(reduction.value);
+  if (!mask.is(true)) {
+    const double hidden = reduction.op == Op::Sum ? 0 : -kInfinity;
+    const Expr& last = entry.total.operands().back();
+    const bool can_part =
+        reduction.op == Op::Sum && !mask.depends_on(last) && !last.same(builder_.kernel().row);
+    Exprs masked;
+    Exprs spared;
+    for (const Expr& factor : flatten(value, Op::Mul))
+      (can_part && factor.depends_on(last) ? spared : masked).push_back(factor);
+    const Expr common = common_mask();
+    const Expr own = select(here(without(reduction.where, common)), product_of(masked, Type::Real), hidden);
+    const Expr tile = builder_.map("term", own, unite(mask.free_axes(), {over}));
+    value = hide(tile, here(common), unmasked, hidden) * product_of(spared, Type::Real);
+  }
+  builder_.reduce(entry.total, reduction.op, over, value, entry.total);
+}
+
+void Accumulators::merge(const ExprMap<Expr>& other) {
+  ExprMap<Rescaling> softmaxes;
+  for (const Entry& entry : entries_) {
+    const Expr& theirs = other.at(entry.total);
+    if (entry.peak.defined()) {
+      const Expr& their_peak = other.at(entry.peak);
+      softmaxes[entry.node] =
+          raise_peak(entry, builder_.map("new_peak", max(entry.peak, their_peak)), their_peak);
+    }
+    const Expr& softmax = entry.peak.defined() ? entry.node : entry.reduction.softmax;
+    if (softmax.defined()) {
+      const Rescaling& scale = softmaxes.at(softmax);
+      builder_.assign(entry.total, entry.total * scale.keep + theirs * scale.weight);
+    } else {
+      builder_.assign(entry.total,
+                      entry.node.op() == Op::Sum ? entry.total + theirs : max(entry.total, theirs));
+    }
+  }
+}
+
+ExprMap<Expr> Accumulators::finish() {
+  ExprMap<Expr> values;
+  ExprMap<Expr> norms;
+  for (const Entry& entry : entries_) {
+    if (!entry.peak.defined()) {
+      const Expr& softmax = entry.reduction.softmax;
+      // An empty row is zero even if a hidden position has put NaN into its sum.
+      values[entry.node] = softmax.defined()
+                               ? select(norms.at(softmax) == 0.0, 0.0, entry.total * norms.at(softmax))
+                               : entry.total;
+      continue;
+    }
+    Expr keep = 1.0;
+    if (const Expr& sink = entry.node[3]; !sink.is(-kInfinity)) {
+      const Rescaling scale = raise_peak(entry, builder_.map("new_peak", max(entry.peak, sink)), sink);
+      builder_.assign(entry.total, entry.total * scale.keep + scale.weight);
+      keep = scale.keep;
+    }
+    const Expr empty = entry.total == 0.0;
+    norms[entry.node] = builder_.map("norm", select(empty, 0.0, keep / entry.total));
+    values[Expr::make(Op::SoftmaxMax, Type::Real, {entry.node})] = select(empty, -kInfinity, entry.peak);
+    values[Expr::make(Op::SoftmaxSum, Type::Real, {entry.node})] = entry.total;
+  }
+  return values;
+}
+
+}  // namespace attnc

@@ -1,0 +1,58 @@
+#pragma once
+
+#include "attnc/codegen/reductions.h"
+#include "attnc/codegen/tile_builder.h"
+
+namespace attnc {
+
+/// The running state of a stage's streamed reductions.
+///
+/// A sum or a maximum has one tile. A softmax has its largest score so far and its sum of exp(score -
+/// largest), and the sums that it weighs are kept on that same scale. Whenever the largest score grows they
+/// all shrink by one factor, which is also how two states merge. The sink and the division come once, at the
+/// end.
+class Accumulators {
+ public:
+  /// Declares and clears the state. `reductions` are in the tile's coordinates, with their own axes still
+  /// bound.
+  Accumulators(TileBuilder& builder, const Exprs& reductions, DType real);
+
+  /// The tiles that make up the state.
+  Exprs tiles() const;
+  /// The terms that are in every reduction's mask. A step where they fail can be skipped.
+  Expr common_mask() const;
+
+  /// Takes in one step along `over`. `at` gives each streamed axis's position, and `unmasked` is a condition
+  /// under which the common mask holds for the whole step.
+  void step(const ExprMap<Expr>& at, const Expr& over, const Expr& unmasked);
+  /// Takes in another state, given for each of tiles().
+  void merge(const ExprMap<Expr>& other);
+  /// Gives the value of each sum, maximum and softmax statistic.
+  ExprMap<Expr> finish();
+
+ private:
+  struct Entry {
+    Expr node;
+    Reduction reduction;
+    /// The sum or maximum. For a softmax, the sum of exponentials.
+    Expr total;
+    /// For a softmax, the largest score.
+    Expr peak;
+  };
+
+  /// What one step or merge makes of a softmax: the factor for the state so far, and the weight of what comes
+  /// in.
+  struct Rescaling {
+    Expr keep;
+    Expr weight;
+  };
+
+  Expr hide(const Expr& tile, const Expr& visible, const Expr& unmasked, double hidden);
+  Rescaling raise_peak(const Entry& entry, const Expr& new_peak, const Expr& incoming);
+  void step_plain(const Entry& entry, const ExprMap<Expr>& at, const Expr& over, const Expr& unmasked);
+
+  TileBuilder& builder_;
+  std::vector<Entry> entries_;
+};
+
+}  // namespace attnc

@@ -1,0 +1,214 @@
+#include "attnc/codegen/cpu/kernel.h"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+
+#include "attnc/codegen/cpu/loops.h"
+#include "attnc/codegen/cpu/passes.h"
+#include "attnc/codegen/simplify.h"
+#include "attnc/codegen/tile_passes.h"
+#include "attnc/dsl/error.h"
+#include "attnc/dsl/ops.h"
+
+namespace attnc::cpu {
+namespace {
+
+/// The most bytes of tiles that one worker may have.
+constexpr double kMostTileBytes = 1 << 30;
+
+/// A statement in brief, as in "s(j, row) = dot over d".
+std::string summary(const Assign& assign) {
+  const std::string axes = to_string(assign.target.free_axes());
+  const char* how = assign.kind == Assign::Kind::Dot   ? "dot"
+                    : assign.kind == Assign::Kind::Sum ? "sum"
+                                                       : "max";
+  return assign.target.name() + (axes.empty() ? "" : "(" + axes + ")") +
+         (assign.over.empty() ? "" : fmt::format(": {} over {}", how, to_string(assign.over)));
+}
+
+void emit_block(const Loops& loops, const Block& block) {
+  Writer& out = loops.out;
+  for (size_t n = 0; n < block.size(); ++n) {
+    const Assign* assign = block[n].assign();
+    if (assign != nullptr && assign->axes().empty()) {
+      emit_nest(loops, {&assign, 1});
+      continue;
+    }
+    out.gap();
+    if (assign == nullptr) {
+      if (const auto* loop = std::get_if<Loop>(&block[n])) {
+        out.open("for (i64 {0} = {1}; {0} < {2}; {0} += {3})", loops.scalar(loop->index),
+                 loops.scalar(loop->begin), loops.scalar(loop->end), loop->step);
+      } else {
+        out.open("if ({})", loops.scalar(std::get<If>(block[n]).condition));
+      }
+      emit_block(loops, *block[n].body());
+      out.close();
+      continue;
+    }
+    std::vector<const Assign*> group = {assign};
+    while (n + 1 < block.size() && block[n + 1].assign() != nullptr &&
+           can_join(loops, group, *block[n + 1].assign())) {
+      group.push_back(block[++n].assign());
+    }
+    std::vector<std::string> summaries(group.size());
+    std::ranges::transform(group, summaries.begin(), [](const Assign* member) { return summary(*member); });
+    out.line("// {}", fmt::join(summaries, "; "));
+    if (assign->kind == Assign::Kind::Dot) {
+      emit_dot(loops, *assign);
+    } else {
+      emit_nest(loops, group);
+    }
+  }
+}
+
+void emit_tiles(const Loops& loops, const std::string& type) {
+  const int64_t vector_bytes = loops.isa.vector_bytes;
+  double bytes = 0;
+  loops.out.open("struct alignas(64) {}", type);
+  for (const Expr& tile : loops.kernel.tiles) {
+    std::vector<int64_t> extents;
+    for (const Expr& axis : tile.operands()) extents.push_back(capacity_of(axis));
+    int64_t vectors = (extents.back() + loops.width - 1) / loops.width;
+    // At a pitch of many cache lines, a column of the tile would crowd into a few sets of the cache.
+    if (extents.size() > 1 && vectors * vector_bytes % 512 == 0) vectors += 64 / vector_bytes;
+    extents.back() = vectors * loops.width;
+    double size = sizeof(int64_t);
+    for (const int64_t extent : extents) size *= static_cast<double>(extent);
+    bytes += size;
+    loops.out.line("alignas(64) {} {}[{}];", tile.type() == Type::Int ? "i64" : "real", c_name(tile.name()),
+                   fmt::join(extents, "]["));
+  }
+  loops.out.close(1, ";");
+  if (bytes > kMostTileBytes) {
+    refuse(
+        "the tiles of '{}' are past the limit of 2^27 elements; use smaller widths, 'tile_rows' or "
+        "'tile_stream'",
+        loops.kernel.name);
+  }
+}
+
+/// A kernel, with the names of the members that belong to it.
+struct Launch {
+  TileKernel kernel;
+  std::string tiles_type;
+  /// The grid's extents. A ragged one is a member that holds its largest value.
+  Exprs extents;
+};
+
+/// The earlier grid axes that an extent uses, directly or through their own extents.
+std::vector<GridAxis> ragged_over(const Expr& extent, const std::vector<GridAxis>& grid) {
+  std::vector<GridAxis> used;
+  NameSet names = reads_of(If{extent});
+  for (size_t n = grid.size(); n-- > 0;) {
+    if (!names.contains(grid[n].index.name())) continue;
+    used.insert(used.begin(), grid[n]);
+    names.merge(reads_of(If{grid[n].extent}));
+  }
+  return used;
+}
+
+void emit_task(const Loops& loops, const Launch& launch) {
+  Writer& out = loops.out;
+  const TileKernel& kernel = launch.kernel;
+  out.open("void {}(i64 task, {}& tiles) const", c_name(kernel.name), launch.tiles_type);
+  for (size_t n = 0; n < kernel.grid.size(); ++n) {
+    const auto& [index, extent] = kernel.grid[n];
+    // No extent is zero here, or there would be no task.
+    std::string position = "task";
+    for (size_t inner = kernel.grid.size(); inner-- > n + 1;)
+      position += fmt::format(" / {}", loops.scalar(launch.extents[inner]));
+    out.line("const i64 {} = {}{};", loops.scalar(index), position,
+             n == 0 ? "" : " % " + loops.scalar(launch.extents[n]));
+    if (!ragged_over(extent, kernel.grid).empty()) out.line("if ({}) return;", loops.scalar(extent <= index));
+  }
+  for (const Expr& tile : kernel.tiles) out.line("auto& {0} = tiles.{0};", c_name(tile.name()));
+  emit_block(loops, kernel.body);
+  out.close();
+}
+
+void emit_launch(Writer& out, VectorPrinter& printer, const Launch& launch) {
+  const TileKernel& kernel = launch.kernel;
+  out.gap();
+  for (size_t n = 0; n < kernel.grid.size(); ++n) {
+    if (launch.extents[n].is_const()) continue;
+    const std::vector<GridAxis> outer = ragged_over(kernel.grid[n].extent, kernel.grid);
+    for (const auto& [index, extent] : outer)
+      out.open("for (i64 {0} = 0; {0} < {1}; ++{0})", printer.print(index), printer.print(extent));
+    out.line("{0} = max({0}, {1});", printer.print(launch.extents[n]), printer.print(kernel.grid[n].extent));
+    out.close(outer.size());
+  }
+  out.line("run_tasks(context, ({0}*)workers, {1}, [*this](i64 task, {0}& tiles) {{ {2}(task, tiles); }});",
+           launch.tiles_type, printer.print(simplify(product_of(launch.extents, Type::Int))),
+           c_name(kernel.name));
+}
+
+Launch prepare(TileKernel kernel, Program& program, size_t number) {
+  lay_out_tiles(kernel);
+  prepare_dots(kernel, program);
+  vectorize(kernel, program);
+  hoist_invariants(kernel, program);
+  remove_unused(kernel, program);
+
+  Launch launch{.tiles_type = fmt::format("Tiles{}", number)};
+  for (const auto& [index, extent] : kernel.grid) {
+    const std::string hint = fmt::format("{}_extent{}", index.name(), number);
+    launch.extents.push_back(extent.is_const() ? simplify(max(extent, 0))
+                                               : natural(program.names.fresh(kernel.names.fresh(hint))));
+  }
+  launch.kernel = std::move(kernel);
+  return launch;
+}
+
+}  // namespace
+
+void emit_program(Writer& out, const std::string& name, Program program, const Isa& isa) {
+  std::vector<Launch> launches;
+  for (const TileKernel& kernel : program.kernels) {
+    Launch launch = prepare(kernel, program, launches.size() + 1);
+    if (!contains(launch.extents, 0)) launches.push_back(std::move(launch));
+  }
+  VectorPrinter printer(program, 1);
+
+  out.open("struct {} : Arguments", name);
+  if (program.splits.defined()) out.line("i64 {};", printer.print(program.splits));
+  out.line("char* workers = nullptr;");
+  for (const Buffer& buffer : program.buffers) {
+    if (buffer.role == Buffer::Role::Workspace) out.line("real* {} = nullptr;", c_name(buffer.name));
+  }
+  for (const Launch& launch : launches) {
+    for (const Expr& extent : launch.extents) {
+      if (!extent.is_const()) out.line("i64 {} = 0;", printer.print(extent));
+    }
+  }
+
+  std::string largest = "0";
+  for (const Launch& launch : launches) {
+    Names names = launch.kernel.names;
+    const Loops loops(out, program, launch.kernel, isa, names);
+    out.gap();
+    emit_tiles(loops, launch.tiles_type);
+    out.gap();
+    emit_task(loops, launch);
+    const std::string size = fmt::format("sizeof({})", launch.tiles_type);
+    largest = largest == "0" ? size : fmt::format("max({}, {})", largest, size);
+  }
+
+  out.gap();
+  out.open("void lay_out(Workspace& workspace, const attnc_context& context)");
+  out.line("workers = workspace.take<char>(context.threads * {});", largest);
+  for (const Buffer& buffer : program.buffers) {
+    if (buffer.role != Buffer::Role::Workspace) continue;
+    out.line("{} = workspace.take<real>({});", c_name(buffer.name),
+             printer.print(simplify(product_of(buffer.shape, Type::Int))));
+  }
+  out.close();
+  out.gap();
+  out.open("void run(const attnc_context& context)");
+  for (const Launch& launch : launches) emit_launch(out, printer, launch);
+  out.close(2, ";");
+}
+
+}  // namespace attnc::cpu

@@ -1,0 +1,190 @@
+#include "attnc/codegen/cpu/loops.h"
+
+#include <algorithm>
+
+#include "attnc/dsl/ops.h"
+
+namespace attnc::cpu {
+namespace {
+
+bool reduces(const Assign* assign) { return assign->kind != Assign::Kind::Map; }
+
+/// The axis along which a map is stored, if that is not the one along which it is computed.
+Expr transposed_axis(const Loops& loops, const Assign& assign) {
+  if (reduces(&assign) || !assign.lanes.defined()) return {};
+  const Expr stored = loops.printer(assign.lanes).contiguous_axis(assign.target);
+  return stored.same(assign.lanes) ? Expr() : stored;
+}
+
+void open_all(const Loops& loops, const Exprs& axes, const Expr& lanes) {
+  for (const Expr& axis : subtract(axes, {lanes})) loops.open(axis);
+  if (contains(axes, lanes)) loops.open_vectors(lanes, c_name(lanes.name()));
+}
+
+/// Computes a square of vectors along one axis, turns it over, and stores it along the other.
+void emit_transpose(const Loops& loops, const Assign& map, const Expr& stored) {
+  Writer& out = loops.out;
+  Names names = loops.names;
+  const Expr& computed = map.lanes;
+  const Exprs outer = subtract(map.axes(), {stored, computed});
+  open_all(loops, outer, {});
+  loops.open_vectors(stored, "down");
+  loops.open_vectors(computed, "across");
+  out.line("vreal square[kLanes];");
+  out.open("for (i64 block = 0; block < kLanes; ++block)");
+  out.line("const i64 {} = min(down + block, {}), {} = across;", c_name(stored.name()),
+           loops.scalar(stored.extent() - 1), c_name(computed.name()));
+  VectorPrinter printer = loops.printer(computed);
+  printer.share(map.value, out, names);
+  out.line("square[block] = {};", printer.vector(map.value));
+  out.close();
+  out.line("transpose(square);");
+  out.open("for (i64 block = 0; block < min(kLanes, {} - across); ++block)", loops.scalar(computed.extent()));
+  out.line("const i64 {} = down, {} = across + block;", c_name(stored.name()), c_name(computed.name()));
+  loops.printer(stored).store(map.target, "square[block]", out);
+  out.close(outer.size() + 3);
+}
+
+/// Writes a nest's statements, with a running value for each reduction.
+class Nest {
+ public:
+  Nest(const Loops& loops, Expr lanes, Names& names)
+      : loops_(loops), out_(loops.out), lanes_(std::move(lanes)), names_(names) {}
+
+  void start(const Assign& reduction) {
+    const std::string& name = running_[reduction.target] = c_name(names_.fresh("running"));
+    if (reduction.value.type() == Type::Int) return out_.line("i64 {} = -__INT64_MAX__;", name);
+    out_.line("vreal {} = {};", name, identity(reduction));
+  }
+
+  void step(const Assign& assign) {
+    VectorPrinter printer = loops_.printer(lanes_);
+    printer.share(assign.value, out_, names_);
+    if (!reduces(&assign)) {
+      if (lanes_.defined()) return printer.store(assign.target, printer.vector(assign.value), out_);
+      return store_scalar(assign.target, printer.print(assign.value));
+    }
+    const std::string& name = running_.at(assign.target);
+    if (!lanes_.defined()) return out_.line("{0} = max({0}, {1});", name, printer.print(assign.value));
+    const Expr& count = lanes_.extent();
+    const bool has_tail =
+        contains(assign.over, lanes_) && (!count.is_const() || count.integer() % loops_.width != 0);
+    const Expr hidden = assign.kind == Assign::Kind::Sum ? 0.0 : -kInfinity;
+    const std::string value = printer.vector(
+        has_tail ? select(to_real(lanes_) < to_real(count), assign.value, hidden) : assign.value);
+    if (assign.kind == Assign::Kind::Sum) return out_.line("{} += {};", name, value);
+    out_.line("{0} = greater({1}, {0});", name, value);
+  }
+
+  void finish(const Assign& reduction) {
+    const bool is_sum = reduction.kind == Assign::Kind::Sum;
+    const bool is_vector = lanes_.defined() && !contains(reduction.over, lanes_);
+    VectorPrinter printer = loops_.printer(is_vector ? lanes_ : Expr());
+    std::string value = running_.at(reduction.target);
+    if (!is_vector && lanes_.defined()) value = fmt::format("{}_of_lanes({})", is_sum ? "sum" : "max", value);
+    if (reduction.initial.defined()) {
+      const std::string initial =
+          is_vector ? printer.vector(reduction.initial) : printer.print(reduction.initial);
+      value =
+          is_sum ? fmt::format("{} + {}", initial, value) : fmt::format("greater({}, {})", initial, value);
+    }
+    if (is_vector) return printer.store(reduction.target, value, out_);
+    store_scalar(reduction.target, value);
+  }
+
+ private:
+  static std::string_view identity(const Assign& reduction) {
+    return reduction.kind == Assign::Kind::Sum ? "{}" : "splat(-kInfinity)";
+  }
+
+  void store_scalar(const Expr& target, const std::string& value) {
+    VectorPrinter printer = loops_.printer();
+    if (target.op() == Op::Read) return out_.line("{} = {};", printer.print(target), value);
+    if (target.op() == Op::Symbol) {
+      return out_.line("const {} {} = {};", target.type() == Type::Int ? "i64" : "real",
+                       printer.print(target), value);
+    }
+    const std::string guard = target[1].is(true) ? "" : fmt::format("if ({}) ", printer.print(target[1]));
+    out_.line("{}store({}, splat({}), 1);", guard, printer.address(target), value);
+  }
+
+  const Loops& loops_;
+  Writer& out_;
+  Expr lanes_;
+  Names& names_;
+  ExprMap<std::string> running_;
+};
+
+}  // namespace
+
+Loops::Loops(Writer& out, const Program& program, const TileKernel& kernel, const Isa& isa, Names& names)
+    : out(out),
+      program(program),
+      kernel(kernel),
+      isa(isa),
+      names(names),
+      width(isa.machine(program.algorithm.real_type(), 1).lanes),
+      row_vectors_(kernel.lanes == Lanes::Rows
+                       ? vectors_along(kernel.row, isa.machine(DType::F32, 1).block_vectors)
+                       : 1) {}
+
+int Loops::vectors_along(const Expr& axis, int most) const {
+  const int64_t vectors = (capacity_of(axis) + width - 1) / width;
+  while (vectors % most != 0) --most;
+  return most;
+}
+
+void Loops::open(const Expr& axis) const {
+  out.open("for (i64 {0} = 0; {0} < {1}; ++{0})", c_name(axis.name()), scalar(axis.extent()));
+}
+
+void Loops::open_blocks(const Expr& axis, const std::string& index, int64_t step) const {
+  out.open("for (i64 {0} = 0; {0} < {1}; {0} += {2})", index, scalar(axis.extent()), step);
+}
+
+void Loops::open_vectors(const Expr& axis, const std::string& index) const {
+  if (!axis.same(kernel.row) || row_vectors_ == 1 || axis.extent().is_const())
+    return open_blocks(axis, index, width);
+  out.open("for (i64 {0} = 0; {0} < round_up({1}, {2}); {0} += {3})", index, scalar(axis.extent()),
+           row_vectors_ * width, width);
+}
+
+bool can_join(const Loops& loops, std::span<const Assign* const> group, const Assign& next) {
+  const auto is_plain = [&](const Assign& assign) {
+    return assign.kind != Assign::Kind::Dot && loops.kernel.is_tile(assign.target) &&
+           !transposed_axis(loops, assign).defined();
+  };
+  const auto uses = [](const Assign& reader, const Assign& reduction) {
+    return reduces(&reduction) && reads_of(reader).contains(reduction.target.name());
+  };
+  return is_plain(next) && std::ranges::all_of(group, [&](const Assign* member) {
+           const bool same_axes =
+               member->axes().size() == next.axes().size() && subtract(member->axes(), next.axes()).empty();
+           const bool same_reduced = !reduces(member) || !reduces(&next) ||
+                                     std::ranges::equal(member->over, next.over, &Expr::same);
+           return is_plain(*member) && same_axes && same_reduced && member->lanes.same(next.lanes) &&
+                  !uses(next, *member) && !uses(*member, next);
+         });
+}
+
+void emit_nest(const Loops& loops, std::span<const Assign* const> group) {
+  const Assign& first = *group[0];
+  if (const Expr stored = transposed_axis(loops, first); stored.defined())
+    return emit_transpose(loops, first, stored);
+
+  std::vector<const Assign*> reductions;
+  std::ranges::copy_if(group, std::back_inserter(reductions), reduces);
+  const Exprs reduced = reductions.empty() ? Exprs{} : reductions[0]->over;
+  const Exprs kept = subtract(first.axes(), reduced);
+  Names inner = loops.names;
+  Nest nest(loops, first.lanes, kept.empty() ? loops.names : inner);
+  open_all(loops, kept, first.lanes);
+  for (const Assign* reduction : reductions) nest.start(*reduction);
+  open_all(loops, reduced, first.lanes);
+  for (const Assign* assign : group) nest.step(*assign);
+  loops.out.close(reduced.size());
+  for (const Assign* reduction : reductions) nest.finish(*reduction);
+  loops.out.close(kept.size());
+}
+
+}  // namespace attnc::cpu

@@ -1,0 +1,29 @@
+#pragma once
+
+#include "attnc/codegen/tile.h"
+
+/// The passes that take a tile kernel to one whose every statement is a plain loop nest over vectors.
+namespace attnc::cpu {
+
+/// Makes the rows the innermost axis of every tile, in a kernel that has them along the lanes.
+void lay_out_tiles(TileKernel& kernel);
+
+/// Gives each dot a form, by setting its `lanes`, and copies the operands that the form cannot read in place.
+///
+/// With the lanes along a kept axis, a dot is a sum of outer products: one operand is loaded as vectors and
+/// the other is broadcast. With the lanes along the reduced axis, both are loaded as vectors, and the lanes
+/// are summed at the end.
+void prepare_dots(TileKernel& kernel, const Program& program);
+
+/// Picks the lanes of every other statement, flattens tensor reads, and gives each subexpression that has
+/// fewer axes than its statement a tile of its own, so that it is computed once.
+void vectorize(TileKernel& kernel, const Program& program);
+
+/// Rewrites position arithmetic along `lanes` to run on vectors of reals, with no loss.
+///
+/// Positions are 64-bit, which vectors handle slowly. But within a tile they differ by little, so `i <= j`
+/// becomes `real(i - i0) <= real(j - i0)`, where i0 is the first lane's `i`. The left side is exact, and the
+/// right one is the same in every lane and can only be rounded when it is too far away to matter.
+Expr narrow_positions(const Expr& root, const Expr& lanes);
+
+}  // namespace attnc::cpu

@@ -1,0 +1,85 @@
+// Elementary functions, within a few units in the last place.
+
+//@ magnitude
+inline vreal magnitude(vreal x) { return (vreal)((vbits)x & ~(vbits)splat(-0.0)); }
+
+//@ kFractionBits
+constexpr int kFractionBits = sizeof(real) == 4 ? 23 : 52;
+
+//@ kExponentBias
+constexpr int kExponentBias = sizeof(real) == 4 ? 127 : 1023;
+
+//@ exp2_parts f32
+// (2^f - 1) / f on [-1/2, 1/2], by a minimax fit with a relative error of 4.4e-7.
+inline vreal exp2_parts(vreal f) {
+  return (((f * 1.33335387e-3f + 9.66624559e-3f) * f + 5.55050021e-2f) * f + 2.40223513e-1f) * f + 6.93147144e-1f;
+}
+
+//@ exp2_parts
+// (2^f - 1) / f on [-1/2, 1/2], by Taylor's series.
+inline vreal exp2_parts(vreal f) {
+  constexpr real kLn2 = 0.6931471805599453;
+  vreal sum = splat(1);
+  UNROLL for (int n = 13; n > 1; --n) sum = sum * (f * (kLn2 / n)) + 1;
+  return sum * kLn2;
+}
+
+//@ Exponential
+// e^x as power * 2^fraction, for x whose power of two is a normal number.
+struct Exponential {
+  explicit Exponential(vreal x) {
+    // Adding this leaves the nearest integer, with the exponent's bias, in the low bits.
+    constexpr real kRounder = real(3ll << (kFractionBits - 1)) + kExponentBias;
+    constexpr real kLog2E = 1.4426950408889634;
+    const vreal shifted = x * kLog2E + kRounder;
+    power = (vreal)((vbits)shifted << kFractionBits);
+    fraction = x * kLog2E + (kRounder - shifted);
+  }
+  vreal value() const { return (exp2_parts(fraction) * fraction + 1) * power; }
+
+  vreal power, fraction;
+};
+
+//@ decay
+// e^x for x <= 0. What is left near the bottom of the range becomes 0, which keeps slow denormals out of the dots.
+inline vreal decay(vreal x) { return x < real((26 - kExponentBias) * 0.693) ? vreal{} : Exponential(x).value(); }
+
+//@ exp
+// Squaring e^(x/2) reaches infinity and the denormals by itself.
+inline vreal exp(vreal x) {
+  const vreal limit = splat(kExponentBias * 0.6);
+  const vreal root = Exponential(greater(-limit, lesser(limit, x * real(0.5)))).value();
+  return root * root;
+}
+
+//@ tanh
+// (e^2x - 1) / (e^2x + 1), with e^2x - 1 formed so that nothing cancels near 0.
+inline vreal tanh(vreal x) {
+  const Exponential e(greater(splat(-40), lesser(splat(40), x + x)));
+  const vreal less_one = exp2_parts(e.fraction) * e.fraction * e.power + (e.power - 1);
+  return less_one / (less_one + 2);
+}
+
+//@ log
+// With x = m 2^n and m near 1, log m = 2 atanh((m - 1) / (m + 1)).
+inline vreal log(vreal x) {
+  const vmask tiny = x < real(0x1p-100);
+  const vbits bits = (vbits)(tiny ? x * real(0x1p60) : x);
+  const vbits exponent = (bits + ((vbits)splat(1) - (vbits)splat(0.7071067811865476))) >> kFractionBits;
+  const vreal m = (vreal)(bits - (exponent << kFractionBits) + (vbits)splat(1));
+  const vreal n = __builtin_convertvector((vmask)exponent, vreal) - (tiny ? splat(kExponentBias + 60) : splat(kExponentBias));
+  const vreal s = (m - 1) / (m + 1);
+  vreal series = {};
+  UNROLL for (int k = sizeof(real) == 4 ? 9 : 21; k > 0; k -= 2) series = series * (s * s) + real(2) / k;
+  const vreal result = n * real(0.6931471805599453) + s * series;
+  return (x > 0) & (x < kInfinity) ? result : x == 0 ? splat(-kInfinity) : x < 0 ? splat(__builtin_nan("")) : x;
+}
+
+//@ sqrt
+inline vreal sqrt(vreal x) { return per_lane(0, kLanes, [&](i64 n) { return real(__builtin_sqrt(x[n])); }); }
+
+//@ sin
+inline vreal sin(vreal x) { return per_lane(0, kLanes, [&](i64 n) { return real(__builtin_sin(x[n])); }); }
+
+//@ cos
+inline vreal cos(vreal x) { return per_lane(0, kLanes, [&](i64 n) { return real(__builtin_cos(x[n])); }); }

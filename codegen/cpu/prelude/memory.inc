@@ -1,0 +1,185 @@
+// Loads and stores, which convert between each storage type and `real`.
+
+//@ fetch
+template <typename Vector>
+inline Vector fetch(const void* from) {
+  Vector x;
+  __builtin_memcpy(&x, from, sizeof x);
+  return x;
+}
+
+//@ from_half avx512f 16
+inline vfloat from_half(vu16 x) {
+  typedef short vi16 __attribute__((vector_size(32)));
+  return __builtin_ia32_vcvtph2ps512_mask((vi16)x, vfloat{}, 0xffff, 4);
+}
+
+//@ from_half f16c 8
+inline vfloat from_half(vu16 x) {
+  typedef short vi16 __attribute__((vector_size(16)));
+  return __builtin_ia32_vcvtph2ps256((vi16)x);
+}
+
+//@ from_half neon 4
+inline vfloat from_half(vu16 x) {
+  vfloat wide;
+  __asm__("fcvtl %0.4s, %1.4h" : "=w"(wide) : "w"(x));
+  return wide;
+}
+
+//@ from_half
+inline vfloat from_half(vu16 x) {
+  const vu32 bits = __builtin_convertvector(x, vu32);
+  const vu32 size = bits & 0x7fff;
+  const vu32 normal = (size << 13) + (112 << 23);
+  const vu32 tiny = (vu32)((vfloat)(normal + (1 << 23)) - 0x1p-14f);
+  return (vfloat)((size >= 0x7c00 ? normal + (112 << 23) : size < 0x400 ? tiny : normal) | (bits & 0x8000) << 16);
+}
+
+//@ to_half avx512f 16
+inline vu16 to_half(vfloat x) {
+  typedef short vi16 __attribute__((vector_size(32)));
+  return (vu16)__builtin_ia32_vcvtps2ph512_mask(x, 0, vi16{}, 0xffff);
+}
+
+//@ to_half f16c 8
+inline vu16 to_half(vfloat x) { return (vu16)__builtin_ia32_vcvtps2ph256(x, 0); }
+
+//@ to_half
+inline vu16 to_half(vfloat x) {
+  const vu32 size = (vu32)x & 0x7fffffff;
+  const vu32 normal = (size - (112 << 23) + 0xfff + (size >> 13 & 1)) >> 13;
+  // Beside 0.5, a float's last bit is worth the smallest half, so the addition does the rounding.
+  const vu32 tiny = (vu32)((vfloat)size + 0.5f) - 0x3f000000;
+  const vu32 huge = size > 0x7f800000 ? vu32{} + 0x7e00 : vu32{} + 0x7c00;
+  const vu32 bits = size >= (143 << 23) ? huge : size < (113 << 23) ? tiny : normal;
+  return __builtin_convertvector(bits | ((vu32)x >> 16 & 0x8000), vu16);
+}
+
+//@ put
+template <typename Vector>
+inline void put(void* to, Vector x) { __builtin_memcpy(to, &x, sizeof x); }
+
+//@ f16
+struct f16 { u16 bits; };
+inline vreal load_full(const f16* from) { return __builtin_convertvector(from_half(fetch<vu16>(from)), vreal); }
+inline void store_full(f16* to, vreal x) { put(to, to_half(__builtin_convertvector(x, vfloat))); }
+inline real widen(f16 x) { return from_half(vu16{} + x.bits)[0]; }
+
+//@ bf16
+struct bf16 { u16 bits; };
+inline vreal load_full(const bf16* from) {
+  return __builtin_convertvector((vfloat)(__builtin_convertvector(fetch<vu16>(from), vu32) << 16), vreal);
+}
+inline void store_full(bf16* to, vreal value) {
+  const vfloat x = __builtin_convertvector(value, vfloat);
+  const vu32 nearest = ((vu32)x + 0x7fff + ((vu32)x >> 16 & 1)) >> 16;
+  put(to, __builtin_convertvector(x == x ? nearest : vu32{} + 0x7fc0, vu16));
+}
+inline real widen(bf16 x) { return __builtin_bit_cast(float, unsigned(x.bits) << 16); }
+
+//@ fp8
+struct fp8 { u8 bits; };
+// Moved into a half's fields, an e4m3 number is 256 times too small.
+inline vreal from_fp8(vu16 x) {
+  const vu16 size = x & 0x7f;
+  const vu16 half = size == 0x7f ? vu16{} + 0x7e00 : size << 7 | (x & 0x80) << 8;
+  return __builtin_convertvector(from_half(half) * 256, vreal);
+}
+inline vreal load_full(const fp8* from) {
+  typedef u8 vu8 __attribute__((vector_size(kLanes)));
+  return from_fp8(__builtin_convertvector(fetch<vu8>(from), vu16));
+}
+inline real widen(fp8 x) { return from_fp8(vu16{} + u16(x.bits))[0]; }
+
+//@ f64 f32
+struct f64 { double value; };
+// A finite value stays finite, however large: a finite bias never hides a key.
+inline real widen(f64 x) {
+  return real(x.value - x.value == 0 ? greater<double>(lesser<double>(x.value, __FLT_MAX__), -__FLT_MAX__) : x.value);
+}
+inline vreal load_full(const f64* from) { return per_lane(0, kLanes, [&](i64 n) { return widen(from[n]); }); }
+
+//@ load_full
+template <typename T>
+inline vreal load_full(const T* from) {
+  typedef T Stored __attribute__((vector_size(sizeof(T) * kLanes)));
+  typedef int Widened __attribute__((vector_size(4 * kLanes)));
+  if constexpr (sizeof(T) < 4) return __builtin_convertvector(__builtin_convertvector(fetch<Stored>(from), Widened), vreal);
+  return __builtin_convertvector(fetch<Stored>(from), vreal);
+}
+
+//@ store_full
+template <typename T>
+inline void store_full(T* to, vreal x) {
+  typedef T Stored __attribute__((vector_size(sizeof(T) * kLanes)));
+  put(to, __builtin_convertvector(x, Stored));
+}
+
+//@ load
+// Lanes from `count` on are zero, and their memory is not touched.
+template <typename T>
+inline vreal load(const T* from, i64 count = kLanes) {
+  if (__builtin_expect(count >= kLanes, 1)) return load_full(from);
+  T part[kLanes] = {};
+  if (count > 0) __builtin_memcpy(part, from, count * sizeof(T));
+  return load_full(&part[0]);
+}
+
+//@ store
+template <typename T>
+inline void store(T* to, vreal x, i64 count = kLanes) {
+  if (__builtin_expect(count >= kLanes, 1)) return store_full(to, x);
+  T part[kLanes];
+  store_full(&part[0], x);
+  if (count > 0) __builtin_memcpy(to, part, count * sizeof(T));
+}
+
+//@ scatter
+// Stores one lane at a time, wherever `address_of` says, and nowhere if it gives null.
+template <typename T, typename Function>
+inline void scatter(i64 first, i64 count, vreal x, Function address_of) {
+  T stored[kLanes];
+  store(stored, x);
+  for (i64 lane = 0; lane < min(kLanes, count - first); ++lane) {
+    if (T* to = address_of(first + lane)) *to = stored[lane];
+  }
+}
+
+//@ round_to
+template <typename T>
+inline vreal round_to(vreal x) {
+  T stored[kLanes];
+  store(stored, x);
+  return load(stored);
+}
+
+//@ round_to_fp8
+inline vreal round_to_fp8(vreal x) {
+  // Adding a power of two whose last bit is worth the third bit of x rounds x to that bit.
+  const vreal size = lesser(splat(448), x < 0 ? -x : x);
+  const vreal power = greater((vreal)((vbits)size & (vbits)splat(kInfinity)), splat(0x1p-6));
+  const vreal shift = power * real(sizeof(real) == 4 ? 0x1p20 : 0x1p49);
+  const vreal rounded = size + shift - shift;
+  return x < 0 ? -rounded : rounded;
+}
+
+//@ prefetch
+template <typename T>
+inline void prefetch(const T* from, i64 count) {
+  UNROLL for (i64 n = 0; n < count; n += 64 / sizeof(T)) __builtin_prefetch(from + n, 0, 2);
+}
+
+//@ pair
+// Two neighbours along a dot's axis, rounded to bf16, in the bits of one real.
+inline vreal pair(vreal first, vreal second) {
+  return (vreal)(((vu32)first + 0x8000) >> 16 | (((vu32)second + 0x8000) & 0xffff0000));
+}
+
+//@ pair_at
+inline real pair_at(const bf16* first) { return fetch<real>(first); }
+
+//@ add_pair_products
+inline void add_pair_products(vreal& sum, vreal a, vreal b) {
+  __asm__("vdpbf16ps %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
+}

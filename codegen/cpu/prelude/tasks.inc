@@ -1,0 +1,80 @@
+// Argument checks, the workspace, and the sharing out of tasks.
+
+//@ is_extent
+inline bool is_extent(i64 n) { return n >= 0 && n <= 1ll << 48; }
+
+//@ matches
+// `steps` has a letter for each stride: '1' or '0' if the kernel relies on that value, and '*' if it takes any.
+template <typename T, typename... Extents>
+bool matches(const attnc_tensor& tensor, int dtype, const char* steps, Extents... extents) {
+  const i64 shape[] = {extents..., 0};
+  if (tensor.dtype != dtype || tensor.rank != int(sizeof...(extents))) return false;
+  bool is_empty = false;
+  bool is_usable = tensor.data != nullptr && size_t(tensor.data) % sizeof(T) == 0;
+  for (int axis = 0; axis < tensor.rank; ++axis) {
+    if (tensor.shape[axis] != shape[axis]) return false;
+    is_empty |= shape[axis] == 0;
+    is_usable &= shape[axis] == 1 || steps[axis] == '*' || tensor.strides[axis] == steps[axis] - '0';
+  }
+  return is_empty || is_usable;
+}
+
+//@ Workspace
+// Hands out aligned pieces of the workspace, and counts them. With no memory, it only counts.
+class Workspace {
+ public:
+  explicit Workspace(void* memory) : start_((size_t(memory) + 63) / 64 * 64) {}
+
+  template <typename T>
+  T* take(i64 count) {
+    const size_t offset = used_;
+    used_ += (count * sizeof(T) + 63) / 64 * 64;
+    return (T*)(start_ + offset);
+  }
+  size_t bytes() const { return used_ + 64; }
+
+ private:
+  size_t start_;
+  size_t used_ = 0;
+};
+
+//@ run_tasks
+// Each worker has its own tiles, and takes the next task whenever it is free.
+template <typename Tiles, typename Task>
+void run_tasks(const attnc_context& context, Tiles* tiles, i64 count, Task task) {
+  struct Job {
+    Task task;
+    Tiles* tiles;
+    i64 count;
+    alignas(64) i64 next;
+
+    static void work(void* closure, int64_t worker) {
+      Job& job = *(Job*)closure;
+      const Task task = job.task;  // A private copy, which no store can alias.
+      for (i64 n; (n = __atomic_fetch_add(&job.next, 1, __ATOMIC_RELAXED)) < job.count;) task(n, job.tiles[worker]);
+    }
+  } job = {task, tiles, count, 0};
+  const i64 workers = min(context.threads, count);
+  if (workers > 1) return context.parallel_for(context.user, workers, Job::work, &job);
+  Job::work(&job, 0);
+}
+
+//@ run_plan
+// With `needed`, it stops once it knows the size of the workspace.
+template <typename Plan>
+int run_plan(Plan plan, const attnc_context& context, size_t* needed) {
+  Workspace sizes(nullptr);
+  plan.lay_out(sizes, context);
+  if (needed != nullptr) {
+    *needed = sizes.bytes();
+    return ATTNC_OK;
+  }
+  if (context.workspace != nullptr && context.workspace_bytes < sizes.bytes()) return ATTNC_SMALL_WORKSPACE;
+  void* own = context.workspace == nullptr ? __builtin_malloc(sizes.bytes()) : nullptr;
+  if (context.workspace == nullptr && own == nullptr) return ATTNC_OUT_OF_MEMORY;
+  Workspace workspace(own != nullptr ? own : context.workspace);
+  plan.lay_out(workspace, context);
+  plan.run(context);
+  __builtin_free(own);
+  return ATTNC_OK;
+}

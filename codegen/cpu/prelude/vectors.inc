@@ -1,0 +1,125 @@
+// Vectors and their lanes.
+//
+// A piece starts at "//@ NAME" and is emitted if NAME is used. Words after the name are conditions on the target, and of
+// several pieces with one name, the first that fits is taken. A piece may use only those above it. The emitter itself
+// defines i64, real, kLanes and the four shuffles.
+
+//@ u8
+typedef unsigned char u8;
+
+//@ i8
+typedef signed char i8;
+
+//@ u16
+typedef unsigned short u16;
+
+//@ vreal
+typedef real vreal __attribute__((vector_size(sizeof(real) * kLanes)));
+
+//@ vmask
+typedef decltype(vreal{} < vreal{}) vmask;
+
+//@ vfloat
+typedef float vfloat __attribute__((vector_size(4 * kLanes)));
+
+//@ vu32
+typedef unsigned vu32 __attribute__((vector_size(4 * kLanes)));
+
+//@ vu16
+typedef u16 vu16 __attribute__((vector_size(2 * kLanes)));
+
+//@ vbits f32
+typedef vu32 vbits;
+
+//@ vbits
+typedef unsigned long long vbits __attribute__((vector_size(8 * kLanes)));
+
+//@ kInfinity
+constexpr real kInfinity = __builtin_inf();
+
+//@ min
+inline i64 min(i64 a, i64 b) { return a < b ? a : b; }
+
+//@ max
+inline i64 max(i64 a, i64 b) { return a > b ? a : b; }
+
+//@ distance
+inline i64 distance(i64 a) { return a < 0 ? -a : a; }
+
+//@ floor_div
+inline i64 floor_div(i64 a, i64 b) { return b == 0 ? 0 : a / b - (a % b != 0 && (a < 0) != (b < 0)); }
+
+//@ floor_mod
+inline i64 floor_mod(i64 a, i64 b) { return b == 0 ? 0 : a - floor_div(a, b) * b; }
+
+//@ round_up
+inline i64 round_up(i64 a, i64 multiple) { return (a + multiple - 1) / multiple * multiple; }
+
+//@ to_int
+inline i64 to_int(real x) {
+  if (x != x) return 0;
+  const real limited = x < real(-0x1p53) ? real(-0x1p53) : x > real(0x1p53) ? real(0x1p53) : x;
+  return i64(limited) - (real(i64(limited)) > limited);
+}
+
+//@ lesser
+template <typename T>
+inline T lesser(T a, T b) { return a < b ? a : b; }
+
+//@ greater
+template <typename T>
+inline T greater(T a, T b) { return a > b ? a : b; }
+
+//@ splat
+inline vreal splat(real x) { return x - vreal{}; }
+
+//@ splat_mask
+inline vmask splat_mask(bool x) { return splat(x) != 0; }
+
+//@ per_lane
+// Computes positions from `first` one at a time. Lanes past `count` repeat the last position.
+template <typename Function>
+inline vreal per_lane(i64 first, i64 count, Function value_at) {
+  vreal result = {};
+  for (int lane = 0; lane < kLanes; ++lane) result[lane] = value_at(min(first + lane, count - 1));
+  return result;
+}
+
+//@ positions
+inline vreal positions(i64 first) { return kLaneNumbers + real(first); }
+
+//@ sum_of_lanes
+inline real sum_of_lanes(vreal x) {
+  UNROLL for (int n = kLanes; n > 1; n /= 2) x = even_lanes(x, x) + odd_lanes(x, x);
+  return x[0];
+}
+
+//@ max_of_lanes
+inline real max_of_lanes(vreal x) {
+  UNROLL for (int n = kLanes; n > 1; n /= 2) x = greater(even_lanes(x, x), odd_lanes(x, x));
+  return x[0];
+}
+
+//@ sum_each
+// Lane n of the result is the sum of x[n]. Each round halves the vectors, so there are kLanes - 1 additions in all.
+inline vreal sum_each(vreal (&x)[kLanes]) {
+  UNROLL for (int count = kLanes / 2; count > 0; count /= 2) {
+    UNROLL for (int n = 0; n < count; ++n) x[n] = even_lanes(x[2 * n], x[2 * n + 1]) + odd_lanes(x[2 * n], x[2 * n + 1]);
+  }
+  return x[0];
+}
+
+//@ transpose
+__attribute__((noinline)) void transpose(vreal (&square)[kLanes]) {
+  vreal x[kLanes];
+  UNROLL for (int n = 0; n < kLanes; ++n) x[n] = square[n];
+  UNROLL for (int round = 1; round < kLanes; round *= 2) {
+    vreal zipped[kLanes];
+    UNROLL for (int n = 0; n < kLanes / 2; ++n) {
+      zipped[2 * n] = zip_low(x[n], x[n + kLanes / 2]);
+      zipped[2 * n + 1] = zip_high(x[n], x[n + kLanes / 2]);
+    }
+    UNROLL for (int n = 0; n < kLanes; ++n) x[n] = zipped[n];
+  }
+  UNROLL for (int n = 0; n < kLanes; ++n) square[n] = x[n];
+}

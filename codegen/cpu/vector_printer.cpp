@@ -1,0 +1,168 @@
+#include "attnc/codegen/cpu/vector_printer.h"
+
+#include <algorithm>
+
+#include "attnc/codegen/cpu/memory.h"
+#include "attnc/codegen/linear.h"
+#include "attnc/dsl/ops.h"
+
+namespace attnc::cpu {
+namespace {
+
+bool is_access(const Expr& e) { return e.op() == Op::Read || e.op() == Op::Load; }
+
+bool steps_by_one(const Expr& access, const Expr& axis) {
+  if (access.op() == Op::Load) return slope(access[0], axis) == 1 && !access[1].depends_on(axis);
+  const Exprs& indices = access.operands();
+  return slope(indices.back(), axis) == 1 && !contains(free_axes({indices.begin(), indices.end() - 1}), axis);
+}
+
+}  // namespace
+
+Expr VectorPrinter::contiguous_axis(const Expr& access) const {
+  if (varies(access) && is_contiguous(access)) return lanes_;
+  for (const Expr& axis : access.free_axes()) {
+    if (steps_by_one(access, axis)) return axis;
+  }
+  return {};
+}
+
+bool VectorPrinter::is_contiguous(const Expr& access) const {
+  return is_access(access) && steps_by_one(access, lanes_);
+}
+
+std::string_view VectorPrinter::type_of(const Expr& access) const {
+  return element_type(program_.find(access.name())->dtype, program_.algorithm.real_type());
+}
+
+std::string VectorPrinter::address(const Expr& access) {
+  VectorPrinter scalar(program_, width_);
+  if (access.op() == Op::Read) return "&" + scalar.print(access);
+  return c_name(access.name()) +
+         (access[0].is(0) ? "" : " + " + scalar.code(access[0]).within(notation(Op::Mul).precedence));
+}
+
+std::string VectorPrinter::remaining() {
+  const Expr& count = lanes_.extent();
+  if (count.is_const() && count.integer() % width_ == 0) return "";
+  return ", " + VectorPrinter(program_, width_).print(count - lanes_);
+}
+
+std::string VectorPrinter::zero_padded(const Expr& read) {
+  return fmt::format("load({}{})", address(read.op() == Op::ToReal ? read[0] : read), remaining());
+}
+
+CPrinter::Code VectorPrinter::vector_load(const Expr& access) {
+  if (access.op() == Op::Read) return {fmt::format("load({})", address(access))};
+  const Code loaded{zero_padded(access)};
+  return access[1].is(true) ? loaded : choose(code(access[1]), loaded, {"vreal{}"});
+}
+
+CPrinter::Code VectorPrinter::lane_by_lane(const Expr& e) {
+  VectorPrinter scalar(program_, width_);
+  const Code gathered{fmt::format("per_lane({0}, {1}, [&](i64 {0}) {{ return {2}; }})", c_name(lanes_.name()),
+                                  scalar.print(lanes_.extent()), scalar.print(to_real(e)))};
+  return e.type() == Type::Bool ? Code{gathered.text + " != 0", notation(Op::NotEqual).precedence} : gathered;
+}
+
+CPrinter::Code VectorPrinter::vector_code(const Expr& e) {
+  if (varies(e)) return code(e);
+  return call(e.type() == Type::Bool ? "splat_mask" : "splat", {e});
+}
+
+CPrinter::Code VectorPrinter::code(const Expr& e) {
+  if (const auto found = shared_.find(e); found != shared_.end()) return {found->second};
+  if (!varies(e)) return CPrinter::code(e);
+  if (is_access(e)) {
+    if (!is_contiguous(e)) return lane_by_lane(e);
+    if (e.type() == Type::Real) return vector_load(e);
+    return {vector_load(e).within(kAtom) + " != 0", notation(Op::NotEqual).precedence};
+  }
+  if (e[0].type() == Type::Int) {
+    if (e.op() == Op::ToReal && e[0].same(lanes_))
+      return {fmt::format("positions({})", c_name(lanes_.name()))};
+    return e.op() == Op::ToReal && e[0].op() == Op::Load && is_contiguous(e[0]) ? vector_load(e[0])
+                                                                                : lane_by_lane(e);
+  }
+  const auto bracketed = [&](const Expr& mask) { return Code{vector_code(mask).within(kUnary)}; };
+  switch (e.op()) {
+    case Op::And: return infix(e, bracketed(e[0]), bracketed(e[1]), "&");
+    case Op::Or: return infix(e, bracketed(e[0]), bracketed(e[1]), "|");
+    case Op::Not: return {"~" + vector_code(e[0]).within(kAtom), kUnary};
+    case Op::Select: return choose(code(e[0]), vector_code(e[1]), vector_code(e[2]));
+    case Op::ToReal: return choose(code(e[0]), {"splat(1)"}, {"vreal{}"});
+    case Op::Min:
+    case Op::Max:
+      return {
+          fmt::format("{}({}, {})", e.op() == Op::Min ? "lesser" : "greater", vector(e[0]), vector(e[1]))};
+    default: return CPrinter::code(e);
+  }
+}
+
+CPrinter::Code VectorPrinter::load(const Expr& e) {
+  const std::string element = fmt::format("{}[{}]", c_name(e.name()), print(e[0]));
+  const std::string_view type = type_of(e);
+  Code value{element};
+  if (e.type() == Type::Bool) {
+    value = {element + " != 0", notation(Op::NotEqual).precedence};
+  } else if (type != "real" && type != "i64") {
+    value = {fmt::format("{}({})",
+                         e.type() == Type::Int ? "i64"
+                         : type == "float"     ? "real"
+                                               : "widen",
+                         element)};
+  }
+  return e[1].is(true) ? value : choose(code(e[1]), value, code(Expr::constant(e.type(), 0)));
+}
+
+/// The helpers work on vectors alone, so a scalar gets the same bits as a lane would.
+CPrinter::Code VectorPrinter::function(const Expr& e) {
+  if (e.name() == "pair_at") return {fmt::format("pair_at({})", address(e[0]))};
+  std::string name = e.op() == Op::Abs ? "magnitude" : std::string(notation(e.op()).text) + e.name();
+  if (e.op() == Op::RoundTo) {
+    const auto dtype = static_cast<DType>(e.integer());
+    if (dtype == DType::F64) return code(e[0]);
+    name += dtype == DType::F8 ? "_fp8"
+                               : fmt::format("<{}>", element_type(dtype, program_.algorithm.real_type()));
+  }
+  std::string arguments;
+  for (const Expr& operand : e.operands()) arguments += (arguments.empty() ? "" : ", ") + vector(operand);
+  return {fmt::format("{}({}){}", name, arguments, varies(e) ? "" : "[0]")};
+}
+
+void VectorPrinter::share(const Expr& root, Writer& out, Names& names) {
+  shared_.clear();
+  ExprMap<int> uses;
+  Exprs order;
+  const std::function<void(const Expr&)> count = [&](const Expr& e) {
+    // Indices are printed apart, and a guarded one may not be computed at all.
+    if (e.type() == Type::Int || e.operands().empty() || is_access(e) || uses[e]++ > 0) return;
+    std::ranges::for_each(e.operands(), std::cref(count));
+    order.push_back(e);
+  };
+  count(root);
+  for (const Expr& e : order) {
+    if (uses[e] == 1) continue;
+    const std::string name = c_name(names.fresh("value"));
+    const bool is_real = e.type() == Type::Real;
+    out.line("const {} {} = {};", varies(e) ? (is_real ? "vreal" : "vmask") : (is_real ? "real" : "bool"),
+             name, print(e));
+    shared_[e] = name;
+  }
+}
+
+void VectorPrinter::store(const Expr& target, const std::string& value, Writer& out) {
+  if (target.op() == Op::Read) return out.line("store({}, {});", address(target), value);
+  VectorPrinter scalar(program_, width_);
+  if (is_contiguous(target)) {
+    const std::string guard = target[1].is(true) ? "" : fmt::format("if ({}) ", scalar.print(target[1]));
+    return out.line("{}store({}, {}{});", guard, address(target), value, remaining());
+  }
+  const std::string place = target[1].is(true)
+                                ? address(target)
+                                : choose(scalar.code(target[1]), {address(target)}, {"nullptr"}).text;
+  out.line("scatter<{0}>({1}, {2}, {3}, [&](i64 {1}) {{ return {4}; }});", type_of(target),
+           c_name(lanes_.name()), scalar.print(lanes_.extent()), value, place);
+}
+
+}  // namespace attnc::cpu

@@ -1,0 +1,207 @@
+#include <algorithm>
+
+#include "attnc/codegen/prepare.h"
+#include "attnc/codegen/reductions.h"
+#include "attnc/codegen/simplify.h"
+#include "attnc/codegen/stage.h"
+#include "attnc/dsl/ops.h"
+#include "attnc/dsl/rewrite.h"
+
+namespace attnc {
+namespace {
+
+/// The longest column that is held whole. Under a softmax any is, since each piece would repeat the scores.
+constexpr int64_t kLongestColumn = 256;
+
+bool any_depends_on(const Exprs& list, const Expr& axis) {
+  return std::ranges::any_of(list, [&](const Expr& e) { return e.depends_on(axis); });
+}
+
+bool shapes_another(const Expr& axis, const Exprs& axes) {
+  return any_depends_on(subtract(axes, {axis}), axis);
+}
+
+void substitute_in(Stage& stage, const ExprMap<Expr>& replacements) {
+  const auto change = [&](Expr& e) { e = simplify(substitute(e, replacements)); };
+  for (Store& store : stage.stores) {
+    change(store.target);
+    change(store.value);
+  }
+  for (Exprs* axes : {&stage.stream, &stage.columns}) std::ranges::for_each(*axes, change);
+  if (stage.tiled_column.defined()) change(stage.tiled_column);
+}
+
+/// What a step computes before its contraction: softmaxes, and the reductions nested in the streamed ones.
+Exprs scores_of(const Stage& stage) {
+  Exprs scores;
+  for (const Expr& e : stage.reductions()) {
+    const Exprs nested =
+        collect(Reduction::of(e).value, [](const Expr& part) { return is_reduction(part.op()); });
+    scores = unite(scores, e.op() == Op::Softmax ? Exprs{e} : nested);
+  }
+  return scores;
+}
+
+/// The axes that all of a stage's stores have in common.
+Exprs outer_axes(const Stage& stage) {
+  return subtract(stage.stores[0].target.free_axes(), unite(stage.columns, {stage.tiled_column}));
+}
+
+Stage stage_of(const Store& store, const Schedule& schedule) {
+  Stage stage{.stores = {store}, .schedule = schedule};
+  ExprMap<Expr> single;
+  for (const Expr& axis : store.target.free_axes()) {
+    if (axis.extent().is(1)) single[axis] = 0;
+  }
+  substitute_in(stage, single);
+  const Exprs reductions = stage.reductions();
+  if (!reductions.empty()) stage.stream = Reduction::of(reductions[0]).axes;
+
+  const Expr& target = stage.stores[0].target;
+  const Exprs last = target.operands().empty() ? Exprs{} : target.operands().back().free_axes();
+  if (last.empty()) return stage;
+  const Expr& column = last.back();
+  if (any_depends_on(scores_of(stage), column) ||
+      shapes_another(column, unite(target.free_axes(), stage.stream))) {
+    return stage;
+  }
+  const bool has_softmax = !reductions.empty() && reductions[0].op() == Op::Softmax;
+  if (column.extent().is_const() && (has_softmax || column.extent().integer() <= kLongestColumn)) {
+    stage.columns = {column};
+  } else {
+    stage.tiled_column = column;
+  }
+  return stage;
+}
+
+bool reads_from(const Stage& reader, const Stage& writer) {
+  const Store& store = reader.stores[0];
+  return std::ranges::any_of(writer.stores, [&](const Store& written) {
+    const auto is_written = [&](const Expr& e) {
+      return e.op() == Op::Read && e.name() == written.target.name();
+    };
+    return any_node(store.value, is_written) || any_node(store.target, is_written);
+  });
+}
+
+/// Sharing a loop pays when it saves computing a reduction twice.
+bool can_share(const Stage& a, const Stage& b) {
+  const Exprs axes = outer_axes(a);
+  const Exprs others = outer_axes(b);
+  return !intersect(a.reductions(), b.reductions()).empty() && !a.tiled_column.defined() &&
+         !b.tiled_column.defined() && subtract(axes, others).empty() && subtract(others, axes).empty();
+}
+
+void add_stage(std::vector<Stage>& stages, const Stage& stage) {
+  for (auto earlier = stages.rbegin(); earlier != stages.rend() && !reads_from(stage, *earlier); ++earlier) {
+    if (!can_share(*earlier, stage)) continue;
+    earlier->stores.push_back(stage.stores[0]);
+    earlier->columns = unite(earlier->columns, stage.columns);
+    earlier->schedule = earlier->schedule.over(stage.schedule);
+    earlier->notes.insert(earlier->notes.end(), stage.notes.begin(), stage.notes.end());
+    return;
+  }
+  stages.push_back(stage);
+}
+
+/// Splits an axis that is divided by a constant: with `h / 4` in use, h becomes 4 * h_group + h_member.
+void factor_axes(Stage& stage) {
+  for (const Expr& axis : outer_axes(stage)) {
+    const auto divides_it = [&](const Expr& e) {
+      return e.op() == Op::Div && e[0].same(axis) && e[1].is_const() && e[1].integer() > 1 &&
+             axis.extent().is_const() && axis.extent().integer() % e[1].integer() == 0;
+    };
+    const Exprs divisions = collect(stage.stores[0].value, divides_it);
+    if (divisions.empty()) continue;
+    const Expr size = divisions[0][1];
+    const Expr group =
+        Expr::make(Op::Axis, Type::Int, {simplify(axis.extent() / size)}, axis.name() + "_group");
+    const Expr member = Expr::make(Op::Axis, Type::Int, {size}, axis.name() + "_member");
+    substitute_in(stage, {{axis, group * size + member}});
+  }
+}
+
+/// The reads that a contraction multiplies by every row: those that run along both its axis and its result.
+Exprs shared_operands(const Stage& stage) {
+  Exprs across = unite(stage.stream, stage.columns);
+  if (stage.tiled_column.defined()) across.push_back(stage.tiled_column);
+  Exprs operands;
+  for (const Store& store : stage.stores) {
+    visit(store.value, [&](const Expr& e) {
+      if (e.op() != Op::Sum || e[1].op() != Op::Mul) return true;
+      const auto is_operand = [](const Expr& part) {
+        return part.op() == Op::Read || is_reduction(part.op());
+      };
+      const Exprs own = contains(stage.stream, e[0]) ? stage.stream : Exprs{e[0]};
+      for (const Expr& read : collect(e[1], is_operand)) {
+        const bool is_shared =
+            read.depends_on(e[0]) && !intersect(read.free_axes(), subtract(across, own)).empty();
+        if (read.op() == Op::Read && is_shared) add_unique(operands, read);
+      }
+      return true;
+    });
+  }
+  return operands;
+}
+
+void choose_rows(Stage& stage) {
+  const Exprs outer = outer_axes(stage);
+  Exprs every = unite(stage.stores[0].target.free_axes(), stage.stream);
+  const Exprs shared = shared_operands(stage);
+  Exprs rows = outer;
+  std::erase_if(
+      rows, [&](const Expr& axis) { return shapes_another(axis, every) || any_depends_on(shared, axis); });
+  stage.contracts = !shared.empty() && !rows.empty();
+
+  // Unpacking a row divides by the inner extents, so only the outermost may be a run-time one.
+  const auto varies = [](const Expr& axis) { return !axis.extent().is_const(); };
+  const auto fixed = std::ranges::stable_partition(rows, varies).begin();
+  if (fixed - rows.begin() > 1) rows.erase(rows.begin(), fixed - 1);
+  stage.rows = rows;
+  stage.tasks = subtract(outer, rows);
+}
+
+}  // namespace
+
+Exprs Stage::reductions() const {
+  Exprs found;
+  for (const Store& store : stores) found = unite(found, streamed_reductions(store.value));
+  std::ranges::stable_partition(found, [](const Expr& e) { return e.op() == Op::Softmax; });
+  return found;
+}
+
+Expr Stage::row_count() const {
+  Exprs extents;
+  for (const Expr& axis : rows) extents.push_back(axis.extent());
+  return simplify(product_of(extents, Type::Int));
+}
+
+int64_t Stage::row_multiple() const {
+  int64_t multiple = 1;
+  for (const Expr& axis : rows)
+    multiple *= axis.extent().is_const() ? std::max<int64_t>(axis.extent().integer(), 1) : 1;
+  return multiple;
+}
+
+Pipeline fuse(const Algorithm& algorithm) {
+  const Algorithm inlined = inline_funcs(algorithm);
+  const auto [separated, reasons] = separate_reductions(inlined);
+  std::vector<FuncDecl> definitions = paddings(inlined);
+  definitions.insert(definitions.end(), separated.funcs.begin(), separated.funcs.end());
+
+  std::vector<Stage> stages;
+  for (const FuncDecl& func : definitions) {
+    const Expr target = Expr::make(Op::Read, Type::Real, func.indices, func.name);
+    Stage stage =
+        stage_of({guard_accesses(target, separated), guard_accesses(func.value, separated)}, func.schedule);
+    if (reasons.contains(func.name)) stage.notes = {reasons.at(func.name)};
+    add_stage(stages, stage);
+  }
+  for (Stage& stage : stages) {
+    factor_axes(stage);
+    choose_rows(stage);
+  }
+  return {separated, std::move(stages)};
+}
+
+}  // namespace attnc

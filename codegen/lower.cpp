@@ -1,0 +1,45 @@
+#include "attnc/codegen/lower.h"
+
+#include "attnc/codegen/tile_passes.h"
+#include "attnc/codegen/tile_stage.h"
+
+namespace attnc {
+namespace {
+
+std::vector<Buffer> buffers_of(const Algorithm& algorithm, const Strides& strides, Names& names) {
+  std::vector<Buffer> buffers;
+  for (const InputDecl& input : algorithm.inputs) {
+    buffers.push_back({input.name, Buffer::Role::Input, input.dtype, input.shape});
+  }
+  for (const FuncDecl& func : algorithm.funcs) {
+    const bool is_output = func.placement == Placement::Output;
+    buffers.push_back(
+        {func.name, is_output ? Buffer::Role::Output : Buffer::Role::Workspace, func.dtype, func.shape});
+  }
+  for (Buffer& buffer : buffers) {
+    for (size_t axis = 0; buffer.role != Buffer::Role::Workspace && axis < buffer.shape.size(); ++axis) {
+      buffer.strides.push_back(strides.of(buffer.name, axis, buffer.shape.size()));
+      buffer.stride_names.push_back(names.fresh(buffer.name + "_stride" + std::to_string(axis)));
+    }
+  }
+  return buffers;
+}
+
+}  // namespace
+
+Program lower(const Plan& plan) {
+  const auto& [algorithm, stages] = plan.pipeline;
+  Program program{.algorithm = algorithm, .names = Names(algorithm)};
+  program.buffers = buffers_of(algorithm, plan.strides, program.names);
+  for (size_t n = 0; n < stages.size(); ++n) tile_stage(stages[n], plan.machine, n == plan.main, program);
+  for (TileKernel& kernel : program.kernels) {
+    // Hoisting goes first: a tile that has been reused is written twice, and can no longer move.
+    hoist_invariants(kernel, program);
+    reuse_tiles(kernel);
+    remove_unused(kernel, program);
+  }
+  verify(program);
+  return program;
+}
+
+}  // namespace attnc

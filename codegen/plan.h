@@ -1,0 +1,57 @@
+#pragma once
+
+#include "attnc/codegen/stage.h"
+#include "attnc/codegen/strides.h"
+#include "attnc/dsl/scalar.h"
+
+namespace attnc {
+
+/// The most rows that count as few: Lanes::Mixed sends a sequence with more to its Lanes::Rows kernel.
+inline constexpr int64_t kFewRows = 16;
+
+/// What scheduling needs to know of a processor.
+struct Machine {
+  /// All of them, whatever a call may use: the thread count must not change a result's bits.
+  int cores = 1;
+  /// Reals in a vector, and vectors along one side of a register block.
+  int lanes = 1;
+  int block_vectors = 1;
+  /// A 16-bit type whose products are faster than f32's.
+  std::optional<DType> native_dot;
+};
+
+/// Schedule choices from outside the spec. They apply to the main stage.
+struct Choices {
+  Schedule pinned;
+  Schedule tuned;
+};
+
+/// A pipeline in which every stage has a whole schedule.
+struct Plan {
+  Pipeline pipeline;
+  Strides strides;
+  Machine machine;
+  /// The stage with the first softmax, or else with the first streamed reduction.
+  size_t main = 0;
+  Choices choices;
+  /// What the spec itself chose, stage by stage.
+  std::vector<Schedule> written;
+  /// "pinned", "tuned" or "estimated": the strongest source of the main stage's choices.
+  std::string origin;
+
+  Schedule schedule() const { return pipeline.stages[main].schedule; }
+};
+
+/// Fills in every open choice with an estimate for run-time dimensions of about `sizes`.
+Plan make_plan(Pipeline pipeline, Strides strides, const Machine& machine, const Symbols& sizes,
+               const Choices& choices);
+
+/// Schedules for the main stage that are worth timing beside the plan's own, the likeliest first. Each gives
+/// only the choices in which it differs.
+std::vector<Schedule> other_splits(const Plan& plan, const Symbols& sizes);
+std::vector<Schedule> other_tiles(const Plan& plan, const Symbols& sizes);
+
+/// Each stage's axes and choices, and where each choice came from.
+std::string print_schedule(const Plan& plan);
+
+}  // namespace attnc

@@ -1,0 +1,47 @@
+#include <fmt/format.h>
+
+#include "attnc/codegen/plan.h"
+#include "attnc/dsl/print.h"
+
+namespace attnc {
+namespace {
+
+std::string print_axes(std::string_view role, const Exprs& axes) {
+  if (axes.empty()) return "";
+  std::string text;
+  for (const Expr& axis : axes) {
+    text += fmt::format("{}{} < {}", text.empty() ? "" : ", ", axis.name(), to_string(axis.extent()));
+  }
+  return fmt::format("  {}: {}\n", role, text);
+}
+
+std::string_view origin_of(const std::string& choice, const Plan& plan, size_t stage) {
+  const auto makes = [&](const Schedule& source) { return source.choices().contains(choice); };
+  if ((stage == plan.main || choice == "batch_invariant") && makes(plan.choices.pinned)) return "pinned";
+  if (stage == plan.main && makes(plan.choices.tuned)) return "tuned";
+  return makes(plan.written[stage]) ? "pinned by the spec" : "estimated";
+}
+
+}  // namespace
+
+std::string print_schedule(const Plan& plan) {
+  std::string text;
+  for (size_t n = 0; n < plan.pipeline.stages.size(); ++n) {
+    const Stage& stage = plan.pipeline.stages[n];
+    text += fmt::format("stage {} {}", n + 1, stage.is_padding() ? "pads" : "computes");
+    for (const Store& store : stage.stores)
+      text += (&store == stage.stores.data() ? " " : ", ") + store.target.name();
+    text += "\n";
+    if (stage.is_padding()) continue;
+    for (const std::string& note : stage.notes) text += fmt::format("  note: {}\n", note);
+    text += print_axes("tasks", stage.tasks) + print_axes("rows", stage.rows) +
+            print_axes("columns", stage.tiled_column.defined() ? Exprs{stage.tiled_column} : stage.columns) +
+            print_axes("stream", stage.stream);
+    for (const auto& [choice, value] : stage.schedule.choices()) {
+      text += fmt::format("  {}={} ({})\n", choice, to_string(value), origin_of(choice, plan, n));
+    }
+  }
+  return text;
+}
+
+}  // namespace attnc

@@ -1,0 +1,23 @@
+#pragma once
+
+#include "attnc/dsl/algorithm.h"
+
+/// The passes that run between binding and fusion.
+namespace attnc {
+
+/// Replaces reads of intermediate funcs by their definitions, unless they hold a reduction or are marked as
+/// stored.
+Algorithm inline_funcs(Algorithm algorithm);
+
+/// For each definition that may miss some elements, one to run before it, which writes the padding value.
+///
+/// A func that is packed by offsets is padded only past the last offset, and any other is filled whole.
+std::vector<FuncDecl> paddings(const Algorithm& algorithm);
+
+/// Marks each index of a read or store that cannot be proved in range, so that targets test it.
+Expr guard_accesses(const Expr& root, const Algorithm& algorithm);
+
+/// Whether guard_accesses() has marked index `n` of `access`.
+inline bool is_guarded(const Expr& access, size_t n) { return (access.integer() >> n & 1) != 0; }
+
+}  // namespace attnc

@@ -1,0 +1,156 @@
+#include "attnc/codegen/tile_builder.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "attnc/codegen/simplify.h"
+#include "attnc/dsl/ops.h"
+
+namespace attnc {
+namespace {
+
+bool is_plain_read(const Expr& e) { return (e.op() == Op::ToReal ? e[0] : e).op() == Op::Read; }
+
+/// Removes and gives the factors that depend on `axis`.
+Exprs take_dependent(Exprs& factors, const Expr& axis) {
+  const auto moved =
+      std::ranges::stable_partition(factors, [&](const Expr& e) { return !e.depends_on(axis); });
+  Exprs taken(moved.begin(), moved.end());
+  factors.erase(moved.begin(), moved.end());
+  return taken;
+}
+
+}  // namespace
+
+Expr TileBuilder::axis(const std::string& hint, const Expr& count, int64_t capacity, Rank rank) {
+  const auto place = std::ranges::upper_bound(axes_, rank, {}, &std::pair<Rank, Expr>::first);
+  return axes_
+      .insert(place, {rank, tile_axis(kernel_.names.fresh(hint), count, std::max<int64_t>(capacity, 1))})
+      ->second;
+}
+
+Exprs TileBuilder::ordered(Exprs axes) const {
+  std::ranges::sort(axes, {}, [&](const Expr& axis) {
+    return std::ranges::find_if(axes_, [&](const auto& entry) { return entry.second.same(axis); }) -
+           axes_.begin();
+  });
+  return axes;
+}
+
+Expr TileBuilder::let(const std::string& hint, const Expr& value, bool is_natural) {
+  Expr simple = simplify(value);
+  if (simple.is_const() || simple.op() == Op::Symbol) return simple;
+  const std::string name = kernel_.names.fresh(hint);
+  Expr scalar = is_natural ? natural(name) : symbol(name);
+  assign(scalar, simple);
+  return scalar;
+}
+
+Expr TileBuilder::tile(const std::string& hint, const Exprs& axes) {
+  return kernel_.declare(hint, axes.empty() ? Exprs{kernel_.row} : ordered(axes));
+}
+
+Expr TileBuilder::map(const std::string& hint, const Expr& value, const Exprs& also) {
+  const Expr flat = flatten_reductions(value);
+  Expr target = tile(hint, unite(flat.free_axes(), also));
+  assign(target, flat);
+  return target;
+}
+
+void TileBuilder::assign(const Expr& target, const Expr& value) {
+  const Expr flat = simplify(flatten_reductions(value));
+  block_->emplace_back(Assign{simplify(target), flat});
+}
+
+void TileBuilder::nest(Statement statement, const std::function<void()>& fill) {
+  Block* outer = std::exchange(block_, statement.body());
+  const ExprMap<Expr> visible = computed_;
+  fill();
+  computed_ = visible;
+  block_ = outer;
+  block_->push_back(std::move(statement));
+}
+
+void TileBuilder::when(const Expr& condition, const std::function<void()>& fill) {
+  const Expr simple = simplify(condition);
+  if (simple.is(true)) return fill();
+  if (!simple.is(false)) nest(If{simple}, fill);
+}
+
+void TileBuilder::reduce(const Expr& target, Op op, const Expr& over, const Expr& value,
+                         const Expr& initial) {
+  const Expr flat = simplify(flatten_reductions(value));
+  std::optional<Assign> dot = op == Op::Sum ? as_dot(target, over, flatten(flat, Op::Mul)) : std::nullopt;
+  Assign statement =
+      dot.value_or(Assign{target, flat, op == Op::Sum ? Assign::Kind::Sum : Assign::Kind::Max, {over}});
+  statement.initial = initial;
+  block_->emplace_back(std::move(statement));
+}
+
+/// The right operand takes the factors that run along the result's last axis, and the left one takes the
+/// rest.
+std::optional<Assign> TileBuilder::as_dot(const Expr& target, const Expr& over, const Exprs& factors) {
+  Exprs left_factors = factors;
+  const Expr right = product_of(take_dependent(left_factors, target.operands().back()), Type::Real);
+  const Expr left = product_of(left_factors, Type::Real);
+  const Exprs own = subtract(target.operands(), right.free_axes());
+  const bool is_reused = own.size() == 1 && left.depends_on(own[0]);
+  if (!left.depends_on(over) || !right.depends_on(over) ||
+      !(is_reused || (own.empty() && is_plain_read(right)))) {
+    return std::nullopt;
+  }
+  // Rounding is free for a value that came from that type, and harmless when the result goes back to it.
+  const auto rounds = [&](const FuncDecl* output) { return output->dtype == native_dot_; };
+  const bool may_round = holds_native(left) || rounds(program_.algorithm.outputs()[0]);
+  const Expr first = kernel_.is_tile(left) ? left : operand(left);
+  const Expr second = is_plain_read(right) ? right : operand(right);
+  Assign dot{target, first * second, Assign::Kind::Dot, {over}};
+  if (holds_native(right) && may_round) dot.operand_type = native_dot_;
+  return dot;
+}
+
+Expr TileBuilder::operand(const Expr& value) {
+  const Exprs reads = collect(value, [](const Expr& e) { return e.op() == Op::Read; });
+  return map(reads.empty() ? "operand" : reads[0].name() + "_tile", value);
+}
+
+bool TileBuilder::holds_native(const Expr& e) const {
+  const Buffer* buffer = e.op() == Op::Read ? program_.find(e.name()) : nullptr;
+  return buffer != nullptr && buffer->dtype == native_dot_;
+}
+
+Expr TileBuilder::flatten_reductions(const Expr& root) {
+  return rewrite(root, [&](const Expr& e) -> Expr {
+    if (const auto found = computed_.find(e); found != computed_.end()) return found->second;
+    const bool is_scaled_sum = e.op() == Op::Mul && e[0].op() == Op::Sum && e[1].op() == Op::Symbol;
+    if (!is_scaled_sum && !is_reduction(e.op())) return {};
+    const Expr result = is_scaled_sum ? short_reduction(e[0], e[1]) : short_reduction(e, 1.0);
+    return computed_[e] = result;
+  });
+}
+
+Expr TileBuilder::short_reduction(const Expr& e, const Expr& scale) {
+  if (!reduced_axes_.contains(e[0])) {
+    reduced_axes_[e[0]] = axis(e[0].name(), e[0].extent(), e[0].extent().integer(), Rank::Reduced);
+  }
+  const Expr over = reduced_axes_[e[0]];
+  const Expr masked = simplify(select(e[2], e[1], e.op() == Op::Sum ? 0.0 : -kInfinity));
+  const Expr value = substitute(masked, {{e[0], over}});
+  if (e.op() == Op::MaxOver) {
+    Expr result = tile("largest", e.free_axes());
+    reduce(result, e.op(), over, value);
+    return result;
+  }
+  // A factor that is the same all along the axis, such as a quantised key's scale, multiplies the finished
+  // sum.
+  Exprs outside = flatten(value, Op::Mul);
+  Exprs inside = take_dependent(outside, over);
+  // A scale is cheapest on an operand, but there it would be rounded along with it.
+  const bool rounds = std::ranges::any_of(inside, [&](const Expr& factor) { return holds_native(factor); });
+  (rounds ? outside : inside).push_back(scale);
+  const Expr result = tile("s", subtract(free_axes(inside), {over}));
+  reduce(result, Op::Sum, over, product_of(inside, Type::Real));
+  return simplify(result * product_of(outside, Type::Real));
+}
+
+}  // namespace attnc

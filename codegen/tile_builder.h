@@ -1,0 +1,57 @@
+#pragma once
+
+#include "attnc/codegen/tile.h"
+#include "attnc/dsl/rewrite.h"
+
+namespace attnc {
+
+/// Appends statements to a kernel, and turns the short reductions inside expressions into tiles.
+class TileBuilder {
+ public:
+  /// `native_dot` is the 16-bit type, if any, that dots should keep their operands in.
+  TileBuilder(TileKernel& kernel, const Program& program, std::optional<DType> native_dot)
+      : kernel_(kernel), program_(program), native_dot_(native_dot), block_(&kernel.body) {}
+
+  TileKernel& kernel() { return kernel_; }
+  Block& block() { return *block_; }
+
+  /// A new tile axis. Tiles list their axes by `rank`, and then in the order of their making.
+  enum class Rank : uint8_t { Outer, Row, Stream, Column, Reduced };
+  Expr axis(const std::string& hint, const Expr& count, int64_t capacity, Rank rank);
+
+  /// An integer scalar that holds `value`, unless that is already a constant or a name.
+  Expr let(const std::string& hint, const Expr& value, bool is_natural = false);
+  /// A new tile over `axes`. It always has storage, so that it can be assigned again.
+  Expr tile(const std::string& hint, const Exprs& axes);
+  /// A new tile that holds `value`, over its axes and any `also`.
+  Expr map(const std::string& hint, const Expr& value, const Exprs& also = {});
+  void assign(const Expr& target, const Expr& value);
+  /// `target = initial + sum(value)` or `max(initial, value)` over an axis, as a dot where it can be one.
+  void reduce(const Expr& target, Op op, const Expr& over, const Expr& value, const Expr& initial = {});
+
+  /// Appends `statement`, and calls `fill` to build its body.
+  void nest(Statement statement, const std::function<void()>& fill);
+  /// Builds `fill` under a condition, which may be constant.
+  void when(const Expr& condition, const std::function<void()>& fill);
+
+  /// Computes the short reductions in `e`, and gives `e` in terms of their tiles.
+  Expr flatten_reductions(const Expr& e);
+
+ private:
+  Exprs ordered(Exprs axes) const;
+  Expr short_reduction(const Expr& e, const Expr& scale);
+  std::optional<Assign> as_dot(const Expr& target, const Expr& over, const Exprs& factors);
+  Expr operand(const Expr& value);
+  bool holds_native(const Expr& e) const;
+
+  TileKernel& kernel_;
+  const Program& program_;
+  std::optional<DType> native_dot_;
+  Block* block_;
+  std::vector<std::pair<Rank, Expr>> axes_;
+  ExprMap<Expr> reduced_axes_;
+  /// The short reductions that the current block can see.
+  ExprMap<Expr> computed_;
+};
+
+}  // namespace attnc

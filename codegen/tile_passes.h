@@ -1,0 +1,17 @@
+#pragma once
+
+#include "attnc/codegen/tile.h"
+
+/// Clean-ups on the tile IR. They let the passes that build it put each statement where it is first needed.
+namespace attnc {
+
+/// Moves each statement that gives the same result on every trip of a loop to just before that loop.
+void hoist_invariants(TileKernel& kernel, const Program& program);
+
+/// Lets a map overwrite the tile that it reads, if nothing reads that again, so a step touches less memory.
+void reuse_tiles(TileKernel& kernel);
+
+/// Removes the scalars and tiles that nothing reads.
+void remove_unused(TileKernel& kernel, const Program& program);
+
+}  // namespace attnc

@@ -1,0 +1,264 @@
+#include "attnc/codegen/tile_stage.h"
+
+#include <algorithm>
+
+#include "attnc/codegen/accumulators.h"
+#include "attnc/codegen/bounds.h"
+#include "attnc/codegen/simplify.h"
+#include "attnc/codegen/visibility.h"
+#include "attnc/dsl/ops.h"
+
+namespace attnc {
+namespace {
+
+using Rank = TileBuilder::Rank;
+
+/// One way to run a stage, for the sequences that satisfy `applies`.
+struct Tiling {
+  std::string name;
+  Lanes lanes;
+  int64_t rows;
+  Expr applies = true;
+  /// A limit on the rows of those sequences, if there is one.
+  Expr most_rows;
+  /// Undefined if the stream is not split.
+  Expr splits;
+};
+
+/// Builds one kernel of a stage. Making it lays out the grid and moves the stage into a tile's coordinates.
+class StageTiler {
+ public:
+  StageTiler(const Stage& stage, const Tiling& tiling, const Machine& machine, Program& program)
+      : stage_(stage),
+        tiling_(tiling),
+        program_(program),
+        kernel_{.lanes = tiling.lanes, .row_multiple = stage.row_multiple(), .names = program.names},
+        builder_(kernel_, program, tiling.lanes == Lanes::Rows ? machine.native_dot : std::nullopt) {
+    for (const Expr& axis : stage.tasks) place(axis, grid_axis(axis.name(), here(axis.extent())));
+    place_rows();
+    for (const Expr& axis : stage.columns) {
+      place(axis, builder_.axis(axis.name(), axis.extent(), axis.extent().integer(), Rank::Column));
+    }
+    if (const Expr& axis = stage.tiled_column; axis.defined()) {
+      const int64_t size = stage.schedule.tile_columns.value_or(1);
+      const Expr extent = here(axis.extent());
+      const Expr first = grid_axis(axis.name() + "_tile", ceil_div(max(extent, 0), size)) * size;
+      place(axis, tile_from(axis.name(), first, extent, size, Rank::Column).position);
+    }
+  }
+
+  TileKernel whole() && {
+    if (stage_.stream.empty()) return std::move(*this).store({}, tiling_.name);
+    Accumulators state = start();
+    stream(state, 0, {}, {});
+    return std::move(*this).store(state.finish(), tiling_.name);
+  }
+
+  /// Streams one split, and leaves its state in new workspace buffers, whose names are added to `partials`.
+  TileKernel partial(std::vector<std::string>& partials) && {
+    const Expr split = grid_axis("split", here(tiling_.splits));
+    Accumulators state = start();
+    stream(state, 0, {}, split);
+    for (const Expr& tile : state.tiles()) {
+      const std::string name =
+          program_.names.fresh(kernel_.names.fresh(tiling_.name + "_" + tile.name() + "_parts"));
+      const Slot slot = slot_of(tile, split);
+      program_.buffers.push_back({name, Buffer::Role::Workspace, program_.algorithm.real_type(), slot.shape});
+      builder_.assign(Expr::make(Op::Read, Type::Real, slot.indices, name), tile);
+      partials.push_back(name);
+    }
+    return std::move(*this).store({}, tiling_.name + "_partial", {});
+  }
+
+  TileKernel merge(const std::vector<std::string>& partials) && {
+    kernel_.lanes = Lanes::Width;
+    Accumulators state = start();
+    const Expr split = natural(kernel_.names.fresh("split"));
+    ExprMap<Expr> stored;
+    for (const Expr& tile : state.tiles()) {
+      const std::string& name = partials[stored.size()];
+      stored[tile] = Expr::make(Op::Read, Type::Real, slot_of(tile, split).indices, name);
+    }
+    builder_.nest(Loop{split, 0, here(tiling_.splits), 1}, [&] { state.merge(stored); });
+    return std::move(*this).store(state.finish(), tiling_.name + "_merge");
+  }
+
+ private:
+  struct Tiled {
+    Expr axis;
+    Expr position;
+  };
+
+  struct Slot {
+    Exprs indices;
+    Exprs shape;
+  };
+
+  Expr here(const Expr& e) const { return simplify(substitute(e, positions_)); }
+  void place(const Expr& axis, const Expr& position) { positions_[axis] = position; }
+
+  Expr grid_axis(const std::string& hint, const Expr& extent) {
+    if (simplify(extent).is(1)) return 0;
+    return kernel_.grid.emplace_back(GridAxis{natural(kernel_.names.fresh(hint)), simplify(extent)}).index;
+  }
+
+  /// The tile of up to `size` positions from `first`, which stops short at `end`.
+  Tiled tile_from(const std::string& name, const Expr& first, const Expr& end, int64_t size, Rank rank) {
+    const Expr origin = builder_.let(name + "0", first, true);
+    const Expr count = simplify(min(end - origin, size));
+    const bool is_full = end.is_const() && end.integer() % size == 0 && simplify(first % size).is(0);
+    const int64_t capacity = end.is_const() ? std::min(size, end.integer()) : size;
+    const Expr axis =
+        builder_.axis(name, is_full ? size : builder_.let(name + "_count", count, true), capacity, rank);
+    return {axis, origin + axis};
+  }
+
+  void place_rows() {
+    const Expr count = here(stage_.row_count());
+    const Expr tiles = simplify(select(here(tiling_.applies), ceil_div(max(count, 0), tiling_.rows), 0));
+    // Under a causal mask the last rows have the most work, so they start first.
+    const Expr from_last = grid_axis("row_tile", tiles);
+    const Expr first =
+        from_last.is(0) ? from_last : (ceil_div(count, tiling_.rows) - 1 - from_last) * tiling_.rows;
+    const Tiled rows = tile_from("row", first, count, tiling_.rows, Rank::Row);
+    kernel_.row = rows.axis;
+    packed_row_ = rows.position;
+    Expr rest = rows.position;
+    for (size_t n = stage_.rows.size(); n-- > 0;) {
+      const Expr& axis = stage_.rows[n];
+      place(axis, n == 0 ? rest : rest % axis.extent());
+      if (n > 0) rest = rest / axis.extent();
+    }
+  }
+
+  Accumulators start() {
+    Exprs reductions;
+    for (const Expr& reduction : stage_.reductions()) add_unique(reductions, here(reduction));
+    return {builder_, reductions, program_.algorithm.real_type()};
+  }
+
+  /// Narrows a loop to one split. The parts are whole steps, counted from the first visible position.
+  void narrow(Reach& reach, const Expr& split, int64_t step) {
+    const Expr begin = builder_.let("first", reach.begin, true);
+    const Expr end = builder_.let("limit", reach.end);
+    const Expr even = ceil_div(ceil_div(max(end - begin, 0), step), tiling_.splits) * step;
+    const std::optional<int64_t>& fixed = stage_.schedule.split_length;
+    const Expr length = fixed ? Expr(*fixed) : builder_.let("split_length", even, true);
+    reach.begin = builder_.let("begin", begin + split * length, true);
+    reach.end = min(end, reach.begin + length);
+  }
+
+  /// Builds the loop over streamed axis `level`, and those inside it. A split cuts the outermost.
+  void stream(Accumulators& state, size_t level, ExprMap<Expr> at, const Expr& split) {
+    const Expr bound = here(stage_.stream[level]);
+    const Expr axis = substitute(bound, at);
+    const bool is_tiled = level + 1 == stage_.stream.size();
+    const int64_t step = is_tiled ? stage_.schedule.tile_stream.value_or(1) : 1;
+    const Expr mask = is_tiled ? substitute(state.common_mask(), at) : Expr(true);
+    Reach reach = find_reach(mask, axis, kernel_, builder_.block());
+    if (split.defined()) narrow(reach, split, step);
+
+    const Expr begin = builder_.let("begin", reach.begin, true);
+    const Expr end = builder_.let("end", reach.end);
+    const Expr index = natural(kernel_.names.fresh(axis.name() + (is_tiled ? "0" : "")));
+    Expr step_axis;
+    builder_.nest(Loop{index, begin, end, step}, [&] {
+      if (!is_tiled) {
+        at[bound] = index;
+        return stream(state, level + 1, at, {});
+      }
+      const Tiled tiled = tile_from(axis.name(), index, end, step, Rank::Stream);
+      step_axis = tiled.axis;
+      at[bound] = tiled.position;
+      const auto in_step = [&](const Expr& e) { return simplify(substitute(e, {{axis, tiled.position}})); };
+      const Coverage coverage = find_coverage(in_step(mask), in_step(reach.rest), kernel_, builder_.block());
+      builder_.when(coverage.some, [&] { state.step(at, tiled.axis, coverage.all); });
+    });
+    std::get<Loop>(builder_.block().back()).axis = step_axis;
+  }
+
+  /// Where one split's copy of a state tile lies in the workspace.
+  Slot slot_of(const Expr& tile, const Expr& split) const {
+    const Algorithm& algorithm = program_.algorithm;
+    Slot slot;
+    const auto add = [&](const Expr& index, const Expr& extent) {
+      slot.indices.push_back(simplify(index));
+      slot.shape.push_back(simplify(extent));
+    };
+    const auto add_axis = [&](const Expr& axis) { add(positions_.at(axis), longest(axis, algorithm)); };
+    std::ranges::for_each(stage_.tasks, add_axis);
+    add(split, longest(Axis("split", tiling_.splits), algorithm));
+    const Expr rows = longest(Axis("row", stage_.row_count()), algorithm);
+    add(tile.depends_on(kernel_.row) ? packed_row_ : first_of(packed_row_),
+        tiling_.most_rows.defined() ? min(rows, tiling_.most_rows) : rows);
+    if (const Expr& axis = stage_.tiled_column; axis.defined()) {
+      const Expr& position = positions_.at(axis);
+      add(tile.depends_on(position.free_axes()[0]) ? position : first_of(position), longest(axis, algorithm));
+    }
+    for (const Expr& axis : stage_.columns) {
+      if (tile.depends_on(positions_.at(axis))) add_axis(axis);
+    }
+    return slot;
+  }
+
+  static Expr first_of(const Expr& position) { return substitute(position, {{position.free_axes()[0], 0}}); }
+
+  TileKernel store(const ExprMap<Expr>& finished, const std::string& name) && {
+    return std::move(*this).store(finished, name, stage_.stores);
+  }
+
+  TileKernel store(const ExprMap<Expr>& finished, const std::string& name,
+                   const std::vector<Store>& stores) && {
+    for (const Store& store : stores)
+      builder_.assign(here(store.target), substitute(here(store.value), finished));
+    kernel_.name = program_.names.fresh(name);
+    return std::move(kernel_);
+  }
+
+  const Stage& stage_;
+  const Tiling& tiling_;
+  Program& program_;
+  TileKernel kernel_;
+  TileBuilder builder_;
+  ExprMap<Expr> positions_;
+  Expr packed_row_;
+};
+
+Expr split_count(const Stage& stage, bool runtime_splits, Program& program) {
+  const Schedule& schedule = stage.schedule;
+  if (schedule.split_length) return ceil_div(max(stage.stream[0].extent(), 0), *schedule.split_length);
+  const int64_t count = schedule.splits.value_or(1);
+  if (count == 1) return {};
+  if (!runtime_splits) return count;
+  program.default_splits = count;
+  return program.splits = natural(program.names.fresh("splits"));
+}
+
+}  // namespace
+
+void tile_stage(const Stage& stage, const Machine& machine, bool runtime_splits, Program& program) {
+  const std::string name = (stage.is_padding() ? "pad_" : "compute_") + stage.stores[0].target.name();
+  const Lanes lanes = stage.schedule.lanes.value_or(Lanes::Width);
+  const int64_t rows = stage.schedule.tile_rows.value_or(1);
+  const Expr splits = split_count(stage, runtime_splits, program);
+
+  std::vector<Tiling> tilings = {{.name = name, .lanes = lanes, .rows = rows, .splits = splits}};
+  if (lanes == Lanes::Mixed) {
+    const Expr few = stage.row_count() <= kFewRows;
+    tilings = {{name + "_many", Lanes::Rows, rows, !few},
+               {name + "_few", Lanes::Width, kFewRows, few, kFewRows, splits}};
+  }
+  for (const Tiling& tiling : tilings) {
+    const auto tiler = [&] { return StageTiler(stage, tiling, machine, program); };
+    if (simplify(tiling.applies).is(false)) continue;
+    if (!tiling.splits.defined()) {
+      program.kernels.push_back(tiler().whole());
+      continue;
+    }
+    std::vector<std::string> partials;
+    program.kernels.push_back(tiler().partial(partials));
+    program.kernels.push_back(tiler().merge(partials));
+  }
+}
+
+}  // namespace attnc
