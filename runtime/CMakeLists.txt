@@ -5,7 +5,7 @@ find_package(OpenMP REQUIRED COMPONENTS CXX)
 file(GLOB cpu_sources CONFIGURE_DEPENDS cpu/*.cpp)
 attnc_layer(runtime ${cpu_sources})
 target_link_libraries(attnc_runtime
-  PUBLIC attnc::dsl attnc::io
+  PUBLIC attnc::codegen attnc::io
   PRIVATE attnc::clang nlohmann_json::nlohmann_json OpenMP::OpenMP_CXX ${CMAKE_DL_LIBS})
 
 if(ATTNC_SANITIZE AND CMAKE_CXX_COMPILER_ID STREQUAL "Clang")

@@ -24,6 +24,7 @@ std::vector<std::string> front_end_flags() {
       "-O2",
       "-std=c++17",
       "-fgnuc-version=4.2.1",
+      "-DATTNC_JIT",
       "-nostdsysteminc",
       "-nobuiltininc",
       "-fno-rtti",

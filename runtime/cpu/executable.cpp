@@ -1,0 +1,107 @@
+#include "attnc/runtime/cpu/executable.h"
+
+#include <omp.h>
+
+#include <exception>
+#include <optional>
+#include <utility>
+
+#include "attnc/dsl/tensor.h"
+#include "attnc/runtime/cpu/jit.h"
+
+namespace attnc::cpu {
+namespace {
+
+/// A larger workspace is not kept between calls.
+constexpr int64_t kMostKeptBytes = int64_t{64} << 20;
+
+using Body = void (*)(void*, int64_t);
+
+void openmp_for(void* /*user*/, int64_t count, Body body, void* closure) {
+#pragma omp parallel for num_threads(static_cast<int>(count)) schedule(static, 1)
+  for (int64_t index = 0; index < count; ++index) body(closure, index);
+}
+
+/// The host's pool. An exception from it waits here, since it cannot unwind through generated code.
+struct HostPool {
+  const ParallelFor& parallel_for;
+  std::exception_ptr failure;
+
+  static void run(void* user, int64_t count, Body body, void* closure) {
+    HostPool& pool = *static_cast<HostPool*>(user);
+    try {
+      if (!pool.failure) pool.parallel_for(count, [=](int64_t index) { body(closure, index); });
+    } catch (...) {
+      pool.failure = std::current_exception();
+    }
+  }
+};
+
+/// The calling thread's workspace. It is taken out while in use, since a pool that steals work may start
+/// another call on this same thread.
+class Loan {
+ public:
+  explicit Loan(int64_t bytes) : memory_(std::exchange(kept(), std::nullopt)) {
+    if (!memory_ || memory_->size() < bytes) memory_ = Tensor::empty(DType::I8, {bytes});
+    data_ = memory_->data();
+  }
+  Loan(const Loan&) = delete;
+  Loan& operator=(const Loan&) = delete;
+  ~Loan() {
+    if (memory_ && memory_->size() <= kMostKeptBytes) kept() = std::move(memory_);
+  }
+
+  void* data() const { return data_; }
+
+ private:
+  static std::optional<Tensor>& kept() {
+    thread_local std::optional<Tensor> memory;
+    return memory;
+  }
+
+  std::optional<Tensor> memory_;
+  void* data_;
+};
+
+template <typename Function>
+void look_up(Function& function, const Module& module, std::string_view entry, std::string_view suffix) {
+  function = reinterpret_cast<Function>(module.symbol(std::string(entry).append(suffix)));
+}
+
+}  // namespace
+
+Executable::Executable(const std::string& source, std::string_view entry, int64_t splits)
+    : module_(load_source(source)), splits_(splits) {
+  look_up(run_, *module_, entry, "");
+  look_up(workspace_size_, *module_, entry, "_workspace_size");
+  look_up(error_, *module_, entry, "_error");
+}
+
+attnc_context Executable::context_for(const Settings& settings) const {
+  return {.threads = settings.threads > 0 ? settings.threads : omp_get_max_threads(),
+          .splits = splits_,
+          .parallel_for = openmp_for};
+}
+
+size_t Executable::workspace_size(const void* args, const Settings& settings) const {
+  const attnc_context context = context_for(settings);
+  return workspace_size_(args, &context);
+}
+
+int Executable::run(const void* args, const Settings& settings, std::span<std::byte> workspace) const {
+  attnc_context context = context_for(settings);
+  HostPool pool{settings.parallel_for};
+  if (settings.parallel_for) {
+    context.parallel_for = HostPool::run;
+    context.user = &pool;
+  }
+  std::optional<Loan> loan;
+  context.workspace_bytes = workspace.empty() ? workspace_size_(args, &context) : workspace.size();
+  context.workspace = workspace.empty() ? loan.emplace(static_cast<int64_t>(context.workspace_bytes)).data()
+                                        : workspace.data();
+  const int status = run_(args, &context);
+  if (pool.failure) std::rethrow_exception(pool.failure);
+  return status;
+}
+
+}  // namespace attnc::cpu

@@ -1,0 +1,144 @@
+#include "attnc/runtime/export.h"
+
+#include <fmt/format.h>
+
+#include <nlohmann/json.hpp>
+
+#include "attnc/codegen/bounds.h"
+#include "attnc/codegen/cpu/emit.h"
+#include "attnc/codegen/interface.h"
+#include "attnc/codegen/lower.h"
+#include "attnc/dsl/error.h"
+#include "attnc/dsl/ops.h"
+#include "attnc/dsl/print.h"
+#include "attnc/dsl/rewrite.h"
+#include "attnc/runtime/planner.h"
+
+namespace attnc {
+namespace {
+
+using Json = nlohmann::ordered_json;
+
+constexpr int kManifestVersion = 1;
+/// A streamed length that is long enough for any split count. Splits that a short one leaves empty cost
+/// little.
+constexpr double kLongStream = 1 << 20;
+
+/// The buckets that get a schedule of their own: the tuned ones, and those of a list of problems.
+std::vector<TuningKey> buckets_to_bake(const Planner& first, const std::vector<Problem>& problems,
+                                       const Settings& settings) {
+  std::set<TuningKey> keys;
+  for (const Problem& problem : problems) {
+    const TuningKey key = Planner(problem, settings).key();
+    if (key.algorithm != first.key().algorithm) {
+      refuse(
+          "one generated kernel has one set of types, options and compile-time dimensions; list run-time "
+          "dimensions only");
+    }
+    if (problems.size() > 1) keys.insert(key);
+  }
+  for (const TuningRecord& record : first.store().records()) {
+    const TuningKey& key = record.key;
+    const auto name = &decltype(key.bucket)::value_type::first;
+    if (key.algorithm == first.key().algorithm && key.device == first.key().device &&
+        std::ranges::equal(key.bucket, first.key().bucket, {}, name, name)) {
+      keys.insert(key);
+    }
+  }
+  return {keys.begin(), keys.end()};
+}
+
+/// The plan for shapes that nobody named. It has to do well on few rows and on many, and on a long stream.
+Plan general_plan(const Planner& planner, const Settings& settings) {
+  Symbols sizes = sizes_of(planner.key());
+  const Plan example = planner.plan(sizes, {settings.schedule});
+  const Stage& stage = example.pipeline.stages[example.main];
+  const Schedule given = settings.schedule.over(example.written[example.main]);
+  Schedule wide;
+  if (stage.contracts && !given.lanes && !stage.row_count().is_const() && stage.row_multiple() <= kFewRows)
+    wide.lanes = Lanes::Mixed;
+  for (const Expr& axis : stage.stream) {
+    const Expr most = longest(axis, example.pipeline.algorithm);
+    for (const Expr& dim : collect(most, [](const Expr& e) { return e.op() == Op::Symbol; }))
+      sizes[dim.name()] = kLongStream;
+  }
+  Plan plan = planner.plan(sizes, {settings.schedule.over(wide)});
+  plan.origin = example.origin;
+  return plan;
+}
+
+Expr condition_of(const TuningKey& key) {
+  Expr inside = true;
+  for (const auto& [name, most] : key.bucket) {
+    if (most > 1) inside = inside && most / 2 < symbol(name);
+    inside = inside && symbol(name) <= most;
+  }
+  return inside;
+}
+
+Json describe_signature(const std::string& name, const Program& program, const cpu::Isa& isa) {
+  const Algorithm& algorithm = program.algorithm;
+  Json manifest = {{"version", kManifestVersion}, {"name", name},
+                   {"spec", algorithm.name},      {"target", "cpu:" + isa.name},
+                   {"source", name + ".cpp"},     {"header", name + ".h"},
+                   {"options", Json::object()}};
+  for (const char* list : {"dims", "inputs", "outputs", "params", "schedules"})
+    manifest[list] = Json::array();
+  for (const auto& [option, value] : algorithm.options) {
+    if (std::ranges::find(algorithm.params, option, &ParamDecl::name) != algorithm.params.end()) continue;
+    std::visit([&, key = option](const auto& held) { manifest["options"][key] = held; }, value);
+  }
+  for (const DimDecl& dim : algorithm.dims) manifest["dims"].push_back(dim.name);
+  for (const Buffer* buffer : argument_buffers(program)) {
+    Json shape = Json::array();
+    for (const Expr& extent : buffer->shape)
+      shape.push_back(extent.is_const() ? Json(extent.integer()) : Json(to_string(extent)));
+    manifest[buffer->role == Buffer::Role::Input ? "inputs" : "outputs"].push_back(
+        {{"name", buffer->name}, {"dtype", to_string(buffer->dtype)}, {"shape", shape}});
+  }
+  for (const ParamDecl& param : algorithm.params) {
+    const bool is_int = param.type == Type::Int;
+    manifest["params"].push_back(
+        {{"name", param.name},
+         {"type", is_int ? "int" : "real"},
+         {"default", is_int ? Json(param.value.integer()) : Json(param.value.number())}});
+  }
+  return manifest;
+}
+
+}  // namespace
+
+std::map<std::string, std::string> export_kernel(const std::string& name,
+                                                 const std::vector<Problem>& problems,
+                                                 const Settings& settings) {
+  check_kernel_name(name);
+  if (problems.empty()) refuse("the kernel '{}' needs at least one problem", name);
+  const Planner planner(problems[0], settings);
+  std::vector<cpu::Case> cases;
+  Json schedules = Json::array();
+  const auto bake = [&](const Plan& plan, const Expr& when, const Json& bucket) {
+    cases.push_back({lower(plan), when});
+    schedules.push_back(
+        {{"bucket", bucket}, {"schedule", to_string(plan.schedule())}, {"origin", plan.origin}});
+  };
+  const Plan general = general_plan(planner, settings);
+  if (general.schedule().batch_invariant != true) {
+    for (const TuningKey& key : buckets_to_bake(planner, problems, settings)) {
+      bake(planner.plan(sizes_of(key), {settings.schedule, planner.tuned(key)}), condition_of(key),
+           key.bucket);
+    }
+  }
+  bake(general, true, nullptr);
+
+  const Program& program = cases[0].program;
+  Json manifest = describe_signature(name, program, planner.isa());
+  manifest["schedules"] = schedules;
+  const std::string target =
+      fmt::format("It runs on {} processors. Build {}.cpp as C++17 at -O2, with GCC 12 or Clang 14 or later.",
+                  planner.isa().name, name);
+  return {{name + ".cpp", cpu::emit(name, cases, planner.isa())},
+          {name + ".h", c_header(name, program, target)},
+          {name + ".json", manifest.dump(2) + "\n"}};
+}
+
+}  // namespace attnc

@@ -1,0 +1,20 @@
+#pragma once
+
+#include <map>
+#include <string>
+#include <vector>
+
+#include "attnc/runtime/problem.h"
+#include "attnc/runtime/settings.h"
+
+namespace attnc {
+
+/// Writes a kernel out for use without attnc: NAME.cpp, NAME.h and NAME.json, by file name.
+///
+/// `problems` differ in run-time dimensions only. Each one's schedule is baked in for its shape bucket, and
+/// so is every schedule that has been tuned for this algorithm and target.
+std::map<std::string, std::string> export_kernel(const std::string& name,
+                                                 const std::vector<Problem>& problems,
+                                                 const Settings& settings);
+
+}  // namespace attnc

@@ -1,0 +1,48 @@
+#pragma once
+
+#include <cstddef>
+#include <memory>
+#include <span>
+
+#include "attnc/dsl/spec.h"
+#include "attnc/runtime/settings.h"
+
+namespace attnc {
+
+/// What one call may bring besides its inputs.
+struct Call {
+  /// Where to write. Outputs that are left out are allocated. None may overlap an input or another output.
+  Tensors outputs;
+  /// Numeric options for this call alone, such as `scale`.
+  Options options;
+  /// At least Kernel::workspace_size() bytes, whose contents do not matter. If empty, the kernel uses its
+  /// own.
+  std::span<std::byte> workspace;
+};
+
+/// A variant with its options, ready to be called on tensors of any size and type that it accepts.
+///
+///     Kernel attention(specs::find("sdpa"), {{"causal", true}});
+///     Tensor out = attention({{"q", q}, {"k", k}, {"v", v}}).at("out");
+///
+/// The first call with new types, compile-time dimensions or stride classes compiles a specialisation. Copies
+/// share those, and any number of threads may call at once.
+class Kernel {
+ public:
+  explicit Kernel(Variant variant, Options options = {}, Settings settings = {});
+
+  /// Runs the kernel and gives every output. A mistake throws a UserError before anything is written.
+  Tensors operator()(const Tensors& inputs, const Call& call = {}) const;
+
+  /// Compiles whatever a call like this needs, without running it.
+  void prepare(const Tensors& inputs, const Call& call = {}) const;
+
+  /// The bytes of workspace that a call like this needs. It depends on shapes, never on contents.
+  size_t workspace_size(const Tensors& inputs, const Call& call = {}) const;
+
+ private:
+  class Dispatcher;
+  std::shared_ptr<Dispatcher> dispatcher_;
+};
+
+}  // namespace attnc

@@ -1,0 +1,141 @@
+#include "attnc/runtime/planner.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <bit>
+
+#include "attnc/codegen/bind.h"
+#include "attnc/codegen/cpu/emit.h"
+#include "attnc/codegen/lower.h"
+#include "attnc/dsl/error.h"
+#include "attnc/dsl/print.h"
+#include "attnc/runtime/cpu/host.h"
+#include "attnc/runtime/digest.h"
+
+namespace attnc {
+namespace {
+
+/// Code for a named instruction set is the same on every machine, so its estimates assume this many cores.
+constexpr int kNominalCores = 8;
+
+bool is_host(std::string_view target) { return target == "cpu" || target == "auto"; }
+
+/// What decides which schedule is fastest: the maths, the compile-time dimensions and the types of the data.
+std::string hash_of(const Algorithm& bound) {
+  std::string text = print_definitions(bound);
+  for (const InputDecl& input : bound.inputs) {
+    if (input.domain.kind == Domain::Kind::Any)
+      text += fmt::format("{} {}\n", input.name, to_string(input.dtype));
+  }
+  return digest(text).substr(0, 16);
+}
+
+std::string signature_of(const Problem& problem) {
+  const Algorithm& algorithm = problem.algorithm;
+  std::string text(to_string(algorithm.inputs.empty() ? algorithm.real_type() : algorithm.inputs[0].dtype));
+  const std::vector<DimSource> sources = find_dim_sources(algorithm);
+  for (const DimDecl& dim : algorithm.dims) {
+    if (!dim.comptime || std::ranges::find(sources, dim.name, &DimSource::dim) == sources.end()) continue;
+    text += fmt::format(" {}={}", dim.name, problem.symbols.at(dim.name));
+  }
+  for (const auto& [name, value] : algorithm.options) {
+    if (value == Option(true)) text += " " + name;
+    if (std::ranges::find(algorithm.params, name, &ParamDecl::name) != algorithm.params.end())
+      text += " " + name;
+  }
+  for (const std::string& name : algorithm.optional_inputs) {
+    if (algorithm.find_input(name) != nullptr) text += " " + name;
+  }
+  return text;
+}
+
+void add_distinct(std::vector<Schedule>& schedules, const Schedule& schedule) {
+  if (std::ranges::find(schedules, schedule) == schedules.end()) schedules.push_back(schedule);
+}
+
+}  // namespace
+
+const cpu::Isa& resolve_target(std::string_view target) {
+  if (is_host(target)) return *std::ranges::find_if(cpu::all_isas(), runs_here);
+  if (target.starts_with("cpu:")) return cpu::find_isa(target.substr(4));
+  if (target.starts_with("cuda"))
+    refuse("the target '{}' is not available: this attnc has no CUDA back end", target);
+  std::vector<std::string> known = {"cpu", "auto"};
+  for (const cpu::Isa& isa : cpu::all_isas()) known.push_back("cpu:" + isa.name);
+  refuse_unknown("target", target, known);
+}
+
+bool runs_here(const cpu::Isa& isa) {
+  return std::ranges::all_of(isa.features,
+                             [](const std::string& feature) { return host_cpu().has(feature); });
+}
+
+int64_t bucket_of(double extent) {
+  return static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(extent)));
+}
+
+Symbols sizes_of(const TuningKey& key) { return {key.bucket.begin(), key.bucket.end()}; }
+
+Planner::Planner(const Problem& problem, const Settings& settings)
+    : settings_(settings),
+      isa_(resolve_target(settings.target)),
+      strides_(problem.strides),
+      machine_(isa_.machine(problem.algorithm.real_type(),
+                            is_host(settings.target) ? host_cpu().hardware_threads : kNominalCores)),
+      signature_(signature_of(problem)) {
+  const Algorithm bound = attnc::bind(problem.algorithm, problem.symbols);
+  pipeline_ = fuse(bound);
+  key_ = {hash_of(bound),
+          fmt::format("{}, {} threads, {}", host_cpu().model, host_cpu().hardware_threads, isa_.name)};
+  for (const DimDecl& dim : bound.dims) key_.bucket[dim.name] = bucket_of(problem.symbols.at(dim.name));
+}
+
+TuningStore& Planner::store() const {
+  return settings_.tuning != nullptr ? *settings_.tuning : default_tuning_store();
+}
+
+Schedule Planner::tuned(const TuningKey& key) const {
+  const std::optional<TuningRecord> record = store().find(key);
+  try {
+    return record ? Schedule::parse(record->schedule) : Schedule{};
+  } catch (const UserError& error) {
+    warn(fmt::format("ignoring a tuned schedule in {}: {}", store().path().string(), error.what()));
+    return {};
+  }
+}
+
+Plan Planner::plan() const { return plan(sizes_of(key_), {settings_.schedule, tuned(key_)}); }
+
+Plan Planner::plan(const Symbols& sizes, const Choices& choices) const {
+  return make_plan(pipeline_, strides_, machine_, sizes, choices);
+}
+
+std::vector<Schedule> Planner::resplit(const Schedule& schedule) const {
+  const Symbols sizes = sizes_of(key_);
+  std::vector<Schedule> others;
+  for (const Schedule& change : other_splits(plan(sizes, {schedule}), sizes)) {
+    const Schedule other = settings_.schedule.over(change).over(schedule);
+    if (other != schedule) add_distinct(others, other);
+  }
+  return others;
+}
+
+std::vector<Schedule> Planner::candidates() const {
+  const Symbols sizes = sizes_of(key_);
+  const Plan estimate = plan(sizes, {settings_.schedule});
+  std::vector<Schedule> schedules = resplit(estimate.schedule());
+  schedules.insert(schedules.begin(), estimate.schedule());
+  for (const Schedule& change : other_tiles(estimate, sizes)) {
+    add_distinct(schedules, plan(sizes, {settings_.schedule, change}).schedule());
+  }
+  return schedules;
+}
+
+std::string Planner::source(const Plan& plan) const {
+  Program program = lower(plan);
+  program.default_splits = 1;
+  return cpu::emit(std::string(kJitEntry), {{std::move(program)}}, isa_);
+}
+
+}  // namespace attnc

@@ -1,0 +1,66 @@
+#pragma once
+
+#include "attnc/codegen/cpu/isa.h"
+#include "attnc/codegen/plan.h"
+#include "attnc/runtime/problem.h"
+#include "attnc/runtime/settings.h"
+#include "attnc/runtime/tuning_store.h"
+
+namespace attnc {
+
+/// The name of the entry point in the JIT's source.
+inline constexpr std::string_view kJitEntry = "kernel";
+
+/// The instruction set that Settings::target names. Refuses one that attnc cannot generate.
+const cpu::Isa& resolve_target(std::string_view target);
+
+/// Whether this processor has all that an instruction set needs.
+bool runs_here(const cpu::Isa& isa);
+
+/// The upper bound of a dimension's shape bucket.
+int64_t bucket_of(double extent);
+
+/// The sizes that stand for a bucket.
+Symbols sizes_of(const TuningKey& key);
+
+/// Decides how a problem is computed, for every problem in its shape bucket alike.
+class Planner {
+ public:
+  Planner(const Problem& problem, const Settings& settings);
+
+  /// What this problem's tuning result is filed under.
+  const TuningKey& key() const { return key_; }
+  /// The problem in a line, for people: the type, options and compile-time dimensions.
+  const std::string& signature() const { return signature_; }
+  const cpu::Isa& isa() const { return isa_; }
+
+  /// The pinned choices, then the tuned ones if the store has any, then the spec's, then estimates.
+  Plan plan() const;
+
+  /// The plan for this algorithm at other sizes, or with other choices.
+  Plan plan(const Symbols& sizes, const Choices& choices) const;
+  /// The tuned schedule for a key, or an empty one. A stored schedule that cannot be read gives a warning.
+  Schedule tuned(const TuningKey& key) const;
+  TuningStore& store() const;
+
+  /// Distinct whole schedules that respect the pins. The estimated one comes first, then other split counts,
+  /// then other tiles and lanes, the likeliest first.
+  std::vector<Schedule> candidates() const;
+
+  /// The schedules that differ from `schedule` in their split count alone.
+  std::vector<Schedule> resplit(const Schedule& schedule) const;
+
+  /// The C++ that the JIT compiles for a plan. The split count is left to the call.
+  std::string source(const Plan& plan) const;
+
+ private:
+  Settings settings_;
+  cpu::Isa isa_;
+  Pipeline pipeline_;
+  Strides strides_;
+  Machine machine_;
+  TuningKey key_;
+  std::string signature_;
+};
+
+}  // namespace attnc

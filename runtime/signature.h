@@ -1,0 +1,42 @@
+#pragma once
+
+#include "attnc/codegen/bind.h"
+#include "attnc/runtime/kernel.h"
+#include "attnc/runtime/problem.h"
+
+namespace attnc {
+
+/// The calls that one specialisation serves, in a form that is quick to test and to turn into C arguments.
+///
+/// It never explains a mismatch. Problem::of() does that, or else finds that the call needs another
+/// specialisation.
+class Signature {
+ public:
+  /// Generalises `problem`, which `call` posed, to all values of its run-time dimensions and parameters.
+  Signature(const Problem& problem, const Call& call);
+
+  /// Whether it serves a call. If so, `dims` gets the run-time dimensions.
+  bool matches(const Tensors& inputs, const Call& call, Symbols& dims) const;
+
+  /// The caller's outputs, and new tensors for the rest. With `allocate` off those have a shape but no
+  /// memory.
+  Tensors outputs(const Call& call, const Symbols& dims, bool allocate) const;
+
+  /// The kernel's argument struct, as 64-bit words.
+  std::vector<int64_t> pack(const Tensors& inputs, const Tensors& outputs, const Options& options) const;
+
+ private:
+  bool fits(const std::string& name, const Tensor* tensor, DType dtype, const Exprs& shape,
+            const Symbols& dims) const;
+
+  Algorithm algorithm_;
+  std::vector<DimSource> sources_;
+  Strides strides_;
+  std::vector<std::string> call_options_;
+};
+
+/// Refuses an output that plainly shares memory with another tensor. Interleaved views pass, since they may
+/// not.
+void check_overlap(const Tensors& inputs, const Tensors& outputs);
+
+}  // namespace attnc
