@@ -94,7 +94,7 @@ void Accumulators::step_plain(const Entry& entry, const ExprMap<Expr>& at, const
   Expr value = here(reduction.value);
   if (!mask.is(true)) {
     const double hidden = reduction.op == Op::Sum ? 0 : -kInfinity;
-    const Expr& last = entry.total.operands().back();
+    const Expr last = entry.total.operands().empty() ? builder_.kernel().row : entry.total.operands().back();
     const bool can_part =
         reduction.op == Op::Sum && !mask.depends_on(last) && !last.same(builder_.kernel().row);
     Exprs masked;

@@ -80,8 +80,11 @@ NameSet writes_of(const Statement& statement) {
 }
 
 Expr TileKernel::declare(const std::string& hint, const Exprs& axes, Type type) {
-  if (axes.empty()) return symbol(names.fresh(hint), type);
   return tiles.emplace_back(Expr::make(Op::Read, type, axes, names.fresh(hint)));
+}
+
+Expr TileKernel::declare_constant(const std::string& hint, const Exprs& axes, Type type) {
+  return axes.empty() ? symbol(names.fresh(hint), type) : declare(hint, axes, type);
 }
 
 bool TileKernel::is_tile(const Expr& e) const {

@@ -12,7 +12,7 @@
 ///
 /// A kernel is a grid of tasks, and a task is a short program over tiles. It keeps the language's
 /// expressions. An axis is now a position inside a tile, a Read of a tile is like a Read of a tensor, and a
-/// tile with no axes is a Symbol. Each assignment runs over all the axes of its target.
+/// scalar that is set once is a Symbol. Each assignment runs over all the axes of its target.
 namespace attnc {
 
 /// An axis of tiles, with room for `capacity` positions, of which the first `count` are in use.
@@ -104,8 +104,10 @@ struct TileKernel {
   Block body;
   Names names;
 
-  /// Declares a tile, or a scalar if there are no axes, and gives a read of it.
+  /// Declares a tile, and gives a read of it.
   Expr declare(const std::string& hint, const Exprs& axes, Type type = Type::Real);
+  /// The same for a value that is assigned once, which needs no storage if it has no axes.
+  Expr declare_constant(const std::string& hint, const Exprs& axes, Type type);
   bool is_tile(const Expr& e) const;
 };
 

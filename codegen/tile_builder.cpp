@@ -47,7 +47,7 @@ Expr TileBuilder::let(const std::string& hint, const Expr& value, bool is_natura
 }
 
 Expr TileBuilder::tile(const std::string& hint, const Exprs& axes) {
-  return kernel_.declare(hint, axes.empty() ? Exprs{kernel_.row} : ordered(axes));
+  return kernel_.declare(hint, ordered(axes));
 }
 
 Expr TileBuilder::map(const std::string& hint, const Expr& value, const Exprs& also) {
@@ -90,6 +90,7 @@ void TileBuilder::reduce(const Expr& target, Op op, const Expr& over, const Expr
 /// The right operand takes the factors that run along the result's last axis, and the left one takes the
 /// rest.
 std::optional<Assign> TileBuilder::as_dot(const Expr& target, const Expr& over, const Exprs& factors) {
+  if (target.operands().empty()) return std::nullopt;
   Exprs left_factors = factors;
   const Expr right = product_of(take_dependent(left_factors, target.operands().back()), Type::Real);
   const Expr left = product_of(left_factors, Type::Real);

@@ -21,7 +21,7 @@ class TileBuilder {
 
   /// An integer scalar that holds `value`, unless that is already a constant or a name.
   Expr let(const std::string& hint, const Expr& value, bool is_natural = false);
-  /// A new tile over `axes`. It always has storage, so that it can be assigned again.
+  /// A new tile over `axes`.
   Expr tile(const std::string& hint, const Exprs& axes);
   /// A new tile that holds `value`, over its axes and any `also`.
   Expr map(const std::string& hint, const Expr& value, const Exprs& also = {});

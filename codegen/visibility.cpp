@@ -30,7 +30,7 @@ class TileScope {
 
   Interval scan(const Expr& read) {
     const auto largest = [&](const std::string& suffix, const Expr& value) {
-      Expr result = kernel_.declare(read.name() + suffix, {}, value.type());
+      Expr result = kernel_.declare_constant(read.name() + suffix, {}, value.type());
       block_.emplace_back(Assign{result, value, Assign::Kind::Max, read.free_axes()});
       return result;
     };

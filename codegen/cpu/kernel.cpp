@@ -15,8 +15,8 @@
 namespace attnc::cpu {
 namespace {
 
-/// The most bytes of tiles that one worker may have.
-constexpr double kMostTileBytes = 1 << 30;
+/// The most that one worker may have.
+constexpr double kMostTileElements = 1 << 27;
 
 /// A statement in brief, as in "s(j, row) = dot over d".
 std::string summary(const Assign& assign) {
@@ -64,25 +64,35 @@ void emit_block(const Loops& loops, const Block& block) {
   }
 }
 
+/// The extents of a tile in memory, where its innermost axis fills whole vectors.
+Shape storage_of(const Expr& tile, const Loops& loops) {
+  Shape extents;
+  for (const Expr& axis : tile.operands()) extents.push_back(capacity_of(axis));
+  if (extents.empty()) return extents;
+  int64_t vectors = (extents.back() + loops.width - 1) / loops.width;
+  // At a pitch of many cache lines, a column of the tile would crowd into a few sets of the cache.
+  if (extents.size() > 1 && vectors * loops.isa.vector_bytes % 512 == 0)
+    vectors += 64 / loops.isa.vector_bytes;
+  extents.back() = vectors * loops.width;
+  return extents;
+}
+
 void emit_tiles(const Loops& loops, const std::string& type) {
-  const int64_t vector_bytes = loops.isa.vector_bytes;
-  double bytes = 0;
+  double elements = 0;
   loops.out.open("struct alignas(64) {}", type);
   for (const Expr& tile : loops.kernel.tiles) {
-    std::vector<int64_t> extents;
-    for (const Expr& axis : tile.operands()) extents.push_back(capacity_of(axis));
-    int64_t vectors = (extents.back() + loops.width - 1) / loops.width;
-    // At a pitch of many cache lines, a column of the tile would crowd into a few sets of the cache.
-    if (extents.size() > 1 && vectors * vector_bytes % 512 == 0) vectors += 64 / vector_bytes;
-    extents.back() = vectors * loops.width;
-    double size = sizeof(int64_t);
-    for (const int64_t extent : extents) size *= static_cast<double>(extent);
-    bytes += size;
-    loops.out.line("alignas(64) {} {}[{}];", tile.type() == Type::Int ? "i64" : "real", c_name(tile.name()),
-                   fmt::join(extents, "]["));
+    std::string brackets;
+    double size = 1;
+    for (const int64_t extent : storage_of(tile, loops)) {
+      brackets += fmt::format("[{}]", extent);
+      size *= static_cast<double>(extent);
+    }
+    elements += size;
+    loops.out.line("alignas(64) {} {}{};", tile.type() == Type::Int ? "i64" : "real", c_name(tile.name()),
+                   brackets);
   }
   loops.out.close(1, ";");
-  if (bytes > kMostTileBytes) {
+  if (elements > kMostTileElements) {
     refuse(
         "the tiles of '{}' are past the limit of 2^27 elements; use smaller widths, 'tile_rows' or "
         "'tile_stream'",

@@ -117,7 +117,7 @@ class Vectorizer {
 
   Expr to_tile(const Expr& e, const std::string& hint, const Hoisting& hoisting) {
     const Expr value = e.type() == Type::Bool ? to_real(e) : e;
-    const Expr tile = kernel_.declare(hint, with_last(e.free_axes(), hoisting.lanes), value.type());
+    const Expr tile = kernel_.declare_constant(hint, with_last(e.free_axes(), hoisting.lanes), value.type());
     add({tile, value}, hoisting.block);
     return e.type() == Type::Bool ? tile != 0.0 : tile;
   }
