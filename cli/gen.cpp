@@ -69,7 +69,6 @@ Report generate_kernel(const Arguments& arguments) {
     problems.push_back(Example::of(request).problem);
   require_lists_of_sizes(arguments.request, problems.front().algorithm);
   const std::string name = arguments.name.value_or(arguments.request.spec);
-  check_name("a kernel", name);
 
   const auto contents = export_kernel(name, problems, kernel_settings_of(arguments));
   write_together(arguments.path, contents);

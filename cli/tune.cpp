@@ -34,6 +34,13 @@ std::vector<Example> requested_shapes(const Arguments& arguments) {
   return examples;
 }
 
+/// An empty problem shares its bucket with real ones, which would inherit a meaningless result.
+void require_work(const Example& example, const TuningKey& key) {
+  for (const auto& [dim, bound] : key.bucket) {
+    if (example.problem.symbols.at(dim) == 0) refuse("'{}' is 0, so there is nothing to time", dim);
+  }
+}
+
 /// The first shape of each bucket. Planning each one here refuses a bad last shape before the first is tuned.
 std::vector<Example> one_per_bucket(const std::vector<Example>& examples, const Settings& settings) {
   std::vector<Example> kept;
@@ -42,6 +49,7 @@ std::vector<Example> one_per_bucket(const std::vector<Example>& examples, const 
     example.require_memory();
     const Planner planner(example.as_called(), settings);
     planner.plan();
+    require_work(example, planner.key());
     const auto [first, is_new] = titles.emplace(planner.key(), example.title());
     if (is_new) {
       kept.push_back(example);
