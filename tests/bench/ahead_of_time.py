@@ -40,12 +40,10 @@ class BuiltKernel:
         path = folder / f"{compiler}.so"
         execute(compiler, "-O2", "-shared", "-fPIC", folder / f"{NAME}.cpp", "-o", path)
         built = ctypes.CDLL(str(path))
-        self._entry, defaults, size = built[NAME], built[f"{NAME}_defaults"], built[f"{NAME}_workspace_size"]
-        defaults.restype, size.restype = _arguments_type(folder / f"{NAME}.json"), c_size_t
+        self._entry, size = built[NAME], built[f"{NAME}_workspace_size"]
+        size.restype = c_size_t
 
-        self._arguments = defaults()
-        for name, tensor in tensors.items():
-            setattr(self._arguments, name, CTensor.of(tensor))
+        self._arguments = _arguments(folder / f"{NAME}.json", tensors)
         parallel_for = ctypes.cast(library().bench_parallel_for, c_void_p)
         self._context = Context(None, 0, threads, 0, parallel_for, ctypes.pointer(c_int(threads)))
         self._pointers = ctypes.byref(self._arguments), ctypes.byref(self._context)
@@ -58,13 +56,19 @@ class BuiltKernel:
             raise AttncError(f"the generated kernel gave status {status}")
 
 
-def _arguments_type(manifest_path: Path) -> type:
+def _arguments(manifest_path: Path, tensors: dict[str, Tensor]) -> ctypes.Structure:
+    """The header's argument struct, with every parameter at its default."""
     manifest = json.loads(manifest_path.read_text())
-    tensors = [(tensor["name"], CTensor) for tensor in manifest["inputs"] + manifest["outputs"]]
-    params = [
-        (param["name"], c_int64 if param["type"] == "int" else c_double) for param in manifest["params"]
-    ]
-    return type("Arguments", (ctypes.Structure,), {"_fields_": [*tensors, *params]})
+    fields: dict[str, CTensor | c_int64 | c_double] = {}
+    for tensor in manifest["inputs"] + manifest["outputs"]:
+        fields[tensor["name"]] = CTensor.of(tensors[tensor["name"]])
+    for param in manifest["params"]:
+        fields[param["name"]] = (c_int64 if param["type"] == "int" else c_double)(param["default"])
+
+    class Arguments(ctypes.Structure):
+        _fields_ = tuple((name, type(value)) for name, value in fields.items())
+
+    return Arguments(**fields)
 
 
 def sections(setup: Setup) -> list[Section]:

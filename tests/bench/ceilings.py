@@ -9,7 +9,8 @@ from timing import Entry, fastest
 from torch import Tensor
 from workloads import THREADS
 
-STEPS = 2**20
+# Tens of milliseconds, so that a thread that starts late hardly lowers the peak.
+STEPS = 2**23
 BUFFER_BYTES = 2**30
 # Streams for each thread, and the bytes to prefetch ahead. Which is best depends on the processor.
 READ_LOOPS = [(1, 0), (2, 0), (4, 1024), (8, 0)]

@@ -62,6 +62,7 @@ def processor() -> str:
 def conditions(setup: Setup) -> dict[str, object]:
     return {
         "processor": f"{processor()}, {torch.backends.cpu.get_cpu_capability()}",
+        "load before the run": f"{os.getloadavg()[0]:.1f}",
         "threads": setup.threads,
         "rounds": setup.rounds,
         "target": setup.target,

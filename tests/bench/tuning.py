@@ -46,11 +46,14 @@ def _compare(setup: Setup, w: Workload) -> list[Row]:
     reference, problem = Reference(w, data), pose(w, data)
     arguments = [*description(w, problem), *setup.flags(), "--threads", str(setup.threads)]
     quick, sweep = _tune(arguments), _tune([*arguments, "--exhaustive"])
-    untuned, tuned, best = (
-        Entry(name, problem.checked_call(replace(setup, pins=pins), reference))
-        for name, pins in (("untuned", setup.pins), ("tuned", quick.schedule), ("exhaustive", sweep.schedule))
-    )
-    row = Row(w.name, samples=race([[untuned], [tuned], [best]], setup.rounds))
+    # Two searches that agree share an entry, so that noise cannot tell them apart.
+    choices = setup.pins, quick.schedule, sweep.schedule
+    entries = {
+        pins: Entry(pins or "untuned", problem.checked_call(replace(setup, pins=pins), reference))
+        for pins in choices
+    }
+    row = Row(w.name, samples=race([[entry] for entry in entries.values()], setup.rounds))
+    untuned, tuned, best = (entries[pins] for pins in choices)
     row.cells["exhaustive"] = duration(best.seconds)
     row.cells["tuned"] = Figure(tuned.seconds / best.seconds, "×", at_most=1.1)
     row.cells["untuned"] = Figure(untuned.seconds / best.seconds, "×", at_most=1.25)
