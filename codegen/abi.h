@@ -1,7 +1,8 @@
 #ifndef ATTNC_ABI_1
 #define ATTNC_ABI_1
 
-/* The calling convention of every attnc kernel. */
+/* The calling convention of every attnc kernel. It is frozen, since the first header that a file includes
+ * declares it for the others, whichever attnc wrote them. */
 
 /* NOLINTBEGIN: this is C. */
 #include <stddef.h>
@@ -26,8 +27,7 @@ enum {
   ATTNC_SMALL_WORKSPACE = 2, /* less than the kernel's workspace_size function asks for */
   ATTNC_OUT_OF_MEMORY = 3,   /* no workspace was given, and none could be allocated */
   ATTNC_UNSUPPORTED_CPU = 4, /* this processor lacks the kernel's instruction set */
-  ATTNC_BAD_TENSOR =
-      0x1000, /* plus the tensor's place in the arguments: its type, shape, strides or address */
+  ATTNC_BAD_TENSOR = 0x1000, /* plus the tensor's place in the arguments: its type, layout or address */
   ATTNC_BAD_VALUES = 0x2000, /* plus the tensor's place: an offset, length or index that it holds */
   ATTNC_BAD_OPTION = 0x3000  /* plus a number: a dimension or parameter that breaks a requirement */
 };
@@ -41,6 +41,15 @@ typedef struct attnc_tensor {
   int64_t strides[8];
 } attnc_tensor;
 
+/* Makes a tensor, whose rank is set, a row-major view of `data`. */
+static inline void attnc_row_major(attnc_tensor* tensor, const void* data, const int64_t* shape) {
+  tensor->data = (void*)data;
+  for (int axis = tensor->rank - 1; axis >= 0; --axis) {
+    tensor->shape[axis] = shape[axis];
+    tensor->strides[axis] = axis == tensor->rank - 1 ? 1 : tensor->strides[axis + 1] * shape[axis + 1];
+  }
+}
+
 /* How to run. A null or zeroed context runs on the calling thread, and allocates its own workspace. */
 typedef struct attnc_context {
   /* Scratch memory, at any alignment. Its contents never matter. Null makes the kernel call malloc. */
@@ -53,6 +62,8 @@ typedef struct attnc_context {
   /* Calls body(closure, index) for each index in [0, count), on any threads, and returns when all have. */
   void (*parallel_for)(void* user, int64_t count, void (*body)(void* closure, int64_t index), void* closure);
   void* user;
+  /* The queue that a device's kernel runs on, such as a CUDA stream. A CPU kernel ignores it. */
+  void* stream;
 } attnc_context;
 
 /* NOLINTEND */

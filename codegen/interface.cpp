@@ -134,8 +134,8 @@ std::string c_header(const std::string& name, const Program& program, std::strin
   out.line("int {0}(const {0}_args* args, const attnc_context* context);", name);
   out.gap();
   out.line(
-      "/* The bytes of workspace for these shapes and this context, or 0 if they are wrong. It reads no "
-      "tensor. */");
+      "/* The bytes of workspace for these shapes and this context, or 0 if they are wrong. Addresses may be "
+      "null. */");
   out.line("size_t {0}_workspace_size(const {0}_args* args, const attnc_context* context);", name);
   out.gap();
   out.line("/* A status in words, naming the tensor or option at fault. */");

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <nlohmann/json.hpp>
+#include <set>
 
 #include "attnc/codegen/bounds.h"
 #include "attnc/codegen/cpu/emit.h"
@@ -76,6 +77,17 @@ Expr condition_of(const TuningKey& key) {
   return inside;
 }
 
+/// A stride that the kernel does not rely on is null.
+Json describe_tensor(const Buffer& buffer) {
+  Json shape = Json::array();
+  for (const Expr& extent : buffer.shape)
+    shape.push_back(extent.is_const() ? Json(extent.integer()) : Json(to_string(extent)));
+  Json strides = Json::array();
+  for (const Stride stride : buffer.strides)
+    strides.push_back(stride == Stride::General ? Json() : Json(stride == Stride::Unit ? 1 : 0));
+  return {{"name", buffer.name}, {"dtype", to_string(buffer.dtype)}, {"shape", shape}, {"strides", strides}};
+}
+
 Json describe_signature(const std::string& name, const Program& program, const cpu::Isa& isa) {
   const Algorithm& algorithm = program.algorithm;
   Json manifest = {{"version", kManifestVersion}, {"name", name},
@@ -89,13 +101,8 @@ Json describe_signature(const std::string& name, const Program& program, const c
     std::visit([&, key = option](const auto& held) { manifest["options"][key] = held; }, value);
   }
   for (const DimDecl& dim : algorithm.dims) manifest["dims"].push_back(dim.name);
-  for (const Buffer* buffer : argument_buffers(program)) {
-    Json shape = Json::array();
-    for (const Expr& extent : buffer->shape)
-      shape.push_back(extent.is_const() ? Json(extent.integer()) : Json(to_string(extent)));
-    manifest[buffer->role == Buffer::Role::Input ? "inputs" : "outputs"].push_back(
-        {{"name", buffer->name}, {"dtype", to_string(buffer->dtype)}, {"shape", shape}});
-  }
+  for (const Buffer* buffer : argument_buffers(program))
+    manifest[buffer->role == Buffer::Role::Input ? "inputs" : "outputs"].push_back(describe_tensor(*buffer));
   for (const ParamDecl& param : algorithm.params) {
     const bool is_int = param.type == Type::Int;
     manifest["params"].push_back(

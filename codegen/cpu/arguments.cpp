@@ -64,9 +64,10 @@ void emit_shape_checks(Writer& out, const Program& program) {
       if (source.input == buffer->name)
         out.line("if (!is_extent({})) return ATTNC_BAD_TENSOR + {};", c_name(source.dim), place);
     }
+    const char general = buffer->role == Buffer::Role::Input ? '*' : '+';
     std::string steps;
     for (const Stride stride : buffer->strides)
-      steps += stride == Stride::General ? '*' : stride == Stride::Unit ? '1' : '0';
+      steps += stride == Stride::General ? general : stride == Stride::Unit ? '1' : '0';
     std::string extents;
     for (const Expr& extent : buffer->shape) extents += ", " + printer.print(extent);
     out.line("if (!matches<{}>(args.{}, {}, \"{}\"{})) return ATTNC_BAD_TENSOR + {};",
@@ -79,6 +80,19 @@ void emit_shape_checks(Writer& out, const Program& program) {
   }
   out.line("return ATTNC_OK;");
   out.close();
+}
+
+/// These are apart from the shape checks, so that a caller can size a workspace before it has any tensor.
+void emit_null_checks(Writer& out, const Program& program) {
+  VectorPrinter printer(program, 1);
+  int place = 0;
+  for (const Buffer* buffer : argument_buffers(program)) {
+    Expr has_elements = true;
+    for (const Expr& extent : buffer->shape) has_elements = has_elements && extent > 0;
+    has_elements = simplify(has_elements);
+    out.line("if ({} == nullptr{}) return ATTNC_BAD_TENSOR + {};", c_name(buffer->name),
+             has_elements.is(true) ? "" : " && " + printer.print(has_elements), place++);
+  }
 }
 
 void emit_domain_check(Writer& out, const InputDecl& input, size_t place, const Program& program) {
@@ -115,6 +129,7 @@ void emit_arguments(Writer& out, const std::string& name, const Program& program
   emit_shape_checks(out, program);
   out.gap();
   out.open("int check_values() const");
+  emit_null_checks(out, program);
   const std::vector<InputDecl>& inputs = program.algorithm.inputs;
   for (size_t place = 0; place < inputs.size(); ++place) {
     if (inputs[place].domain.kind != Domain::Kind::Any) emit_domain_check(out, inputs[place], place, program);
@@ -137,9 +152,10 @@ void emit_error_function(Writer& out, const std::string& name, const Program& pr
   explain("ATTNC_UNSUPPORTED_CPU", "this processor lacks the kernel's instruction set");
   int place = 0;
   for (const Buffer* buffer : argument_buffers(program)) {
-    explain(fmt::format("ATTNC_BAD_TENSOR + {}", place),
-            fmt::format("'{}' must be an aligned {}", buffer->name, describe(*buffer)));
     const InputDecl* input = program.algorithm.find_input(buffer->name);
+    explain(fmt::format("ATTNC_BAD_TENSOR + {}", place),
+            fmt::format("'{}' must be {}, {}at an aligned address that is not null", buffer->name,
+                        describe(*buffer), input != nullptr ? "" : "with no stride of 0, "));
     if (input != nullptr && input->domain.kind != Domain::Kind::Any) {
       explain(fmt::format("ATTNC_BAD_VALUES + {}", place),
               fmt::format("the values of '{}' must be {}", buffer->name, to_string(input->domain)));

@@ -60,6 +60,8 @@ void emit_plans(Writer& out, const std::string& name, const std::vector<Case>& c
 
 void emit_entry_points(Writer& out, const std::string& name, const Isa& isa) {
   std::vector<std::string> tests = x86_features(isa);
+  // Clang 14 cannot ask for it, and every processor with AVX2 has it.
+  std::erase(tests, "f16c");
   for (std::string& test : tests) test = fmt::format("__builtin_cpu_supports(\"{}\")", test);
   if (!tests.empty())
     out.verbatim(

@@ -4,17 +4,18 @@
 inline bool is_extent(i64 n) { return n >= 0 && n <= 1ll << 48; }
 
 //@ matches
-// `steps` has a letter for each stride: '1' or '0' if the kernel relies on that value, and '*' if it takes any.
+// `steps` has a letter for each stride: '1' or '0' if the kernel relies on that value, '*' for any, '+' for any but 0.
 template <typename T, typename... Extents>
 bool matches(const attnc_tensor& tensor, int dtype, const char* steps, Extents... extents) {
   const i64 shape[] = {extents..., 0};
   if (tensor.dtype != dtype || tensor.rank != int(sizeof...(extents))) return false;
   bool is_empty = false;
-  bool is_usable = tensor.data != nullptr && size_t(tensor.data) % sizeof(T) == 0;
+  bool is_usable = size_t(tensor.data) % sizeof(T) == 0;
   for (int axis = 0; axis < tensor.rank; ++axis) {
     if (tensor.shape[axis] != shape[axis]) return false;
     is_empty |= shape[axis] == 0;
-    is_usable &= shape[axis] == 1 || steps[axis] == '*' || tensor.strides[axis] == steps[axis] - '0';
+    if (shape[axis] == 1 || steps[axis] == '*') continue;
+    is_usable &= steps[axis] == '+' ? tensor.strides[axis] != 0 : tensor.strides[axis] == steps[axis] - '0';
   }
   return is_empty || is_usable;
 }
