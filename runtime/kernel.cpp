@@ -110,7 +110,8 @@ class Kernel::Dispatcher {
   Options options_;
   Settings settings_;
   AppendList<Specialisation> specialisations_;
-  std::mutex tuning_;
+  /// Recursive, since a pool that steals work may start another call in the middle of a trial.
+  std::recursive_mutex tuning_;
 };
 
 Kernel::Kernel(Variant variant, Options options, Settings settings)
@@ -118,7 +119,7 @@ Kernel::Kernel(Variant variant, Options options, Settings settings)
 }
 
 Tensors Kernel::operator()(const Tensors& inputs, const Call& call) const {
-  check_overlap(inputs, call.outputs);
+  check_overlap(inputs, call);
   Dispatcher::Launch launch = dispatcher_->launch_for(inputs, call, true);
   const int status = launch.executable.run(launch.args.data(), dispatcher_->settings(), call.workspace);
   if (status != ATTNC_OK) dispatcher_->explain(status, launch, inputs, call);

@@ -10,6 +10,7 @@
 #include "attnc/codegen/lower.h"
 #include "attnc/dsl/error.h"
 #include "attnc/dsl/print.h"
+#include "attnc/dsl/rewrite.h"
 #include "attnc/runtime/cpu/host.h"
 #include "attnc/runtime/digest.h"
 
@@ -22,9 +23,18 @@ constexpr int kNominalCores = 8;
 bool is_host(std::string_view target) { return target == "cpu" || target == "auto"; }
 
 /// What decides which schedule is fastest: the maths, the compile-time dimensions and the types of the data.
-std::string hash_of(const Algorithm& bound) {
-  std::string text = print_definitions(bound);
-  for (const InputDecl& input : bound.inputs) {
+///
+/// Users' tuning files are keyed by it. So it reads the algorithm as the spec wrote it, which no pass
+/// changes.
+std::string hash_of(const Problem& problem, const std::vector<DimDecl>& run_time) {
+  ExprMap<Expr> constants;
+  for (const DimDecl& dim : problem.algorithm.dims) {
+    if (std::ranges::find(run_time, dim.name, &DimDecl::name) == run_time.end())
+      constants[symbol(dim.name)] = Expr::constant(Type::Int, problem.symbols.at(dim.name));
+  }
+  std::string text =
+      print_definitions(problem.algorithm.map([&](const Expr& e) { return substitute(e, constants); }));
+  for (const InputDecl& input : problem.algorithm.inputs) {
     if (input.domain.kind == Domain::Kind::Any)
       text += fmt::format("{} {}\n", input.name, to_string(input.dtype));
   }
@@ -86,7 +96,7 @@ Planner::Planner(const Problem& problem, const Settings& settings)
       signature_(signature_of(problem)) {
   const Algorithm bound = attnc::bind(problem.algorithm, problem.symbols);
   pipeline_ = fuse(bound);
-  key_ = {hash_of(bound),
+  key_ = {hash_of(problem, bound.dims),
           fmt::format("{}, {} threads, {}", host_cpu().model, host_cpu().hardware_threads, isa_.name)};
   for (const DimDecl& dim : bound.dims) key_.bucket[dim.name] = bucket_of(problem.symbols.at(dim.name));
 }

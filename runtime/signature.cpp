@@ -28,14 +28,42 @@ void append(std::vector<int64_t>& words, const Tensor& tensor) {
   std::memcpy(&words[start], &packed, sizeof packed);
 }
 
-bool overlap(const Tensor& a, const Tensor& b) {
-  if (a.size() == 0 || b.size() == 0) return false;
-  const auto begin = [](const Tensor& tensor) { return reinterpret_cast<uintptr_t>(tensor.data()); };
-  const auto holds_start_of = [&](const Tensor& outer, const Tensor& inner) {
-    return outer.is_contiguous() && begin(inner) - begin(outer) < outer.size() * size_of(outer.dtype());
-  };
-  return begin(a) == begin(b) || holds_start_of(a, b) || holds_start_of(b, a);
+/// Whether a tensor has extent 1 where the input has a dimension. A spec writes another algorithm for that.
+bool broadcasts_more(const Tensor& tensor, const InputDecl& input) {
+  return !std::ranges::equal(tensor.shape(), input.shape, [](int64_t extent, const Expr& declared) {
+    return extent != 1 || declared.is(1);
+  });
 }
+
+/// The bytes from a tensor's lowest element to the end of its highest.
+struct Footprint {
+  uintptr_t begin = 0;
+  uintptr_t end = 0;
+  /// Whether its elements leave no gaps.
+  bool is_dense = true;
+
+  static Footprint of(const Tensor& tensor) {
+    if (tensor.size() == 0 || tensor.data() == nullptr) return {};
+    const size_t element = size_of(tensor.dtype());
+    const auto first = reinterpret_cast<uintptr_t>(tensor.data());
+    Footprint bytes{first, first + element};
+    for (size_t axis = 0; axis < tensor.rank(); ++axis) {
+      const int64_t stride = tensor.strides()[axis];
+      (stride < 0 ? bytes.begin : bytes.end) += element * stride * (tensor.shape()[axis] - 1);
+    }
+    bytes.is_dense = bytes.end - bytes.begin == element * tensor.size();
+    return bytes;
+  }
+
+  bool overlaps(const Footprint& other) const {
+    if (end <= other.begin || other.end <= begin) return false;
+    return begin == other.begin || holds_an_end_of(other) || other.holds_an_end_of(*this);
+  }
+
+  bool holds_an_end_of(const Footprint& other) const {
+    return is_dense && (begin <= other.begin || other.end <= end);
+  }
+};
 
 }  // namespace
 
@@ -70,6 +98,7 @@ bool Signature::matches(const Tensors& inputs, const Call& call, Symbols& dims) 
   for (const InputDecl& input : algorithm_.inputs) {
     const Tensor* tensor = find(inputs, input.name);
     if (tensor == nullptr || tensor->rank() != input.shape.size()) return false;
+    if (input.broadcast && broadcasts_more(*tensor, input)) return false;
   }
   dims.clear();
   for (const DimSource& source : sources_) {
@@ -93,14 +122,12 @@ bool Signature::matches(const Tensors& inputs, const Call& call, Symbols& dims) 
 }
 
 Tensors Signature::outputs(const Call& call, const Symbols& dims, bool allocate) const {
-  // Never read or written: it only lets a shape pass for a tensor.
-  static constexpr double kNowhere = 0;
   Tensors all = call.outputs;
   for (const FuncDecl& func : algorithm_.funcs) {
     if (func.placement != Placement::Output || all.contains(func.name)) continue;
     Shape shape = evaluate_shape(func.shape, dims);
     all.emplace(func.name, allocate ? Tensor::empty(func.dtype, std::move(shape))
-                                    : Tensor(func.dtype, std::move(shape), &kNowhere));
+                                    : Tensor(func.dtype, std::move(shape), nullptr));
   }
   return all;
 }
@@ -123,12 +150,16 @@ std::vector<int64_t> Signature::pack(const Tensors& inputs, const Tensors& outpu
   return words;
 }
 
-void check_overlap(const Tensors& inputs, const Tensors& outputs) {
-  for (const auto& [name, output] : outputs) {
-    for (const Tensors* others : {&inputs, &outputs}) {
-      for (const auto& [other_name, other] : *others) {
-        if (&other != &output && overlap(output, other))
-          refuse("the output '{}' overlaps '{}'", name, other_name);
+void check_overlap(const Tensors& inputs, const Call& call) {
+  const auto scratch = reinterpret_cast<uintptr_t>(call.workspace.data());
+  const Footprint workspace{scratch, scratch + call.workspace.size()};
+  for (const Tensors* tensors : {&inputs, &call.outputs}) {
+    for (const auto& [name, tensor] : *tensors) {
+      const Footprint bytes = Footprint::of(tensor);
+      if (!call.workspace.empty() && bytes.overlaps(workspace)) refuse("the workspace overlaps '{}'", name);
+      for (const auto& [output_name, output] : call.outputs) {
+        if (&output != &tensor && bytes.overlaps(Footprint::of(output)))
+          refuse("the output '{}' overlaps '{}'", output_name, name);
       }
     }
   }

@@ -35,8 +35,8 @@ class Signature {
   std::vector<std::string> call_options_;
 };
 
-/// Refuses an output that plainly shares memory with another tensor. Interleaved views pass, since they may
-/// not.
-void check_overlap(const Tensors& inputs, const Tensors& outputs);
+/// Refuses an output or a workspace that plainly shares memory with another tensor. Views with gaps may be
+/// interleaved, so they pass.
+void check_overlap(const Tensors& inputs, const Call& call);
 
 }  // namespace attnc
