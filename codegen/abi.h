@@ -42,7 +42,11 @@ typedef struct attnc_tensor {
 } attnc_tensor;
 
 /* Makes a tensor, whose rank is set, a row-major view of `data`. */
-static inline void attnc_row_major(attnc_tensor* tensor, const void* data, const int64_t* shape) {
+#if defined(__GNUC__) && __GNUC__ >= 11 && !defined(__clang__)
+__attribute__((access(none, 2))) /* or GCC warns that an output is uninitialised */
+#endif
+static inline void
+attnc_row_major(attnc_tensor* tensor, const void* data, const int64_t* shape) {
   tensor->data = (void*)data;
   for (int axis = tensor->rank - 1; axis >= 0; --axis) {
     tensor->shape[axis] = shape[axis];

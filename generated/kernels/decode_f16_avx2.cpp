@@ -1,0 +1,762 @@
+// The attnc spec 'decode', for avx2. Generated code: do not edit.
+
+#ifdef __FAST_MATH__
+#error "masks need infinities, which -ffast-math drops"
+#endif
+#pragma GCC diagnostic ignored "-Wpsabi"
+#pragma GCC diagnostic ignored "-Wunused-function"
+#pragma GCC diagnostic ignored "-Wunused-parameter"
+#pragma GCC diagnostic ignored "-Wunused-variable"
+
+typedef __SIZE_TYPE__ size_t;
+typedef __INT32_TYPE__ int32_t;
+typedef __INT64_TYPE__ int64_t;
+
+#ifndef ATTNC_ABI_1
+#define ATTNC_ABI_1
+
+/* The calling convention of every attnc kernel. It is frozen, since the first header that a file includes
+ * declares it for the others, whichever attnc wrote them. */
+
+enum {
+  ATTNC_F32 = 1,
+  ATTNC_F64 = 2,
+  ATTNC_F16 = 3,
+  ATTNC_BF16 = 4,
+  ATTNC_FP8 = 5, /* e4m3 */
+  ATTNC_I8 = 6,
+  ATTNC_I32 = 7,
+  ATTNC_I64 = 8,
+  ATTNC_BOOL = 9 /* one byte; anything but zero is true */
+};
+
+/* What a kernel returns. With any status but ATTNC_OK, it has written nothing. */
+enum {
+  ATTNC_OK = 0,
+  ATTNC_BAD_CONTEXT = 1,     /* no arguments, or a thread or split count out of range */
+  ATTNC_SMALL_WORKSPACE = 2, /* less than the kernel's workspace_size function asks for */
+  ATTNC_OUT_OF_MEMORY = 3,   /* no workspace was given, and none could be allocated */
+  ATTNC_UNSUPPORTED_CPU = 4, /* this processor lacks the kernel's instruction set */
+  ATTNC_BAD_TENSOR = 0x1000, /* plus the tensor's place in the arguments: its type, layout or address */
+  ATTNC_BAD_VALUES = 0x2000, /* plus the tensor's place: an offset, length or index that it holds */
+  ATTNC_BAD_OPTION = 0x3000  /* plus a number: a dimension or parameter that breaks a requirement */
+};
+
+/* Strides count elements. Entries past `rank` are ignored. */
+typedef struct attnc_tensor {
+  void* data;
+  int32_t dtype;
+  int32_t rank;
+  int64_t shape[8];
+  int64_t strides[8];
+} attnc_tensor;
+
+/* Makes a tensor, whose rank is set, a row-major view of `data`. */
+#if defined(__GNUC__) && __GNUC__ >= 11 && !defined(__clang__)
+__attribute__((access(none, 2))) /* or GCC warns that an output is uninitialised */
+#endif
+static inline void
+attnc_row_major(attnc_tensor* tensor, const void* data, const int64_t* shape) {
+  tensor->data = (void*)data;
+  for (int axis = tensor->rank - 1; axis >= 0; --axis) {
+    tensor->shape[axis] = shape[axis];
+    tensor->strides[axis] = axis == tensor->rank - 1 ? 1 : tensor->strides[axis + 1] * shape[axis + 1];
+  }
+}
+
+/* How to run. A null or zeroed context runs on the calling thread, and allocates its own workspace. */
+typedef struct attnc_context {
+  /* Scratch memory, at any alignment. Its contents never matter. Null makes the kernel call malloc. */
+  void* workspace;
+  size_t workspace_bytes;
+  /* The most calls that parallel_for is asked for at once. */
+  int64_t threads;
+  /* How many parts to cut a split reduction into. 0 keeps the count that was baked in. */
+  int64_t splits;
+  /* Calls body(closure, index) for each index in [0, count), on any threads, and returns when all have. */
+  void (*parallel_for)(void* user, int64_t count, void (*body)(void* closure, int64_t index), void* closure);
+  void* user;
+  /* The queue that a device's kernel runs on, such as a CUDA stream. A CPU kernel ignores it. */
+  void* stream;
+} attnc_context;
+
+#endif
+
+/* Named dimensions may have any value, if the tensors agree on it. Outputs may not overlap any other tensor. */
+typedef struct decode_f16_avx2_args {
+  attnc_tensor q; /* in: f16[batch, 8, 64], stride 1 on axis 2 */
+  attnc_tensor k; /* in: f16[batch, 2, kv_len, 64], stride 1 on axis 3 */
+  attnc_tensor v; /* in: f16[batch, 2, kv_len, 64], stride 1 on axis 3 */
+  attnc_tensor kv_lengths; /* in: i32[batch], stride 1 on axis 0; from 0 to kv_len */
+  attnc_tensor out; /* out: f16[batch, 8, 64], stride 1 on axis 2 */
+  attnc_tensor lse; /* out: f32[batch, 8], stride 1 on axis 1 */
+  attnc_tensor statistics; /* out: f32[batch, 8, 2], stride 1 on axis 2 */
+  double scale;
+} decode_f16_avx2_args;
+
+#ifdef __clang__
+#pragma clang attribute push(__attribute__((target("avx2,fma,f16c"))), apply_to = function)
+#else
+#pragma GCC push_options
+#pragma GCC target("avx2,fma,f16c")
+#endif
+
+namespace attnc_generated {
+namespace {
+
+#define UNROLL _Pragma("GCC unroll 32")
+
+typedef int64_t i64;
+typedef float real;
+constexpr int kLanes = 8;
+
+typedef unsigned short u16;
+
+typedef real vreal __attribute__((vector_size(sizeof(real) * kLanes)));
+
+constexpr vreal kLaneNumbers = {0, 1, 2, 3, 4, 5, 6, 7};
+
+inline vreal even_lanes(vreal a, vreal b) {
+  return __builtin_shufflevector(a, b, 0, 2, 4, 6, 8, 10, 12, 14);
+}
+
+inline vreal odd_lanes(vreal a, vreal b) {
+  return __builtin_shufflevector(a, b, 1, 3, 5, 7, 9, 11, 13, 15);
+}
+
+typedef decltype(vreal{} < vreal{}) vmask;
+
+typedef float vfloat __attribute__((vector_size(4 * kLanes)));
+
+typedef unsigned vu32 __attribute__((vector_size(4 * kLanes)));
+
+typedef u16 vu16 __attribute__((vector_size(2 * kLanes)));
+
+typedef vu32 vbits;
+
+constexpr real kInfinity = __builtin_inf();
+
+inline i64 min(i64 a, i64 b) { return a < b ? a : b; }
+
+inline i64 max(i64 a, i64 b) { return a > b ? a : b; }
+
+inline i64 floor_div(i64 a, i64 b) { return b == 0 ? 0 : a / b - (a % b != 0 && (a < 0) != (b < 0)); }
+
+template <typename T>
+inline T greater(T a, T b) { return a > b ? a : b; }
+
+inline vreal splat(real x) { return x - vreal{}; }
+
+inline vreal positions(i64 first) { return kLaneNumbers + real(first); }
+
+inline real sum_of_lanes(vreal x) {
+  UNROLL for (int n = kLanes; n > 1; n /= 2) x = even_lanes(x, x) + odd_lanes(x, x);
+  return x[0];
+}
+
+inline real max_of_lanes(vreal x) {
+  UNROLL for (int n = kLanes; n > 1; n /= 2) x = greater(even_lanes(x, x), odd_lanes(x, x));
+  return x[0];
+}
+
+// Lane n of the result is the sum of x[n]. Each round halves the vectors, so there are kLanes - 1 additions in all.
+inline vreal sum_each(vreal (&x)[kLanes]) {
+  UNROLL for (int count = kLanes / 2; count > 0; count /= 2) {
+    UNROLL for (int n = 0; n < count; ++n) x[n] = even_lanes(x[2 * n], x[2 * n + 1]) + odd_lanes(x[2 * n], x[2 * n + 1]);
+  }
+  return x[0];
+}
+
+template <typename Vector>
+inline Vector fetch(const void* from) {
+  Vector x;
+  __builtin_memcpy(&x, from, sizeof x);
+  return x;
+}
+
+inline vfloat from_half(vu16 x) {
+  typedef short vi16 __attribute__((vector_size(16)));
+  return __builtin_ia32_vcvtph2ps256((vi16)x);
+}
+
+inline vu16 to_half(vfloat x) { return (vu16)__builtin_ia32_vcvtps2ph256(x, 0); }
+
+template <typename Vector>
+inline void put(void* to, Vector x) { __builtin_memcpy(to, &x, sizeof x); }
+
+struct f16 { u16 bits; };
+inline vreal load_full(const f16* from) { return __builtin_convertvector(from_half(fetch<vu16>(from)), vreal); }
+inline void store_full(f16* to, vreal x) { put(to, to_half(__builtin_convertvector(x, vfloat))); }
+inline real widen(f16 x) { return from_half(vu16{} + x.bits)[0]; }
+
+template <typename T>
+inline vreal load_full(const T* from) {
+  typedef T Stored __attribute__((vector_size(sizeof(T) * kLanes)));
+  typedef int Widened __attribute__((vector_size(4 * kLanes)));
+  if constexpr (sizeof(T) < 4) return __builtin_convertvector(__builtin_convertvector(fetch<Stored>(from), Widened), vreal);
+  return __builtin_convertvector(fetch<Stored>(from), vreal);
+}
+
+template <typename T>
+inline void store_full(T* to, vreal x) {
+  typedef T Stored __attribute__((vector_size(sizeof(T) * kLanes)));
+  put(to, __builtin_convertvector(x, Stored));
+}
+
+// Lanes from `count` on are zero, and their memory is not touched.
+template <typename T>
+inline vreal load(const T* from, i64 count = kLanes) {
+  if (__builtin_expect(count >= kLanes, 1)) return load_full(from);
+  T part[kLanes] = {};
+  if (count > 0) __builtin_memcpy(part, from, count * sizeof(T));
+  return load_full(&part[0]);
+}
+
+template <typename T>
+inline void store(T* to, vreal x, i64 count = kLanes) {
+  if (__builtin_expect(count >= kLanes, 1)) return store_full(to, x);
+  T part[kLanes];
+  store_full(&part[0], x);
+  if (count > 0) __builtin_memcpy(to, part, count * sizeof(T));
+}
+
+template <typename T>
+inline void prefetch(const T* from, i64 count) {
+  UNROLL for (i64 n = 0; n < count; n += 64 / sizeof(T)) __builtin_prefetch(from + n, 0, 2);
+}
+
+constexpr int kFractionBits = sizeof(real) == 4 ? 23 : 52;
+
+constexpr int kExponentBias = sizeof(real) == 4 ? 127 : 1023;
+
+// (2^f - 1) / f on [-1/2, 1/2], by a minimax fit with a relative error of 4.4e-7.
+inline vreal exp2_parts(vreal f) {
+  return (((f * 1.33335387e-3f + 9.66624559e-3f) * f + 5.55050021e-2f) * f + 2.40223513e-1f) * f + 6.93147144e-1f;
+}
+
+// e^x as power * 2^fraction, for x whose power of two is a normal number.
+struct Exponential {
+  explicit Exponential(vreal x) {
+    // Adding this leaves the nearest integer, with the exponent's bias, in the low bits.
+    constexpr real kRounder = real(3ll << (kFractionBits - 1)) + kExponentBias;
+    constexpr real kLog2E = 1.4426950408889634;
+    const vreal shifted = x * kLog2E + kRounder;
+    power = (vreal)((vbits)shifted << kFractionBits);
+    fraction = x * kLog2E + (kRounder - shifted);
+  }
+  vreal value() const { return (exp2_parts(fraction) * fraction + 1) * power; }
+
+  vreal power, fraction;
+};
+
+// e^x for x <= 0. What is left near the bottom of the range becomes 0, which keeps slow denormals out of the dots.
+inline vreal decay(vreal x) { return x < real((26 - kExponentBias) * 0.693) ? vreal{} : Exponential(x).value(); }
+
+// With x = m 2^n and m near 1, log m = 2 atanh((m - 1) / (m + 1)).
+inline vreal log(vreal x) {
+  const vmask tiny = x < real(0x1p-100);
+  const vbits bits = (vbits)(tiny ? x * real(0x1p60) : x);
+  const vbits exponent = (bits + ((vbits)splat(1) - (vbits)splat(0.7071067811865476))) >> kFractionBits;
+  const vreal m = (vreal)(bits - (exponent << kFractionBits) + (vbits)splat(1));
+  const vreal n = __builtin_convertvector((vmask)exponent, vreal) - (tiny ? splat(kExponentBias + 60) : splat(kExponentBias));
+  const vreal s = (m - 1) / (m + 1);
+  vreal series = {};
+  UNROLL for (int k = sizeof(real) == 4 ? 9 : 21; k > 0; k -= 2) series = series * (s * s) + real(2) / k;
+  const vreal result = n * real(0.6931471805599453) + s * series;
+  return ((x > 0) & (x < kInfinity)) ? result : x == 0 ? splat(-kInfinity) : x < 0 ? splat(__builtin_nan("")) : x;
+}
+
+inline bool is_extent(i64 n) { return n >= 0 && n <= 1ll << 48; }
+
+// `steps` has a letter for each stride: '1' or '0' if the kernel relies on that value, '*' for any, '+' for any but 0.
+template <typename T, typename... Extents>
+bool matches(const attnc_tensor& tensor, int dtype, const char* steps, Extents... extents) {
+  const i64 shape[] = {extents..., 0};
+  if (tensor.dtype != dtype || tensor.rank != int(sizeof...(extents))) return false;
+  bool is_empty = false;
+  bool is_usable = size_t(tensor.data) % sizeof(T) == 0;
+  for (int axis = 0; axis < tensor.rank; ++axis) {
+    if (tensor.shape[axis] != shape[axis]) return false;
+    is_empty |= shape[axis] == 0;
+    if (shape[axis] == 1 || steps[axis] == '*') continue;
+    is_usable &= steps[axis] == '+' ? tensor.strides[axis] != 0 : tensor.strides[axis] == steps[axis] - '0';
+  }
+  return is_empty || is_usable;
+}
+
+// Hands out aligned pieces of the workspace, and counts them. With no memory, it only counts.
+class Workspace {
+ public:
+  explicit Workspace(void* memory) : start_((size_t(memory) + 63) / 64 * 64) {}
+
+  template <typename T>
+  T* take(i64 count) {
+    const size_t offset = used_;
+    used_ += (count * sizeof(T) + 63) / 64 * 64;
+    return (T*)(start_ + offset);
+  }
+  size_t bytes() const { return used_ + 64; }
+
+ private:
+  size_t start_;
+  size_t used_ = 0;
+};
+
+// Each worker has its own tiles, and takes the next task whenever it is free.
+template <typename Tiles, typename Task>
+void run_tasks(const attnc_context& context, Tiles* tiles, i64 count, Task task) {
+  struct Job {
+    Task task;
+    Tiles* tiles;
+    i64 count;
+    alignas(64) i64 next;
+
+    static void work(void* closure, int64_t worker) {
+      Job& job = *(Job*)closure;
+      const Task task = job.task;  // A private copy, which no store can alias.
+      for (i64 n; (n = __atomic_fetch_add(&job.next, 1, __ATOMIC_RELAXED)) < job.count;) task(n, job.tiles[worker]);
+    }
+  } job = {task, tiles, count, 0};
+  const i64 workers = min(context.threads, count);
+  if (workers > 1) return context.parallel_for(context.user, workers, Job::work, &job);
+  Job::work(&job, 0);
+}
+
+// With `needed`, it stops once it knows the size of the workspace.
+template <typename Plan>
+int run_plan(Plan plan, const attnc_context& context, size_t* needed) {
+  Workspace sizes(nullptr);
+  plan.lay_out(sizes, context);
+  if (needed != nullptr) {
+    *needed = sizes.bytes();
+    return ATTNC_OK;
+  }
+  if (context.workspace != nullptr && context.workspace_bytes < sizes.bytes()) return ATTNC_SMALL_WORKSPACE;
+  void* own = context.workspace == nullptr ? __builtin_malloc(sizes.bytes()) : nullptr;
+  if (context.workspace == nullptr && own == nullptr) return ATTNC_OUT_OF_MEMORY;
+  Workspace workspace(own != nullptr ? own : context.workspace);
+  plan.lay_out(workspace, context);
+  plan.run(context);
+  __builtin_free(own);
+  return ATTNC_OK;
+}
+
+struct Arguments {
+  const decode_f16_avx2_args& args;
+  const i64 batch = args.q.shape[0];
+  const i64 kv_len = args.k.shape[2];
+  const real scale = real(args.scale);
+
+  const f16* const q = (const f16*)args.q.data;
+  const i64 q_stride0 = args.q.strides[0];
+  const i64 q_stride1 = args.q.strides[1];
+
+  const f16* const k = (const f16*)args.k.data;
+  const i64 k_stride0 = args.k.strides[0];
+  const i64 k_stride1 = args.k.strides[1];
+  const i64 k_stride2 = args.k.strides[2];
+
+  const f16* const v = (const f16*)args.v.data;
+  const i64 v_stride0 = args.v.strides[0];
+  const i64 v_stride1 = args.v.strides[1];
+  const i64 v_stride2 = args.v.strides[2];
+
+  const int* const kv_lengths = (const int*)args.kv_lengths.data;
+
+  f16* const out = (f16*)args.out.data;
+  const i64 out_stride0 = args.out.strides[0];
+  const i64 out_stride1 = args.out.strides[1];
+
+  real* const lse = (real*)args.lse.data;
+  const i64 lse_stride0 = args.lse.strides[0];
+
+  real* const statistics = (real*)args.statistics.data;
+  const i64 statistics_stride0 = args.statistics.strides[0];
+  const i64 statistics_stride1 = args.statistics.strides[1];
+
+  int check_shapes() const {
+    if (!is_extent(batch)) return ATTNC_BAD_TENSOR + 0;
+    if (!matches<f16>(args.q, ATTNC_F16, "**1", batch, 8, 64)) return ATTNC_BAD_TENSOR + 0;
+    if (!is_extent(kv_len)) return ATTNC_BAD_TENSOR + 1;
+    if (!matches<f16>(args.k, ATTNC_F16, "***1", batch, 2, kv_len, 64)) return ATTNC_BAD_TENSOR + 1;
+    if (!matches<f16>(args.v, ATTNC_F16, "***1", batch, 2, kv_len, 64)) return ATTNC_BAD_TENSOR + 2;
+    if (!matches<int>(args.kv_lengths, ATTNC_I32, "1", batch)) return ATTNC_BAD_TENSOR + 3;
+    if (!matches<f16>(args.out, ATTNC_F16, "++1", batch, 8, 64)) return ATTNC_BAD_TENSOR + 4;
+    if (!matches<real>(args.lse, ATTNC_F32, "+1", batch, 8)) return ATTNC_BAD_TENSOR + 5;
+    if (!matches<real>(args.statistics, ATTNC_F32, "++1", batch, 8, 2)) return ATTNC_BAD_TENSOR + 6;
+    if (!(-kInfinity < scale && scale < kInfinity)) return ATTNC_BAD_OPTION + 0;
+    return ATTNC_OK;
+  }
+
+  int check_values() const {
+    if (q == nullptr && 0 < batch) return ATTNC_BAD_TENSOR + 0;
+    if (k == nullptr && 0 < batch && 0 < kv_len) return ATTNC_BAD_TENSOR + 1;
+    if (v == nullptr && 0 < batch && 0 < kv_len) return ATTNC_BAD_TENSOR + 2;
+    if (kv_lengths == nullptr && 0 < batch) return ATTNC_BAD_TENSOR + 3;
+    if (out == nullptr && 0 < batch) return ATTNC_BAD_TENSOR + 4;
+    if (lse == nullptr && 0 < batch) return ATTNC_BAD_TENSOR + 5;
+    if (statistics == nullptr && 0 < batch) return ATTNC_BAD_TENSOR + 6;
+    for (i64 n = 0; n < batch; ++n) {
+      if (!(0 <= i64(kv_lengths[n]) && i64(kv_lengths[n]) <= kv_len)) return ATTNC_BAD_VALUES + 3;
+    }
+    return ATTNC_OK;
+  }
+};
+
+struct Plan1 : Arguments {
+  i64 splits;
+  char* workers = nullptr;
+  real* compute_out_peak_parts = nullptr;
+  real* compute_out_total_parts = nullptr;
+  real* compute_out_acc_parts = nullptr;
+  i64 b_extent1 = 0;
+  i64 split_extent1 = 0;
+  i64 b_extent2 = 0;
+
+  struct alignas(64) Tiles1 {
+    alignas(64) real peak[8];
+    alignas(64) real total[8];
+    alignas(64) real acc[4][64];
+    alignas(64) real s[4][32];
+    alignas(64) real q_tile[4][64];
+    alignas(64) real new_peak[8];
+    alignas(64) real keep[8];
+  };
+
+  void compute_out_partial(i64 task, Tiles1& tiles) const {
+    const i64 b = task / split_extent1 / 2;
+    const i64 h_group = task / split_extent1 % 2;
+    const i64 split = task % split_extent1;
+    auto& peak = tiles.peak;
+    auto& total = tiles.total;
+    auto& acc = tiles.acc;
+    auto& s = tiles.s;
+    auto& q_tile = tiles.q_tile;
+    auto& new_peak = tiles.new_peak;
+    auto& keep = tiles.keep;
+
+    // peak(row); total(row)
+    for (i64 row = 0; row < 4; row += 8) {
+      store(&peak[row], splat(-3.4028235e+38f));
+      store(&total[row], splat(0.0f));
+    }
+
+    // acc(row, e)
+    for (i64 row = 0; row < 4; ++row) {
+      for (i64 e = 0; e < 64; e += 8) {
+        store(&acc[row][e], splat(0.0f));
+      }
+    }
+    const i64 limit = i64(kv_lengths[b]);
+    const i64 split_length = floor_div((max(limit, 0) + 31) / 32 + splits - 1, splits) * 32;
+    const i64 begin = split * split_length;
+    const i64 end = min(limit, begin + split_length);
+    const i64 q_base = b * q_stride0;
+
+    // q_tile(row, d)
+    for (i64 row = 0; row < 4; ++row) {
+      for (i64 d = 0; d < 64; d += 8) {
+        store(&q_tile[row][d], load(q + (q_base + (h_group * 4 + row) * q_stride1 + d)) * scale);
+      }
+    }
+    const i64 k_base = b * k_stride0 + h_group * k_stride1;
+    const i64 k_base2 = b * k_stride0 + h_group * k_stride1;
+    const i64 v_base = b * v_stride0 + h_group * v_stride1;
+    const i64 v_base2 = b * v_stride0 + h_group * v_stride1;
+
+    for (i64 j0 = begin; j0 < end; j0 += 32) {
+      const i64 j_count = min(end - j0, 32);
+
+      // s(row, j): dot over d
+      for (i64 j_block = 0; j_block < j_count; j_block += 2) {
+        for (i64 row_block = 0; row_block < 4; row_block += 4) {
+          UNROLL for (i64 across = 0; across < 2; ++across) {
+            const i64 j = min(j_block + across, j_count - 1);
+            if (row_block == 0) prefetch(k + (k_base2 + min(j0 + j + 32, end - 1) * k_stride2 + 0), 64);
+          }
+          vreal sums[kLanes] = {};
+          for (i64 d = 0; d < 64; d += 8) {
+            vreal vectors[2];
+            UNROLL for (i64 across = 0; across < 2; ++across) {
+              const i64 j = min(j_block + across, j_count - 1);
+              vectors[across] = load(k + (k_base + (j0 + j) * k_stride2 + d));
+            }
+            UNROLL for (i64 down = 0; down < 4; ++down) {
+              const i64 row = row_block + down;
+              const vreal factor = load(&q_tile[row][d]);
+              UNROLL for (i64 across = 0; across < 2; ++across) sums[down * 2 + across] += factor * vectors[across];
+            }
+          }
+          const vreal totals = sum_each(sums);
+          UNROLL for (i64 down = 0; down < 4; ++down) {
+            const i64 row = row_block + down;
+            const i64 j = j_block;
+            __builtin_memcpy(&s[row][j], (const real*)&totals + down * 2, 2 * sizeof(real));
+          }
+        }
+      }
+
+      // new_peak(row): max over j
+      for (i64 row = 0; row < 4; ++row) {
+        vreal running = splat(-kInfinity);
+        for (i64 j = 0; j < j_count; j += 8) {
+          running = greater(positions(j) < real(j_count) ? load(&s[row][j]) : splat(-kInfinity), running);
+        }
+        new_peak[row] = greater(peak[row], max_of_lanes(running));
+      }
+
+      // keep(row); peak(row)
+      for (i64 row = 0; row < 4; row += 8) {
+        store(&keep[row], decay(load(&peak[row]) - load(&new_peak[row])));
+        store(&peak[row], load(&new_peak[row]));
+      }
+
+      // s(row, j); total(row): sum over j
+      for (i64 row = 0; row < 4; ++row) {
+        vreal running = {};
+        for (i64 j = 0; j < j_count; j += 8) {
+          store(&s[row][j], decay(load(&s[row][j]) - new_peak[row]));
+          running += positions(j) < real(j_count) ? load(&s[row][j]) : splat(0.0f);
+        }
+        total[row] = total[row] * keep[row] + sum_of_lanes(running);
+      }
+
+      // acc(row, e): dot over j
+      for (i64 e_block = 0; e_block < 64; e_block += 16) {
+        for (i64 row_block = 0; row_block < 4; row_block += 4) {
+          vreal sums[4][2] = {};
+          for (i64 j = 0; j < j_count; ++j) {
+            if (row_block == 0) prefetch(v + (v_base2 + min(j0 + j + 32, end - 1) * v_stride2 + e_block), 16);
+            vreal vectors[2];
+            UNROLL for (i64 across = 0; across < 2; ++across) {
+              const i64 e = e_block + across * kLanes;
+              vectors[across] = load(v + (v_base + (j0 + j) * v_stride2 + e));
+            }
+            UNROLL for (i64 down = 0; down < 4; ++down) {
+              const i64 row = row_block + down;
+              const vreal factor = splat(s[row][j]);
+              UNROLL for (i64 across = 0; across < 2; ++across) sums[down][across] += factor * vectors[across];
+            }
+          }
+          UNROLL for (i64 down = 0; down < 4; ++down) {
+            const i64 row = row_block + down;
+            UNROLL for (i64 across = 0; across < 2; ++across) {
+              const i64 e = e_block + across * kLanes;
+              store(&acc[row][e], load(&acc[row][e]) * keep[row] + sums[down][across]);
+            }
+          }
+        }
+      }
+    }
+    const i64 compute_out_peak_parts_base = b * (splits * 8) + h_group * (splits * 4) + split * 4;
+
+    // compute_out_peak_parts(row)
+    for (i64 row = 0; row < 4; row += 8) {
+      store(compute_out_peak_parts + (compute_out_peak_parts_base + row), load(&peak[row]), 4 - row);
+    }
+    const i64 compute_out_total_parts_base = b * (splits * 8) + h_group * (splits * 4) + split * 4;
+
+    // compute_out_total_parts(row)
+    for (i64 row = 0; row < 4; row += 8) {
+      store(compute_out_total_parts + (compute_out_total_parts_base + row), load(&total[row]), 4 - row);
+    }
+    const i64 compute_out_acc_parts_base = b * (splits * 512) + h_group * (splits * 256) + split * 256;
+
+    // compute_out_acc_parts(row, e)
+    for (i64 row = 0; row < 4; ++row) {
+      for (i64 e = 0; e < 64; e += 8) {
+        store(compute_out_acc_parts + (compute_out_acc_parts_base + row * 64 + e), load(&acc[row][e]));
+      }
+    }
+  }
+
+  struct alignas(64) Tiles2 {
+    alignas(64) real peak[8];
+    alignas(64) real total[8];
+    alignas(64) real acc[4][64];
+    alignas(64) real new_peak[8];
+    alignas(64) real keep[8];
+    alignas(64) real norm[8];
+    alignas(64) real term_by_which[8];
+    alignas(64) real total_by_row[8];
+  };
+
+  void compute_out_merge(i64 task, Tiles2& tiles) const {
+    const i64 b = task / 2;
+    const i64 h_group = task % 2;
+    auto& peak = tiles.peak;
+    auto& total = tiles.total;
+    auto& acc = tiles.acc;
+    auto& new_peak = tiles.new_peak;
+    auto& keep = tiles.keep;
+    auto& norm = tiles.norm;
+    auto& term_by_which = tiles.term_by_which;
+    auto& total_by_row = tiles.total_by_row;
+
+    // peak(row); total(row)
+    for (i64 row = 0; row < 4; row += 8) {
+      store(&peak[row], splat(-3.4028235e+38f));
+      store(&total[row], splat(0.0f));
+    }
+
+    // acc(row, e)
+    for (i64 row = 0; row < 4; ++row) {
+      for (i64 e = 0; e < 64; e += 8) {
+        store(&acc[row][e], splat(0.0f));
+      }
+    }
+
+    for (i64 split = 0; split < splits; split += 1) {
+      const i64 compute_out_peak_parts_base = b * (splits * 8) + h_group * (splits * 4) + split * 4;
+
+      // new_peak(row); keep(row); peak(row)
+      for (i64 row = 0; row < 4; row += 8) {
+        store(&new_peak[row], greater(load(&peak[row]),
+            load(compute_out_peak_parts + (compute_out_peak_parts_base + row), 4 - row)));
+        store(&keep[row], decay(load(&peak[row]) - load(&new_peak[row])));
+        store(&peak[row], load(&new_peak[row]));
+      }
+      const i64 compute_out_peak_parts_base2 = b * (splits * 8) + h_group * (splits * 4) + split * 4;
+
+      // new_peak(row)
+      for (i64 row = 0; row < 4; row += 8) {
+        store(&new_peak[row], decay(load(compute_out_peak_parts + (compute_out_peak_parts_base2 + row), 4 - row) -
+            load(&new_peak[row])));
+      }
+      const i64 compute_out_total_parts_base = b * (splits * 8) + h_group * (splits * 4) + split * 4;
+
+      // total(row)
+      for (i64 row = 0; row < 4; row += 8) {
+        store(&total[row], load(&total[row]) * load(&keep[row]) +
+            load(compute_out_total_parts + (compute_out_total_parts_base + row), 4 - row) * load(&new_peak[row]));
+      }
+      const i64 compute_out_acc_parts_base = b * (splits * 512) + h_group * (splits * 256) + split * 256;
+
+      // acc(row, e)
+      for (i64 row = 0; row < 4; ++row) {
+        for (i64 e = 0; e < 64; e += 8) {
+          store(&acc[row][e], load(&acc[row][e]) * keep[row] +
+              load(compute_out_acc_parts + (compute_out_acc_parts_base + row * 64 + e)) * new_peak[row]);
+        }
+      }
+    }
+
+    // norm(row)
+    for (i64 row = 0; row < 4; row += 8) {
+      store(&norm[row], load(&total[row]) == 0.0f ? splat(0.0f) : 1.0f / load(&total[row]));
+    }
+    const i64 out_base = b * out_stride0;
+
+    // out(row, e)
+    for (i64 row = 0; row < 4; ++row) {
+      for (i64 e = 0; e < 64; e += 8) {
+        store(out + (out_base + (h_group * 4 + row) * out_stride1 + e), norm[row] == 0.0f ? splat(0.0f) :
+            load(&acc[row][e]) * norm[row]);
+      }
+    }
+    const i64 lse_base = b * lse_stride0 + h_group * 4;
+
+    // lse(row)
+    for (i64 row = 0; row < 4; row += 8) {
+      store(lse + (lse_base + row), (load(&total[row]) == 0.0f ? splat(-kInfinity) : load(&peak[row])) +
+          log(load(&total[row])), 4 - row);
+    }
+
+    // term_by_which(which)
+    for (i64 which = 0; which < 2; which += 8) {
+      store(&term_by_which[which], positions(which) == 0.0f ? splat(1) : vreal{});
+    }
+
+    // total_by_row(row)
+    for (i64 row = 0; row < 4; row += 8) {
+      store(&total_by_row[row], load(&total[row]) == 0.0f ? splat(-kInfinity) : load(&peak[row]));
+    }
+    const i64 statistics_base = b * statistics_stride0;
+
+    // statistics(row, which)
+    for (i64 row = 0; row < 4; ++row) {
+      for (i64 which = 0; which < 2; which += 8) {
+        store(statistics + (statistics_base + (h_group * 4 + row) * statistics_stride1 + which),
+            load(&term_by_which[which]) != 0.0f ? splat(total_by_row[row]) : splat(total[row]), 2 - which);
+      }
+    }
+  }
+
+  void lay_out(Workspace& workspace, const attnc_context& context) {
+    workers = workspace.take<char>(context.threads * max(sizeof(Tiles1), sizeof(Tiles2)));
+    compute_out_peak_parts = workspace.take<real>(batch * 2 * splits * 4);
+    compute_out_total_parts = workspace.take<real>(batch * 2 * splits * 4);
+    compute_out_acc_parts = workspace.take<real>(batch * 2 * splits * 256);
+  }
+
+  void run(const attnc_context& context) {
+    b_extent1 = max(b_extent1, batch);
+    split_extent1 = max(split_extent1, splits);
+    run_tasks(context, (Tiles1*)workers, b_extent1 * 2 * split_extent1,
+        [*this](i64 task, Tiles1& tiles) { compute_out_partial(task, tiles); });
+
+    b_extent2 = max(b_extent2, batch);
+    run_tasks(context, (Tiles2*)workers, b_extent2 * 2,
+        [*this](i64 task, Tiles2& tiles) { compute_out_merge(task, tiles); });
+  }
+};
+
+int dispatch(const decode_f16_avx2_args* args, const attnc_context* given, size_t* needed) {
+  attnc_context context = given != nullptr ? *given : attnc_context{};
+  if (args == nullptr || size_t(context.threads) > 65536 || size_t(context.splits) > 65536) return ATTNC_BAD_CONTEXT;
+  if (context.parallel_for == nullptr || context.threads == 0) context.threads = 1;
+  const Arguments arguments{*args};
+  if (const int status = arguments.check_shapes()) return status;
+  if (const int status = needed != nullptr ? ATTNC_OK : arguments.check_values()) return status;
+  return run_plan(Plan1{arguments, context.splits != 0 ? context.splits : 8}, context, needed);
+}
+
+}  // namespace
+}  // namespace attnc_generated
+
+#ifdef __clang__
+#pragma clang attribute pop
+#else
+#pragma GCC pop_options
+#endif
+
+using attnc_generated::dispatch;
+
+static bool attnc_cpu_fits() {
+#ifndef ATTNC_JIT
+  __builtin_cpu_init();
+  return __builtin_cpu_supports("avx2") &&
+         __builtin_cpu_supports("fma");
+#endif
+  return true;
+}
+
+extern "C" int decode_f16_avx2(const decode_f16_avx2_args* args, const attnc_context* context) {
+  return attnc_cpu_fits() ? dispatch(args, context, nullptr) : ATTNC_UNSUPPORTED_CPU;
+}
+
+extern "C" size_t decode_f16_avx2_workspace_size(const decode_f16_avx2_args* args, const attnc_context* context) {
+  size_t needed = 0;
+  if (attnc_cpu_fits()) dispatch(args, context, &needed);
+  return needed;
+}
+
+extern "C" const char* decode_f16_avx2_error(int status) {
+  switch (status) {
+    case ATTNC_OK: return "done";
+    case ATTNC_BAD_CONTEXT: return "'args' is null, or the context's 'threads' or 'splits' is not from 0 to 65536";
+    case ATTNC_SMALL_WORKSPACE: return "the workspace is too small";
+    case ATTNC_OUT_OF_MEMORY: return "there is no memory for a workspace";
+    case ATTNC_UNSUPPORTED_CPU: return "this processor lacks the kernel's instruction set";
+    case ATTNC_BAD_TENSOR + 0: return "'q' must be f16[batch, 8, 64], stride 1 on axis 2, at an aligned address that is not null";
+    case ATTNC_BAD_TENSOR + 1: return "'k' must be f16[batch, 2, kv_len, 64], stride 1 on axis 3, at an aligned address that is not null";
+    case ATTNC_BAD_TENSOR + 2: return "'v' must be f16[batch, 2, kv_len, 64], stride 1 on axis 3, at an aligned address that is not null";
+    case ATTNC_BAD_TENSOR + 3: return "'kv_lengths' must be i32[batch], stride 1 on axis 0, at an aligned address that is not null";
+    case ATTNC_BAD_VALUES + 3: return "the values of 'kv_lengths' must be from 0 to kv_len";
+    case ATTNC_BAD_TENSOR + 4: return "'out' must be f16[batch, 8, 64], stride 1 on axis 2, with no stride of 0, at an aligned address that is not null";
+    case ATTNC_BAD_TENSOR + 5: return "'lse' must be f32[batch, 8], stride 1 on axis 1, with no stride of 0, at an aligned address that is not null";
+    case ATTNC_BAD_TENSOR + 6: return "'statistics' must be f32[batch, 8, 2], stride 1 on axis 2, with no stride of 0, at an aligned address that is not null";
+    case ATTNC_BAD_OPTION + 0: return "'scale' must be finite in f32";
+    default: return "not a status of this kernel";
+  }
+}

@@ -1,0 +1,134 @@
+/* sdpa_causal_avx2: the attnc spec 'sdpa', compiled ahead of time. Generated code: do not edit.
+ *
+ * It runs on avx2 processors. Build sdpa_causal_avx2.cpp as C++17 at -O2, with GCC 12 or Clang 14 or later.
+ * Compiled with causal = true.
+ * Compiled with layout = bhsd.
+ * Compiled with q_offset = none.
+ * Compiled with softcap = none.
+ * Compiled with weights = false.
+ * Compiled with window_left = none.
+ * Compiled with window_right = none.
+ */
+#ifndef ATTNC_KERNEL_sdpa_causal_avx2
+#define ATTNC_KERNEL_sdpa_causal_avx2
+
+#include <stddef.h>
+#include <stdint.h>
+#include <string.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#ifndef ATTNC_ABI_1
+#define ATTNC_ABI_1
+
+/* The calling convention of every attnc kernel. It is frozen, since the first header that a file includes
+ * declares it for the others, whichever attnc wrote them. */
+
+enum {
+  ATTNC_F32 = 1,
+  ATTNC_F64 = 2,
+  ATTNC_F16 = 3,
+  ATTNC_BF16 = 4,
+  ATTNC_FP8 = 5, /* e4m3 */
+  ATTNC_I8 = 6,
+  ATTNC_I32 = 7,
+  ATTNC_I64 = 8,
+  ATTNC_BOOL = 9 /* one byte; anything but zero is true */
+};
+
+/* What a kernel returns. With any status but ATTNC_OK, it has written nothing. */
+enum {
+  ATTNC_OK = 0,
+  ATTNC_BAD_CONTEXT = 1,     /* no arguments, or a thread or split count out of range */
+  ATTNC_SMALL_WORKSPACE = 2, /* less than the kernel's workspace_size function asks for */
+  ATTNC_OUT_OF_MEMORY = 3,   /* no workspace was given, and none could be allocated */
+  ATTNC_UNSUPPORTED_CPU = 4, /* this processor lacks the kernel's instruction set */
+  ATTNC_BAD_TENSOR = 0x1000, /* plus the tensor's place in the arguments: its type, layout or address */
+  ATTNC_BAD_VALUES = 0x2000, /* plus the tensor's place: an offset, length or index that it holds */
+  ATTNC_BAD_OPTION = 0x3000  /* plus a number: a dimension or parameter that breaks a requirement */
+};
+
+/* Strides count elements. Entries past `rank` are ignored. */
+typedef struct attnc_tensor {
+  void* data;
+  int32_t dtype;
+  int32_t rank;
+  int64_t shape[8];
+  int64_t strides[8];
+} attnc_tensor;
+
+/* Makes a tensor, whose rank is set, a row-major view of `data`. */
+#if defined(__GNUC__) && __GNUC__ >= 11 && !defined(__clang__)
+__attribute__((access(none, 2))) /* or GCC warns that an output is uninitialised */
+#endif
+static inline void
+attnc_row_major(attnc_tensor* tensor, const void* data, const int64_t* shape) {
+  tensor->data = (void*)data;
+  for (int axis = tensor->rank - 1; axis >= 0; --axis) {
+    tensor->shape[axis] = shape[axis];
+    tensor->strides[axis] = axis == tensor->rank - 1 ? 1 : tensor->strides[axis + 1] * shape[axis + 1];
+  }
+}
+
+/* How to run. A null or zeroed context runs on the calling thread, and allocates its own workspace. */
+typedef struct attnc_context {
+  /* Scratch memory, at any alignment. Its contents never matter. Null makes the kernel call malloc. */
+  void* workspace;
+  size_t workspace_bytes;
+  /* The most calls that parallel_for is asked for at once. */
+  int64_t threads;
+  /* How many parts to cut a split reduction into. 0 keeps the count that was baked in. */
+  int64_t splits;
+  /* Calls body(closure, index) for each index in [0, count), on any threads, and returns when all have. */
+  void (*parallel_for)(void* user, int64_t count, void (*body)(void* closure, int64_t index), void* closure);
+  void* user;
+  /* The queue that a device's kernel runs on, such as a CUDA stream. A CPU kernel ignores it. */
+  void* stream;
+} attnc_context;
+
+#endif
+
+/* Named dimensions may have any value, if the tensors agree on it. Outputs may not overlap any other tensor. */
+typedef struct sdpa_causal_avx2_args {
+  attnc_tensor q; /* in: f32[batch, 8, q_len, 64], stride 1 on axis 3 */
+  attnc_tensor k; /* in: f32[batch, 8, kv_len, 64], stride 1 on axis 3 */
+  attnc_tensor v; /* in: f32[batch, 8, kv_len, 64], stride 1 on axis 3 */
+  attnc_tensor out; /* out: f32[batch, 8, q_len, 64], stride 1 on axis 3 */
+  attnc_tensor lse; /* out: f32[batch, 8, q_len], stride 1 on axis 2 */
+  double scale;
+} sdpa_causal_avx2_args;
+
+/* Arguments with each tensor's type and rank, and each parameter's default. The caller adds the rest. */
+static inline sdpa_causal_avx2_args sdpa_causal_avx2_defaults(void) {
+  sdpa_causal_avx2_args args;
+  memset(&args, 0, sizeof args);
+  args.q.dtype = ATTNC_F32;
+  args.q.rank = 4;
+  args.k.dtype = ATTNC_F32;
+  args.k.rank = 4;
+  args.v.dtype = ATTNC_F32;
+  args.v.rank = 4;
+  args.out.dtype = ATTNC_F32;
+  args.out.rank = 4;
+  args.lse.dtype = ATTNC_F32;
+  args.lse.rank = 3;
+  args.scale = 0.125;
+  return args;
+}
+
+/* Checks the arguments, runs the kernel, and returns a status. Any number of threads may call it at once. */
+int sdpa_causal_avx2(const sdpa_causal_avx2_args* args, const attnc_context* context);
+
+/* The bytes of workspace for these shapes and this context, or 0 if they are wrong. Addresses may be null. */
+size_t sdpa_causal_avx2_workspace_size(const sdpa_causal_avx2_args* args, const attnc_context* context);
+
+/* A status in words, naming the tensor or option at fault. */
+const char* sdpa_causal_avx2_error(int status);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

@@ -1,0 +1,13 @@
+# The checked-in kernels for this architecture, in a C program that links nothing else of attnc.
+set(kernels ${PROJECT_SOURCE_DIR}/generated/kernels)
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
+  file(GLOB sources CONFIGURE_DEPENDS ${kernels}/*_neon.cpp ${kernels}/*_sse2.cpp)
+else()
+  file(GLOB sources CONFIGURE_DEPENDS ${kernels}/*_avx2.cpp ${kernels}/*_sse2.cpp)
+endif()
+find_package(Threads REQUIRED)
+add_executable(generated_tests kernels_test.c ${sources})
+set_target_properties(generated_tests PROPERTIES C_STANDARD 99 C_EXTENSIONS OFF)
+target_include_directories(generated_tests PRIVATE ${kernels})
+target_link_libraries(generated_tests PRIVATE Threads::Threads m)
+add_test(NAME generated COMMAND generated_tests)

@@ -1,0 +1,269 @@
+/* Calls the checked-in kernels from C99, and compares them with a plain loop. */
+
+#include <math.h>
+#include <pthread.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "decode_f16_avx2.h"
+#include "paged_neon.h"
+#include "sdpa_causal_avx2.h"
+#include "varlen_sse2.h"
+
+#define EXPECT(condition) expect(condition, #condition, __LINE__)
+#define SHAPE(...) ((const int64_t[]){__VA_ARGS__})
+
+enum { HEADS = 8, GROUP = 4, WIDTH = 64, ROWS = 21, KEYS = 160, THREADS = 3 };
+enum { KV_HEADS = HEADS / GROUP, OUT_SIZE = ROWS * HEADS * WIDTH, KV_SIZE = KEYS * HEADS * WIDTH };
+
+/* Every kernel views the start of these arrays in its own shapes. */
+typedef struct Data {
+  float q[OUT_SIZE], k[KV_SIZE], v[KV_SIZE];
+  float out[OUT_SIZE], lse[ROWS * HEADS];
+  double wanted[OUT_SIZE], wanted_lse[ROWS * HEADS];
+} Data;
+
+static void expect(int holds, const char* condition, int line) {
+  if (holds) return;
+  fprintf(stderr, "%s:%d: expected %s\n", __FILE__, line, condition);
+  exit(1);
+}
+
+/* Multiples of 1/128 from -2 to 2, which f16 holds exactly. */
+static void randomize(float* values, int count, uint32_t seed) {
+  for (int n = 0; n < count; ++n) {
+    seed = seed * 1664525 + 1013904223;
+    values[n] = (float)(seed >> 23) / 128 - 2;
+  }
+}
+
+/* Sets one wanted row, from `count` keys that start at element `first` and lie `stride` apart. */
+static void attend(Data* data, int row, int first, int stride, int count) {
+  double* out = &data->wanted[row * WIDTH];
+  double total = 0;
+  memset(out, 0, WIDTH * sizeof *out);
+  for (int at = first; at < first + count * stride; at += stride) {
+    double score = 0;
+    for (int d = 0; d < WIDTH; ++d) score += (double)data->q[row * WIDTH + d] * data->k[at + d];
+    const double weight = exp(score / sqrt(WIDTH));
+    for (int d = 0; d < WIDTH; ++d) out[d] += weight * data->v[at + d];
+    total += weight;
+  }
+  for (int d = 0; d < WIDTH; ++d) out[d] /= total;
+  data->wanted_lse[row] = log(total);
+}
+
+/* Sets the wanted rows for two causal sequences that lie end to end. */
+static void attend_packed(Data* data, const int32_t* q_offsets, const int32_t* starts,
+                          const int32_t* lengths) {
+  for (int i = 0; i < ROWS; ++i) {
+    const int b = i >= q_offsets[1];
+    const int visible = lengths[b] - (q_offsets[b + 1] - 1 - i);
+    for (int h = 0; h < HEADS; ++h)
+      attend(data, i * HEADS + h, (starts[b] * KV_HEADS + h / GROUP) * WIDTH, KV_HEADS * WIDTH, visible);
+  }
+}
+
+/* Also spoils the outputs, so that no later run passes on these results. */
+static void expect_wanted(Data* data, int rows, double tolerance) {
+  for (int n = 0; n < rows * WIDTH; ++n) EXPECT(fabs(data->out[n] - data->wanted[n]) <= tolerance);
+  for (int n = 0; n < rows; ++n) EXPECT(fabs(data->lse[n] - data->wanted_lse[n]) <= 2e-5);
+  memset(data->out, 0xff, sizeof data->out);
+  memset(data->lse, 0xff, sizeof data->lse);
+}
+
+typedef struct Job {
+  void (*body)(void*, int64_t);
+  void* closure;
+  int64_t index;
+  pthread_t thread;
+} Job;
+
+static void* run_job(void* job) {
+  const Job* own = job;
+  own->body(own->closure, own->index);
+  return NULL;
+}
+
+static void thread_each(void* calls, int64_t count, void (*body)(void*, int64_t), void* closure) {
+  Job jobs[THREADS];
+  EXPECT(count <= THREADS);
+  ++*(int*)calls;
+  for (int64_t n = 0; n < count; ++n) {
+    jobs[n] = (Job){.body = body, .closure = closure, .index = n};
+    EXPECT(pthread_create(&jobs[n].thread, NULL, run_job, &jobs[n]) == 0);
+  }
+  for (int64_t n = 0; n < count; ++n) pthread_join(jobs[n].thread, NULL);
+}
+
+/* Runs a kernel with no context, then on threads with a dirty, odd workspace, and does `check` after each. */
+#define RUN_BOTH_WAYS(kernel, args, check)                                                     \
+  do {                                                                                         \
+    EXPECT(kernel(args, NULL) == ATTNC_OK);                                                    \
+    check;                                                                                     \
+    int calls = 0;                                                                             \
+    attnc_context context = {.threads = THREADS, .parallel_for = thread_each, .user = &calls}; \
+    context.workspace_bytes = kernel##_workspace_size(args, &context);                         \
+    char* memory = malloc(context.workspace_bytes + 1);                                        \
+    context.workspace = memset(memory + 1, 0xff, context.workspace_bytes);                     \
+    EXPECT(kernel(args, &context) == ATTNC_OK && calls > 0);                                   \
+    check;                                                                                     \
+    free(memory);                                                                              \
+    puts(#kernel " matches");                                                                  \
+  } while (0)
+
+static varlen_sse2_args varlen_args(Data* data, const int32_t* q_offsets, const int32_t* kv_offsets) {
+  varlen_sse2_args args = varlen_sse2_defaults();
+  attnc_row_major(&args.q, data->q, SHAPE(ROWS, HEADS, WIDTH));
+  attnc_row_major(&args.k, data->k, SHAPE(KEYS, KV_HEADS, WIDTH));
+  attnc_row_major(&args.v, data->v, SHAPE(KEYS, KV_HEADS, WIDTH));
+  attnc_row_major(&args.q_offsets, q_offsets, SHAPE(3));
+  attnc_row_major(&args.kv_offsets, kv_offsets, SHAPE(3));
+  attnc_row_major(&args.out, data->out, SHAPE(ROWS, HEADS, WIDTH));
+  attnc_row_major(&args.lse, data->lse, SHAPE(ROWS, HEADS));
+  return args;
+}
+
+static void varlen_matches_the_loop(Data* data) {
+  const int32_t q_offsets[] = {0, 2, ROWS}, kv_offsets[] = {0, 23, KEYS}, lengths[] = {23, KEYS - 23};
+  const varlen_sse2_args args = varlen_args(data, q_offsets, kv_offsets);
+  attend_packed(data, q_offsets, kv_offsets, lengths);
+  RUN_BOTH_WAYS(varlen_sse2, &args, expect_wanted(data, ROWS * HEADS, 2e-5));
+}
+
+/* Makes one change to a right call. */
+#define EXPECT_STATUS(change, status, text)                  \
+  do {                                                       \
+    varlen_sse2_args args = right;                           \
+    attnc_context context = {0};                             \
+    change;                                                  \
+    EXPECT(varlen_sse2(&args, &context) == (status));        \
+    EXPECT(strstr(varlen_sse2_error(status), text) != NULL); \
+  } while (0)
+
+static void a_mistake_is_named_and_writes_nothing(Data* data) {
+  const int32_t offsets[] = {0, 2, ROWS};
+  int32_t falling[] = {0, 9, 8}, too_far[] = {0, 2, KEYS + 1};
+  const varlen_sse2_args right = varlen_args(data, offsets, offsets);
+  memset(data->out, 0, sizeof data->out);
+  EXPECT_STATUS(args.q.dtype = ATTNC_F16, ATTNC_BAD_TENSOR + 0, "'q' must be f32[total_q, 8, 64]");
+  EXPECT_STATUS(args.q.shape[0] = -1, ATTNC_BAD_TENSOR + 0, "'q'");
+  EXPECT_STATUS(args.k.rank = 4, ATTNC_BAD_TENSOR + 1, "'k'");
+  EXPECT_STATUS(args.k.strides[2] = 2, ATTNC_BAD_TENSOR + 1, "stride 1 on axis 2");
+  EXPECT_STATUS(args.v.shape[0] = KEYS - 1, ATTNC_BAD_TENSOR + 2, "'v' must be f32[total_kv, 2, 64]");
+  EXPECT_STATUS(args.v.data = (char*)data->v + 1, ATTNC_BAD_TENSOR + 2, "aligned");
+  EXPECT_STATUS(args.q_offsets.data = NULL, ATTNC_BAD_TENSOR + 3, "not null");
+  EXPECT_STATUS(args.lse.strides[0] = 0, ATTNC_BAD_TENSOR + 6, "no stride of 0");
+  EXPECT_STATUS(args.q_offsets.data = falling, ATTNC_BAD_VALUES + 3, "'q_offsets' must be offsets");
+  EXPECT_STATUS(args.kv_offsets.data = too_far, ATTNC_BAD_VALUES + 4, "at or before total_kv");
+  EXPECT_STATUS(args.scale = NAN, ATTNC_BAD_OPTION + 0, "'scale' must be finite");
+  EXPECT_STATUS(context.threads = -1, ATTNC_BAD_CONTEXT, "'threads'");
+  EXPECT_STATUS(context.splits = 65537, ATTNC_BAD_CONTEXT, "'splits'");
+  EXPECT_STATUS(context.workspace = data->wanted, ATTNC_SMALL_WORKSPACE, "too small");
+  EXPECT(varlen_sse2(NULL, NULL) == ATTNC_BAD_CONTEXT);
+  EXPECT(strcmp(varlen_sse2_error(-1), "not a status of this kernel") == 0);
+  for (int n = 0; n < OUT_SIZE; ++n) EXPECT(data->out[n] == 0);
+}
+
+static void a_workspace_is_sized_from_shapes_alone(Data* data) {
+  varlen_sse2_args args = varlen_args(data, NULL, NULL);
+  EXPECT(varlen_sse2_workspace_size(&args, NULL) > 0);
+  args.v.shape[0] = 1;
+  EXPECT(varlen_sse2_workspace_size(&args, NULL) == 0);
+}
+
+#ifdef __aarch64__
+
+static void paged_matches_the_loop(Data* data) {
+  const int32_t q_offsets[] = {0, 1, ROWS}, starts[] = {96, 0}, lengths[] = {50, 83};
+  const int32_t table[2][6] = {{6, 7, 8, 9, -1, -1}, {0, 1, 2, 3, 4, 5}};
+  paged_neon_args args = paged_neon_defaults();
+  attnc_row_major(&args.q, data->q, SHAPE(ROWS, HEADS, WIDTH));
+  attnc_row_major(&args.q_offsets, q_offsets, SHAPE(3));
+  attnc_row_major(&args.k_pages, data->k, SHAPE(KEYS / 16, 16, KV_HEADS, WIDTH));
+  attnc_row_major(&args.v_pages, data->v, SHAPE(KEYS / 16, 16, KV_HEADS, WIDTH));
+  attnc_row_major(&args.kv_lengths, lengths, SHAPE(2));
+  attnc_row_major(&args.page_table, table, SHAPE(2, 6));
+  attnc_row_major(&args.out, data->out, SHAPE(ROWS, HEADS, WIDTH));
+  attnc_row_major(&args.lse, data->lse, SHAPE(ROWS, HEADS));
+  attend_packed(data, q_offsets, starts, lengths);
+  RUN_BOTH_WAYS(paged_neon, &args, expect_wanted(data, ROWS * HEADS, 2e-5));
+}
+
+#else
+
+static void sdpa_matches_the_loop(Data* data) {
+  sdpa_causal_avx2_args args = sdpa_causal_avx2_defaults();
+  attnc_row_major(&args.q, data->q, SHAPE(1, HEADS, ROWS, WIDTH));
+  attnc_row_major(&args.k, data->k, SHAPE(1, HEADS, KEYS, WIDTH));
+  attnc_row_major(&args.v, data->v, SHAPE(1, HEADS, KEYS, WIDTH));
+  attnc_row_major(&args.out, data->out, SHAPE(1, HEADS, ROWS, WIDTH));
+  attnc_row_major(&args.lse, data->lse, SHAPE(1, HEADS, ROWS));
+  for (int row = 0; row < HEADS * ROWS; ++row)
+    attend(data, row, row / ROWS * KEYS * WIDTH, WIDTH, KEYS - ROWS + 1 + row % ROWS);
+  RUN_BOTH_WAYS(sdpa_causal_avx2, &args, expect_wanted(data, HEADS * ROWS, 2e-5));
+}
+
+/* Only for zero, and normal numbers that f16 holds exactly. */
+static void to_f16(uint16_t* to, const float* from, int count) {
+  for (int n = 0; n < count; ++n) {
+    uint32_t bits;
+    memcpy(&bits, &from[n], sizeof bits);
+    to[n] = from[n] == 0 ? 0 : (bits >> 16 & 0x8000) | (((bits & 0x7fffffff) >> 13) - (112 << 10));
+  }
+}
+
+static void expect_wanted_f16(Data* data, uint16_t* out, int rows) {
+  for (int n = 0; n < rows * WIDTH; ++n) {
+    const int exponent = out[n] >> 10 & 31, fraction = out[n] & 1023;
+    const double size = exponent == 0 ? ldexp(fraction, -24) : ldexp(1024 + fraction, exponent - 25);
+    data->out[n] = (float)(out[n] >> 15 ? -size : size);
+    out[n] = 0xffff;
+  }
+  expect_wanted(data, rows, 1e-3);
+}
+
+static void decode_matches_the_loop(Data* data) {
+  static uint16_t q[OUT_SIZE], k[KV_SIZE], v[KV_SIZE], out[OUT_SIZE];
+  const int32_t lengths[] = {KEYS, 3};
+  float statistics[2][HEADS][2];
+  to_f16(q, data->q, OUT_SIZE);
+  to_f16(k, data->k, KV_SIZE);
+  to_f16(v, data->v, KV_SIZE);
+  decode_f16_avx2_args args = decode_f16_avx2_defaults();
+  attnc_row_major(&args.q, q, SHAPE(2, HEADS, WIDTH));
+  attnc_row_major(&args.k, k, SHAPE(2, KV_HEADS, KEYS, WIDTH));
+  attnc_row_major(&args.v, v, SHAPE(2, KV_HEADS, KEYS, WIDTH));
+  attnc_row_major(&args.kv_lengths, lengths, SHAPE(2));
+  attnc_row_major(&args.out, out, SHAPE(2, HEADS, WIDTH));
+  attnc_row_major(&args.lse, data->lse, SHAPE(2, HEADS));
+  attnc_row_major(&args.statistics, statistics, SHAPE(2, HEADS, 2));
+  for (int row = 0; row < 2 * HEADS; ++row)
+    attend(data, row, row / GROUP * KEYS * WIDTH, WIDTH, lengths[row / HEADS]);
+  RUN_BOTH_WAYS(decode_f16_avx2, &args, expect_wanted_f16(data, out, 2 * HEADS));
+}
+
+#endif
+
+int main(void) {
+  static Data data;
+  randomize(data.q, OUT_SIZE, 1);
+  randomize(data.k, KV_SIZE, 2);
+  randomize(data.v, KV_SIZE, 3);
+  varlen_matches_the_loop(&data);
+  a_mistake_is_named_and_writes_nothing(&data);
+  a_workspace_is_sized_from_shapes_alone(&data);
+#ifdef __aarch64__
+  paged_matches_the_loop(&data);
+#else
+  if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) {
+    sdpa_matches_the_loop(&data);
+    decode_matches_the_loop(&data);
+  } else {
+    EXPECT(sdpa_causal_avx2(NULL, NULL) == ATTNC_UNSUPPORTED_CPU);
+    puts(sdpa_causal_avx2_error(ATTNC_UNSUPPORTED_CPU));
+  }
+#endif
+  return 0;
+}
