@@ -104,6 +104,15 @@ void add_stage(std::vector<Stage>& stages, const Stage& stage) {
   stages.push_back(stage);
 }
 
+/// Axes with the same name and extent are one, so a new axis must avoid the names that the stage has.
+Expr new_axis(const Stage& stage, const std::string& name, const Expr& extent) {
+  const Expr axis = Expr::make(Op::Axis, Type::Int, {extent}, name);
+  const auto is_it = [&](const Expr& e) { return e.same(axis); };
+  const bool is_taken = std::ranges::any_of(
+      stage.stores, [&](const Store& store) { return any_node(store.target + store.value, is_it); });
+  return is_taken ? new_axis(stage, name + "2", extent) : axis;
+}
+
 /// Splits an axis that is divided by a constant: with `h / 4` in use, h becomes 4 * h_group + h_member.
 void factor_axes(Stage& stage) {
   for (const Expr& axis : outer_axes(stage)) {
@@ -114,9 +123,8 @@ void factor_axes(Stage& stage) {
     const Exprs divisions = collect(stage.stores[0].value, divides_it);
     if (divisions.empty()) continue;
     const Expr size = divisions[0][1];
-    const Expr group =
-        Expr::make(Op::Axis, Type::Int, {simplify(axis.extent() / size)}, axis.name() + "_group");
-    const Expr member = Expr::make(Op::Axis, Type::Int, {size}, axis.name() + "_member");
+    const Expr group = new_axis(stage, axis.name() + "_group", simplify(axis.extent() / size));
+    const Expr member = new_axis(stage, axis.name() + "_member", size);
     substitute_in(stage, {{axis, group * size + member}});
   }
 }
@@ -144,6 +152,13 @@ Exprs shared_operands(const Stage& stage) {
   return operands;
 }
 
+/// Whether `read` has an index that moves with `axis` behind all that move with the stream.
+bool is_interleaved(const Expr& read, const Expr& axis, const Exprs& stream) {
+  const Exprs& indices = read.operands();
+  const auto own = std::ranges::find_if(indices, [&](const Expr& index) { return index.depends_on(axis); });
+  return own != indices.end() && intersect(free_axes({own, indices.end()}), stream).empty();
+}
+
 void choose_rows(Stage& stage) {
   const Exprs outer = outer_axes(stage);
   Exprs every = unite(stage.stores[0].target.free_axes(), stage.stream);
@@ -159,6 +174,14 @@ void choose_rows(Stage& stage) {
   if (fixed - rows.begin() > 1) rows.erase(rows.begin(), fixed - 1);
   stage.rows = rows;
   stage.tasks = subtract(outer, rows);
+
+  for (const Expr& axis : stage.tasks) {
+    const auto alternates = [&](const Expr& read) { return is_interleaved(read, axis, stage.stream); };
+    if (stage.stream.size() == 1 && !shared.empty() && !varies(axis) && !shapes_another(axis, every) &&
+        std::ranges::all_of(shared, alternates)) {
+      stage.interleaved = axis;
+    }
+  }
 }
 
 }  // namespace

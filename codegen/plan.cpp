@@ -56,7 +56,7 @@ Lanes estimate_lanes(const Stage& stage, const Workload& work, bool invariant) {
 
 int64_t estimate_rows(const Stage& stage, const Workload& work, const Machine& machine, Lanes lanes,
                       bool invariant) {
-  if (lanes == Lanes::Width) return kFewRows;
+  if (lanes == Lanes::Width) return few_rows_tile(stage);
   const int64_t block = int64_t{machine.lanes} * machine.block_vectors;
   const bool size_is_known = !work.ragged_rows && (!invariant || stage.row_count().is_const());
   if (size_is_known && work.rows <= 2.0 * machine.lanes) return 2 * int64_t{machine.lanes};
@@ -67,7 +67,10 @@ int64_t estimate_splits(const Workload& work, const Schedule& tiles, const Machi
   const double row_tiles = tiles.lanes == Lanes::Mixed
                                ? 1
                                : std::ceil(work.rows / static_cast<double>(tiles.tile_rows.value_or(1)));
-  const double wanted = machine.cores == 1 ? 1 : kTasksPerCore * machine.cores / (work.tasks * row_tiles);
+  const double wanted =
+      machine.cores == 1 ? 1
+                         : kTasksPerCore * machine.cores /
+                               (work.tasks / static_cast<double>(tiles.tile_tasks.value_or(1)) * row_tiles);
   const double splits = std::clamp(std::ceil(wanted), 1.0, std::max(work.stream / kShortestSplit, 1.0));
   return static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(splits)));
 }
@@ -79,12 +82,19 @@ Schedule complete(Schedule schedule, const Stage& stage, const Workload& work, c
   const Lanes lanes =
       stage.rows.empty() ? Lanes::Width : schedule.lanes.value_or(estimate_lanes(stage, work, invariant));
   schedule.lanes = lanes;
+  const int64_t tasks =
+      stage.interleaved.defined() ? std::clamp<int64_t>(stage.interleaved.extent().integer(), 1, 8) : 1;
+  const int64_t few_stream = tasks > 2 ? 16 : 32;
   schedule = schedule.over({.tile_rows = estimate_rows(stage, work, machine, lanes, invariant),
-                            .tile_stream = lanes == Lanes::Width ? 32 : 128,
-                            .tile_columns = 256});
+                            .tile_stream = lanes == Lanes::Width ? few_stream : 128,
+                            .tile_columns = 256,
+                            .tile_tasks = tasks,
+                            .few_stream = few_stream});
+  if (lanes != Lanes::Mixed) schedule.few_stream.reset();
+  if (lanes == Lanes::Rows || !stage.interleaved.defined()) schedule.tile_tasks.reset();
   if (!stage.tiled_column.defined()) schedule.tile_columns.reset();
   if (stage.stream.empty()) {
-    schedule.tile_stream = schedule.splits = schedule.split_length = std::nullopt;
+    schedule.tile_stream = schedule.few_stream = schedule.splits = schedule.split_length = std::nullopt;
     return schedule;
   }
   if (!is_main || (invariant && lanes == Lanes::Rows)) return schedule.over({.splits = 1});
@@ -101,6 +111,10 @@ size_t main_stage(const std::vector<Stage>& stages) {
 }
 
 }  // namespace
+
+int64_t few_rows_tile(const Stage& stage) {
+  return stage.row_multiple() > kFewRows ? kFewRows : kFewRows - kFewRows % stage.row_multiple();
+}
 
 Plan make_plan(Pipeline pipeline, Strides strides, const Machine& machine, const Symbols& sizes,
                const Choices& choices) {

@@ -9,6 +9,9 @@ namespace attnc {
 /// The most rows that count as few: Lanes::Mixed sends a sequence with more to its Lanes::Rows kernel.
 inline constexpr int64_t kFewRows = 16;
 
+/// The rows in a few-rows tile: whole groups of heads, where a group fits.
+int64_t few_rows_tile(const Stage& stage);
+
 /// What scheduling needs to know of a processor.
 struct Machine {
   /// All of them, whatever a call may use: the thread count must not change a result's bits.

@@ -19,6 +19,9 @@ struct Stage {
   std::vector<Store> stores;
   /// Axes that each task takes one position of.
   Exprs tasks;
+  /// A task axis whose operands alternate in memory along the stream, as the heads in a page do. A task that
+  /// takes several of its positions reads memory in order.
+  Expr interleaved;
   /// Axes that share the streamed operands. They are packed into one, outermost first, which is tiled.
   Exprs rows;
   /// The innermost axes of the stores, which a tile holds whole.

@@ -34,8 +34,9 @@ std::vector<Expr*> Statement::expressions() {
   if (auto* loop = std::get_if<Loop>(this)) return {&loop->begin, &loop->end};
   if (auto* branch = std::get_if<If>(this)) return {&branch->condition};
   Assign& own = *assign();
-  std::vector<Expr*> held = {&own.target, &own.value, &own.initial, &own.prefetch};
+  std::vector<Expr*> held = {&own.target, &own.value, &own.initial};
   std::erase_if(held, [](const Expr* e) { return !e->defined(); });
+  for (Prefetch& prefetch : own.prefetches) held.push_back(&prefetch.first);
   for (Expr& axis : own.over) held.push_back(&axis);
   return held;
 }

@@ -22,6 +22,12 @@ inline int64_t capacity_of(const Expr& axis) { return axis.integer(); }
 struct Statement;
 using Block = std::vector<Statement>;
 
+/// A run of `count` elements from `first`.
+struct Prefetch {
+  Expr first;
+  int64_t count;
+};
+
 /// Writes a scalar, a tile or a tile-shaped part of a tensor.
 struct Assign {
   enum class Kind : uint8_t {
@@ -40,8 +46,8 @@ struct Assign {
   std::optional<DType> operand_type;
   /// Set by a target: the axis along which it vectorises this statement, if any.
   Expr lanes;
-  /// Set by a target: an element that a later step will need.
-  Expr prefetch;
+  /// Set by a target: memory that is needed soon, to ask for while this statement runs.
+  std::vector<Prefetch> prefetches;
 
   /// The axes that it runs over: the target's, then the reduced ones.
   Exprs axes() const;
@@ -96,7 +102,7 @@ struct TileKernel {
   std::vector<GridAxis> grid;
   /// Rows or Width.
   Lanes lanes = Lanes::Width;
-  /// The axis of packed rows, and a number that tends to divide its count.
+  /// The axis of packed rows, and a number that divides its count.
   Expr row;
   int64_t row_multiple = 1;
   /// Each tile, as a read at its own axes.

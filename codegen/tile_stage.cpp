@@ -1,6 +1,7 @@
 #include "attnc/codegen/tile_stage.h"
 
 #include <algorithm>
+#include <numeric>
 
 #include "attnc/codegen/accumulators.h"
 #include "attnc/codegen/bounds.h"
@@ -18,6 +19,7 @@ struct Tiling {
   std::string name;
   Lanes lanes;
   int64_t rows;
+  int64_t step;
   Expr applies = true;
   /// A limit on the rows of those sequences, if there is one.
   Expr most_rows;
@@ -32,18 +34,22 @@ class StageTiler {
       : stage_(stage),
         tiling_(tiling),
         program_(program),
-        kernel_{.lanes = tiling.lanes, .row_multiple = stage.row_multiple(), .names = program.names},
+        kernel_{.lanes = tiling.lanes,
+                .row_multiple = std::gcd(stage.row_multiple(), tiling.rows),
+                .names = program.names},
         builder_(kernel_, program, tiling.lanes == Lanes::Rows ? machine.native_dot : std::nullopt) {
-    for (const Expr& axis : stage.tasks) place(axis, grid_axis(axis.name(), here(axis.extent())));
+    for (const Expr& axis : stage.tasks) {
+      const bool is_tiled = axis.same(stage.interleaved) && tiling.lanes == Lanes::Width;
+      const int64_t size = is_tiled ? stage.schedule.tile_tasks.value_or(1) : 1;
+      place(axis, size > 1 ? tile_across_grid(axis, size, Rank::Outer)
+                           : grid_axis(axis.name(), here(axis.extent())));
+    }
     place_rows();
     for (const Expr& axis : stage.columns) {
       place(axis, builder_.axis(axis.name(), axis.extent(), axis.extent().integer(), Rank::Column));
     }
     if (const Expr& axis = stage.tiled_column; axis.defined()) {
-      const int64_t size = stage.schedule.tile_columns.value_or(1);
-      const Expr extent = here(axis.extent());
-      const Expr first = grid_axis(axis.name() + "_tile", ceil_div(max(extent, 0), size)) * size;
-      place(axis, tile_from(axis.name(), first, extent, size, Rank::Column).position);
+      place(axis, tile_across_grid(axis, stage.schedule.tile_columns.value_or(1), Rank::Column));
     }
   }
 
@@ -113,6 +119,12 @@ class StageTiler {
     return {axis, origin + axis};
   }
 
+  Expr tile_across_grid(const Expr& axis, int64_t size, Rank rank) {
+    const Expr extent = here(axis.extent());
+    const Expr first = grid_axis(axis.name() + "_tile", ceil_div(max(extent, 0), size)) * size;
+    return tile_from(axis.name(), first, extent, size, rank).position;
+  }
+
   void place_rows() {
     const Expr count = here(stage_.row_count());
     const Expr tiles = simplify(select(here(tiling_.applies), ceil_div(max(count, 0), tiling_.rows), 0));
@@ -153,7 +165,7 @@ class StageTiler {
     const Expr bound = here(stage_.stream[level]);
     const Expr axis = substitute(bound, at);
     const bool is_tiled = level + 1 == stage_.stream.size();
-    const int64_t step = is_tiled ? stage_.schedule.tile_stream.value_or(1) : 1;
+    const int64_t step = is_tiled ? tiling_.step : 1;
     const Expr mask = is_tiled ? substitute(state.common_mask(), at) : Expr(true);
     Reach reach = find_reach(mask, axis, kernel_, builder_.block());
     if (split.defined()) narrow(reach, split, step);
@@ -181,27 +193,24 @@ class StageTiler {
   Slot slot_of(const Expr& tile, const Expr& split) const {
     const Algorithm& algorithm = program_.algorithm;
     Slot slot;
-    const auto add = [&](const Expr& index, const Expr& extent) {
-      slot.indices.push_back(simplify(index));
+    // A tile that is the same along one of the kernel's axes is kept at that axis's first position.
+    const auto add = [&](const Expr& position, const Expr& extent) {
+      ExprMap<Expr> absent;
+      for (const Expr& axis : subtract(position.free_axes(), tile.operands())) absent[axis] = 0;
+      slot.indices.push_back(simplify(substitute(position, absent)));
       slot.shape.push_back(simplify(extent));
     };
     const auto add_axis = [&](const Expr& axis) { add(positions_.at(axis), longest(axis, algorithm)); };
     std::ranges::for_each(stage_.tasks, add_axis);
     add(split, longest(Axis("split", tiling_.splits), algorithm));
     const Expr rows = longest(Axis("row", stage_.row_count()), algorithm);
-    add(tile.depends_on(kernel_.row) ? packed_row_ : first_of(packed_row_),
-        tiling_.most_rows.defined() ? min(rows, tiling_.most_rows) : rows);
-    if (const Expr& axis = stage_.tiled_column; axis.defined()) {
-      const Expr& position = positions_.at(axis);
-      add(tile.depends_on(position.free_axes()[0]) ? position : first_of(position), longest(axis, algorithm));
-    }
+    add(packed_row_, tiling_.most_rows.defined() ? min(rows, tiling_.most_rows) : rows);
+    if (stage_.tiled_column.defined()) add_axis(stage_.tiled_column);
     for (const Expr& axis : stage_.columns) {
       if (tile.depends_on(positions_.at(axis))) add_axis(axis);
     }
     return slot;
   }
-
-  static Expr first_of(const Expr& position) { return substitute(position, {{position.free_axes()[0], 0}}); }
 
   TileKernel store(const ExprMap<Expr>& finished, const std::string& name) && {
     return std::move(*this).store(finished, name, stage_.stores);
@@ -240,13 +249,16 @@ void tile_stage(const Stage& stage, const Machine& machine, bool runtime_splits,
   const std::string name = (stage.is_padding() ? "pad_" : "compute_") + stage.stores[0].target.name();
   const Lanes lanes = stage.schedule.lanes.value_or(Lanes::Width);
   const int64_t rows = stage.schedule.tile_rows.value_or(1);
+  const int64_t step = stage.schedule.tile_stream.value_or(1);
   const Expr splits = split_count(stage, runtime_splits, program);
 
-  std::vector<Tiling> tilings = {{.name = name, .lanes = lanes, .rows = rows, .splits = splits}};
+  std::vector<Tiling> tilings = {
+      {.name = name, .lanes = lanes, .rows = rows, .step = step, .splits = splits}};
   if (lanes == Lanes::Mixed) {
     const Expr few = stage.row_count() <= kFewRows;
-    tilings = {{name + "_many", Lanes::Rows, rows, !few},
-               {name + "_few", Lanes::Width, kFewRows, few, kFewRows, splits}};
+    tilings = {{name + "_many", Lanes::Rows, rows, step, !few},
+               {name + "_few", Lanes::Width, few_rows_tile(stage), stage.schedule.few_stream.value_or(1), few,
+                kFewRows, splits}};
   }
   for (const Tiling& tiling : tilings) {
     const auto tiler = [&] { return StageTiler(stage, tiling, machine, program); };

@@ -18,6 +18,8 @@ constexpr Count kCounts[] = {
     {"tile_rows", &Schedule::tile_rows, 1024},
     {"tile_stream", &Schedule::tile_stream, 4096},
     {"tile_columns", &Schedule::tile_columns, 4096},
+    {"tile_tasks", &Schedule::tile_tasks, 256},
+    {"few_stream", &Schedule::few_stream, 4096},
     {"splits", &Schedule::splits, 65536},
     {"split_length", &Schedule::split_length, int64_t{1} << 40},
 };

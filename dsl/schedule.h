@@ -24,6 +24,11 @@ struct Schedule {
   std::optional<int64_t> tile_stream;
   /// Output columns in a tile, where they are too many to hold whole.
   std::optional<int64_t> tile_columns;
+  /// With the width along the lanes, how many heads one task takes, if they alternate in memory as in a paged
+  /// cache.
+  std::optional<int64_t> tile_tasks;
+  /// For Lanes::Mixed: the step of the few-rows kernel. `tile_rows` and `tile_stream` are the other kernel's.
+  std::optional<int64_t> few_stream;
   /// Cuts each streamed reduction into this many parts, which run in parallel and are then merged.
   std::optional<int64_t> splits;
   /// Cuts it into parts of this length instead, however many that makes.

@@ -7,6 +7,12 @@
 namespace attnc::cpu {
 namespace {
 
+/// The largest number that is known to divide an axis's count.
+int64_t divisor_of_count(const Loops& loops, const Expr& axis) {
+  if (axis.extent().is_const()) return axis.extent().integer();
+  return axis.same(loops.kernel.row) ? loops.kernel.row_multiple : 1;
+}
+
 /// One side of a register block: `size` positions of an axis, `step` apart. With no axis, it is one position.
 class Side {
  public:
@@ -28,6 +34,12 @@ class Side {
     return axis_.defined() ? 1 : 0;
   }
 
+  /// The same for a test that this is the first block.
+  size_t open_first_block() const {
+    if (axis_.defined()) loops_.out.open("if ({} == 0)", first_);
+    return axis_.defined() ? 1 : 0;
+  }
+
   /// Opens the unrolled loop over one block. Reads past the axis's end repeat its last position, and writes
   /// are skipped.
   void open_reads() const { open(true); }
@@ -39,9 +51,7 @@ class Side {
 
  private:
   /// Vectors never do: tiles have room for whole blocks, and loads from tensors count their lanes.
-  bool can_overrun() const {
-    return step_ == 1 && size_ > 1 && (!axis_.extent().is_const() || axis_.extent().integer() % size_ != 0);
-  }
+  bool can_overrun() const { return step_ == 1 && size_ > 1 && divisor_of_count(loops_, axis_) % size_ != 0; }
 
   void open(bool clamped) const {
     loops_.out.open("UNROLL for (i64 {0} = 0; {0} < {1}; ++{0})", index_, size_);
@@ -69,7 +79,7 @@ Expr reuse_axis(const Assign& dot, const Expr& operand, const Expr& taken) {
 /// How many rows of a few-rows kernel go into a block: a number that divides their count, where there is one.
 int few_rows_block(const Loops& loops, const Expr& axis) {
   if (!axis.defined()) return 1;
-  const int64_t multiple = axis.same(loops.kernel.row) ? loops.kernel.row_multiple : capacity_of(axis);
+  const int64_t multiple = divisor_of_count(loops, axis);
   int rows = loops.isa.registers / 4;
   while (multiple % rows != 0) --rows;
   return rows == 1 && multiple > 1 ? 4 : rows;
@@ -81,12 +91,25 @@ size_t open_batch(const Loops& loops, const Assign& dot, const Exprs& blocked) {
   return batch.size();
 }
 
-/// Asks for `count` elements of the next step's operand, from the first block of rows only.
-void emit_prefetch(const Loops& loops, const Assign& dot, const Side& rows, const std::string& start,
-                   int64_t count) {
-  const Expr first = substitute(dot.prefetch, {{dot.lanes, start.empty() ? Expr(0) : symbol(start)}});
-  const std::string guard = rows.first().empty() ? "" : fmt::format("if ({} == 0) ", rows.first());
-  loops.out.line("{}prefetch({}, {});", guard, loops.printer().address(first), count);
+/// Prefetches once for each position of `spread`, in the first block of `repeated` only.
+void emit_prefetches(const Loops& loops, const Assign& dot, const Side& spread, const Side& repeated) {
+  if (dot.prefetches.empty()) return;
+  const size_t depth = repeated.open_first_block();
+  spread.open_reads();
+  for (const auto& [first, count] : dot.prefetches)
+    loops.out.line("prefetch<{}>({});", count, loops.printer().address(first));
+  loops.out.close(depth + 1);
+}
+
+/// Prefetches, at one position of the reduced axis, the part of each run that matches the current block of
+/// vectors.
+void emit_prefetched_parts(const Loops& loops, const Assign& dot, const Side& vectors, const Side& repeated) {
+  for (const Prefetch& prefetch : dot.prefetches) {
+    const size_t depth = repeated.open_first_block();
+    loops.out.line("prefetch<{}>({} + {});", vectors.size() * loops.width,
+                   loops.printer().address(prefetch.first), vectors.first());
+    loops.out.close(depth);
+  }
 }
 
 void emit_outer_product(const Loops& loops, const Assign& dot) {
@@ -113,10 +136,10 @@ void emit_outer_product(const Loops& loops, const Assign& dot) {
   size_t depth = open_batch(loops, dot, {dot.lanes, reused});
   depth += vectors.open_blocks();
   depth += scalars.open_blocks();
+  if (rows_in_lanes) emit_prefetches(loops, dot, scalars, vectors);
   out.line("vreal sums[{}][{}] = {{}};", scalars.size(), vectors.size());
   loops.open(dot.over[0]);
-  if (dot.prefetch.defined())
-    emit_prefetch(loops, dot, scalars, vectors.first(), int64_t{vector_count} * loops.width);
+  if (!rows_in_lanes) emit_prefetched_parts(loops, dot, vectors, scalars);
   out.line("vreal vectors[{}];", vectors.size());
   vectors.open_reads();
   out.line("vectors[across] = {};", printer.vector(loaded));
@@ -151,11 +174,7 @@ void emit_inner_product(const Loops& loops, const Assign& dot) {
   size_t depth = open_batch(loops, dot, {column, reused});
   depth += columns.open_blocks();
   depth += rows.open_blocks();
-  if (dot.prefetch.defined()) {
-    columns.open_reads();
-    emit_prefetch(loops, dot, rows, "", capacity_of(dot.lanes));
-    out.close();
-  }
+  emit_prefetches(loops, dot, columns, rows);
   out.line("vreal sums[kLanes] = {{}};");
   loops.open_blocks(dot.lanes, c_name(dot.lanes.name()), loops.width);
   out.line("vreal vectors[{}];", columns.size());

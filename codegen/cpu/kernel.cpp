@@ -123,7 +123,9 @@ std::vector<GridAxis> ragged_over(const Expr& extent, const std::vector<GridAxis
 void emit_task(const Loops& loops, const Launch& launch) {
   Writer& out = loops.out;
   const TileKernel& kernel = launch.kernel;
-  out.open("void {}(i64 task, {}& tiles) const", c_name(kernel.name), launch.tiles_type);
+  // Inlining would only have the compiler optimise this body again at each level.
+  out.open("__attribute__((noinline)) void {}(i64 task, {}& __restrict tiles) const", c_name(kernel.name),
+           launch.tiles_type);
   for (size_t n = 0; n < kernel.grid.size(); ++n) {
     const auto& [index, extent] = kernel.grid[n];
     // No extent is zero here, or there would be no task.
@@ -139,7 +141,7 @@ void emit_task(const Loops& loops, const Launch& launch) {
   out.close();
 }
 
-void emit_launch(Writer& out, VectorPrinter& printer, const Launch& launch) {
+void emit_launch(Writer& out, VectorPrinter& printer, const std::string& plan, const Launch& launch) {
   const TileKernel& kernel = launch.kernel;
   out.gap();
   for (size_t n = 0; n < kernel.grid.size(); ++n) {
@@ -150,14 +152,14 @@ void emit_launch(Writer& out, VectorPrinter& printer, const Launch& launch) {
     out.line("{0} = max({0}, {1});", printer.print(launch.extents[n]), printer.print(kernel.grid[n].extent));
     out.close(outer.size());
   }
-  out.line("run_tasks(context, ({0}*)workers, {1}, [*this](i64 task, {0}& tiles) {{ {2}(task, tiles); }});",
-           launch.tiles_type, printer.print(simplify(product_of(launch.extents, Type::Int))),
-           c_name(kernel.name));
+  out.line("run_tasks(context, *this, &{}::{}, {});", plan, c_name(kernel.name),
+           printer.print(simplify(product_of(launch.extents, Type::Int))));
 }
 
 Launch prepare(TileKernel kernel, Program& program, size_t number) {
   lay_out_tiles(kernel);
   prepare_dots(kernel, program);
+  add_prefetches(kernel, program);
   vectorize(kernel, program);
   hoist_invariants(kernel, program);
   remove_unused(kernel, program);
@@ -217,7 +219,7 @@ void emit_program(Writer& out, const std::string& name, Program program, const I
   out.close();
   out.gap();
   out.open("void run(const attnc_context& context)");
-  for (const Launch& launch : launches) emit_launch(out, printer, launch);
+  for (const Launch& launch : launches) emit_launch(out, printer, name, launch);
   out.close(2, ";");
 }
 

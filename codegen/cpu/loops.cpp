@@ -28,8 +28,11 @@ void emit_transpose(const Loops& loops, const Assign& map, const Expr& stored) {
   const Expr& computed = map.lanes;
   const Exprs outer = subtract(map.axes(), {stored, computed});
   open_all(loops, outer, {});
+  // The inner loop follows the tensor, whose memory is the cold side.
+  const bool stores_tensor = map.target.op() == Op::Load;
+  if (stores_tensor) loops.open_vectors(computed, "across");
   loops.open_vectors(stored, "down");
-  loops.open_vectors(computed, "across");
+  if (!stores_tensor) loops.open_vectors(computed, "across");
   out.line("vreal square[kLanes];");
   out.open("for (i64 block = 0; block < kLanes; ++block)");
   out.line("const i64 {} = min(down + block, {}), {} = across;", c_name(stored.name()),

@@ -15,6 +15,10 @@ void lay_out_tiles(TileKernel& kernel);
 /// are summed at the end.
 void prepare_dots(TileKernel& kernel, const Program& program);
 
+/// Has the dots in each streamed loop ask for the rows of tensors that are read next. Hardware prefetchers
+/// lose track of strided and gathered rows, and stop at each page of memory.
+void add_prefetches(TileKernel& kernel, const Program& program);
+
 /// Picks the lanes of every other statement, flattens tensor reads, and gives each subexpression that has
 /// fewer axes than its statement a tile of its own, so that it is computed once.
 void vectorize(TileKernel& kernel, const Program& program);

@@ -16,19 +16,16 @@ class DotPreparer {
  public:
   DotPreparer(TileKernel& kernel, const Program& program) : kernel_(kernel), program_(program) {}
 
-  void prepare(Block& block, const Loop* loop) {
+  void prepare(Block& block) {
     for (Statement& statement : std::exchange(block, {})) {
-      if (Block* body = statement.body()) {
-        const auto* inner = std::get_if<Loop>(&statement);
-        prepare(*body, inner != nullptr ? inner : loop);
-      }
+      if (Block* body = statement.body()) prepare(*body);
       const Assign* dot = statement.assign();
       if (dot == nullptr || dot->kind != Assign::Kind::Dot) {
         block.push_back(std::move(statement));
       } else if (dot->target.operands().back().same(kernel_.row) && !dot->value[1].depends_on(kernel_.row)) {
         along_rows(*dot, block);
       } else {
-        along_width(*dot, loop, block);
+        along_width(*dot, block);
       }
     }
   }
@@ -98,7 +95,7 @@ class DotPreparer {
     block.emplace_back(std::move(dot));
   }
 
-  void along_width(Assign dot, const Loop* loop, Block& block) {
+  void along_width(Assign dot, Block& block) {
     dot.operand_type.reset();
     const Expr column = dot.target.operands().back();
     if (dot.value[0].depends_on(column)) {
@@ -111,8 +108,6 @@ class DotPreparer {
     const Expr left = is_inner ? as_vectors(dot.value[0], dot.lanes, block) : dot.value[0];
     const Expr right = as_vectors(dot.value[1], dot.lanes, block);
     dot.value = left * right;
-    if (loop != nullptr && !kernel_.is_tile(right) && !dot.lanes.same(loop->axis))
-      dot.prefetch = next_step(read_in(right), *loop);
     if (!is_inner || !dot.initial.defined()) {
       block.emplace_back(std::move(dot));
       return;
@@ -122,14 +117,6 @@ class DotPreparer {
     block.insert(block.end(), {std::move(dot), add});
   }
 
-  /// The element that stands to the next step as `read` does to this one, or the last one that the loop
-  /// reads.
-  static Expr next_step(const Expr& read, const Loop& loop) {
-    if (!loop.axis.defined() || !read.depends_on(loop.axis)) return {};
-    const Expr ahead = min(loop.index + loop.axis + loop.step, loop.end - 1);
-    return simplify(substitute(read, {{loop.index, ahead - loop.axis}}));
-  }
-
   TileKernel& kernel_;
   const Program& program_;
 };
@@ -137,7 +124,7 @@ class DotPreparer {
 }  // namespace
 
 void prepare_dots(TileKernel& kernel, const Program& program) {
-  DotPreparer(kernel, program).prepare(kernel.body, nullptr);
+  DotPreparer(kernel, program).prepare(kernel.body);
 }
 
 }  // namespace attnc::cpu

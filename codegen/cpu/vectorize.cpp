@@ -55,9 +55,8 @@ class Vectorizer {
     } else {
       assign.value = hoist(assign.value, hoisting);
     }
-    for (Expr* access : {&assign.target, &assign.prefetch}) {
-      if (access->defined()) *access = hoist_inside(*access, hoisting);
-    }
+    assign.target = hoist_inside(assign.target, hoisting);
+    for (Prefetch& prefetch : assign.prefetches) prefetch.first = hoist_inside(prefetch.first, hoisting);
     block.emplace_back(std::move(assign));
   }
 

@@ -22,6 +22,8 @@ std::vector<std::string> front_end_flags() {
   return {
       "-emit-obj",
       "-O2",
+      "-fno-unroll-loops",  // Kernels mark the loops that gain by it, and the rest would double the compile
+                            // time.
       "-std=c++17",
       "-fgnuc-version=4.2.1",
       "-DATTNC_JIT",

@@ -30,6 +30,7 @@ class Context(ctypes.Structure):
         ("splits", c_int64),
         ("parallel_for", c_void_p),
         ("user", POINTER(c_int)),
+        ("stream", c_void_p),
     )
 
 

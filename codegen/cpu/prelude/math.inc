@@ -72,7 +72,8 @@ inline vreal log(vreal x) {
   vreal series = {};
   UNROLL for (int k = sizeof(real) == 4 ? 9 : 21; k > 0; k -= 2) series = series * (s * s) + real(2) / k;
   const vreal result = n * real(0.6931471805599453) + s * series;
-  return (x > 0) & (x < kInfinity) ? result : x == 0 ? splat(-kInfinity) : x < 0 ? splat(__builtin_nan("")) : x;
+  const vreal special = x == 0 ? splat(-kInfinity) : x < 0 ? splat(__builtin_nan("")) : x;
+  return ((x > 0) & (x < kInfinity)) ? result : special;
 }
 
 //@ sqrt

@@ -165,9 +165,10 @@ inline vreal round_to_fp8(vreal x) {
 }
 
 //@ prefetch
-template <typename T>
-inline void prefetch(const T* from, i64 count) {
-  UNROLL for (i64 n = 0; n < count; n += 64 / sizeof(T)) __builtin_prefetch(from + n, 0, 2);
+// Into the second-level cache, which can have far more misses in flight than the first.
+template <i64 kCount, typename T>
+inline void prefetch(const T* from) {
+  UNROLL for (i64 n = 0; n < kCount; n += 64 / sizeof(T)) __builtin_prefetch(from + n, 0, 2);
 }
 
 //@ pair
@@ -181,5 +182,7 @@ inline real pair_at(const bf16* first) { return fetch<real>(first); }
 
 //@ add_pair_products
 inline void add_pair_products(vreal& sum, vreal a, vreal b) {
-  __asm__("vdpbf16ps %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
+  vreal held = sum;  // GCC keeps an array in memory if one of its elements is an operand.
+  __asm__("vdpbf16ps %2, %1, %0" : "+v"(held) : "v"(a), "v"(b));
+  sum = held;
 }

@@ -6,7 +6,7 @@ inline bool is_extent(i64 n) { return n >= 0 && n <= 1ll << 48; }
 //@ matches
 // `steps` has a letter for each stride: '1' or '0' if the kernel relies on that value, '*' for any, '+' for any but 0.
 template <typename T, typename... Extents>
-bool matches(const attnc_tensor& tensor, int dtype, const char* steps, Extents... extents) {
+__attribute__((noinline)) bool matches(const attnc_tensor& tensor, int dtype, const char* steps, Extents... extents) {
   const i64 shape[] = {extents..., 0};
   if (tensor.dtype != dtype || tensor.rank != int(sizeof...(extents))) return false;
   bool is_empty = false;
@@ -40,21 +40,23 @@ class Workspace {
 };
 
 //@ run_tasks
-// Each worker has its own tiles, and takes the next task whenever it is free.
-template <typename Tiles, typename Task>
-void run_tasks(const attnc_context& context, Tiles* tiles, i64 count, Task task) {
+// Each worker has its own tiles, and takes the next task whenever it is free, or the next few if they are very many.
+template <typename Plan, typename Tiles>
+void run_tasks(const attnc_context& context, const Plan& plan, void (Plan::*task)(i64, Tiles&) const, i64 count) {
   struct Job {
-    Task task;
-    Tiles* tiles;
-    i64 count;
+    const Plan& plan;
+    void (Plan::*task)(i64, Tiles&) const;
+    i64 count, share;
     alignas(64) i64 next;
 
     static void work(void* closure, int64_t worker) {
       Job& job = *(Job*)closure;
-      const Task task = job.task;  // A private copy, which no store can alias.
-      for (i64 n; (n = __atomic_fetch_add(&job.next, 1, __ATOMIC_RELAXED)) < job.count;) task(n, job.tiles[worker]);
+      Tiles& tiles = ((Tiles*)job.plan.workers)[worker];
+      for (i64 first; (first = __atomic_fetch_add(&job.next, job.share, __ATOMIC_RELAXED)) < job.count;) {
+        for (i64 n = first; n < min(first + job.share, job.count); ++n) (job.plan.*job.task)(n, tiles);
+      }
     }
-  } job = {task, tiles, count, 0};
+  } job = {plan, task, count, count / (512 * context.threads) + 1, 0};
   const i64 workers = min(context.threads, count);
   if (workers > 1) return context.parallel_for(context.user, workers, Job::work, &job);
   Job::work(&job, 0);

@@ -80,9 +80,9 @@ inline vmask splat_mask(bool x) { return splat(x) != 0; }
 // Computes positions from `first` one at a time. Lanes past `count` repeat the last position.
 template <typename Function>
 inline vreal per_lane(i64 first, i64 count, Function value_at) {
-  vreal result = {};
-  for (int lane = 0; lane < kLanes; ++lane) result[lane] = value_at(min(first + lane, count - 1));
-  return result;
+  real values[kLanes];
+  for (int lane = 0; lane < kLanes; ++lane) values[lane] = value_at(min(first + lane, count - 1));
+  return __builtin_bit_cast(vreal, values);
 }
 
 //@ positions

@@ -1,0 +1,88 @@
+#include "attnc/codegen/cpu/memory.h"
+#include "attnc/codegen/cpu/passes.h"
+#include "attnc/codegen/simplify.h"
+#include "attnc/dsl/ops.h"
+#include "attnc/dsl/rewrite.h"
+
+namespace attnc::cpu {
+namespace {
+
+class Prefetcher {
+ public:
+  Prefetcher(const TileKernel& kernel, const Program& program, const Loop& loop)
+      : kernel_(kernel), program_(program), loop_(loop) {}
+
+  /// With few rows the memory sets the pace, so each dot asks for its own next operand, and requests flow
+  /// evenly.
+  void feed_each_dot(Block& body) const {
+    walk(body, [&](Statement& statement) {
+      Assign* dot = statement.assign();
+      if (dot == nullptr || dot->kind != Assign::Kind::Dot || dot->lanes.same(loop_.axis)) return;
+      for (const Expr& read : streamed_reads(dot->value)) add(*dot, next_step(read));
+    });
+  }
+
+  /// With many rows the first dot is long enough to hide every read that follows it, and then its own next
+  /// one.
+  void feed_from_first_dot(Block& body) const {
+    Assign* first = nullptr;
+    Exprs earlier;
+    walk(body, [&](Statement& statement) {
+      Assign* assign = statement.assign();
+      if (assign == nullptr) return;
+      if (first != nullptr) {
+        for (const Expr& read : streamed_reads(assign->value)) add(*first, read);
+        return;
+      }
+      earlier = unite(earlier, streamed_reads(assign->value));
+      if (assign->kind == Assign::Kind::Dot && assign->target.depends_on(loop_.axis)) first = assign;
+    });
+    if (first == nullptr) return;
+    for (const Expr& read : earlier) add(*first, next_step(read));
+  }
+
+ private:
+  /// The reads of one contiguous run at each streamed position.
+  Exprs streamed_reads(const Expr& value) const {
+    Exprs reads = collect(value, [](const Expr& e) { return e.op() == Op::Read; });
+    std::erase_if(reads, [&](const Expr& read) {
+      if (kernel_.is_tile(read) || read.number() != 0 || !read.depends_on(loop_.axis) ||
+          read.depends_on(kernel_.row))
+        return true;
+      const Expr run = contiguous_axis(read, program_);
+      return !run.defined() || run.same(loop_.axis) || !run.extent().is_const();
+    });
+    return reads;
+  }
+
+  void add(Assign& dot, const Expr& read) const {
+    const Expr run = contiguous_axis(read, program_);
+    const Expr first = simplify(substitute(read, {{run, 0}}));
+    if (subtract(first.free_axes(), dot.axes()).empty()) dot.prefetches.push_back({first, capacity_of(run)});
+  }
+
+  /// The element that stands to the next step as `read` does to this one, or else the last that the loop
+  /// reads.
+  Expr next_step(const Expr& read) const {
+    const Expr ahead = min(loop_.index + loop_.axis + loop_.step, loop_.end - 1);
+    return simplify(substitute(read, {{loop_.index, ahead - loop_.axis}}));
+  }
+
+  const TileKernel& kernel_;
+  const Program& program_;
+  const Loop& loop_;
+};
+
+}  // namespace
+
+void add_prefetches(TileKernel& kernel, const Program& program) {
+  walk(kernel.body, [&](Statement& statement) {
+    auto* loop = std::get_if<Loop>(&statement);
+    if (loop == nullptr || !loop->axis.defined()) return;
+    const Prefetcher prefetcher(kernel, program, *loop);
+    if (kernel.lanes == Lanes::Rows) return prefetcher.feed_from_first_dot(loop->body);
+    prefetcher.feed_each_dot(loop->body);
+  });
+}
+
+}  // namespace attnc::cpu
