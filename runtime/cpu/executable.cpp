@@ -105,3 +105,8 @@ int Executable::run(const void* args, const Settings& settings, std::span<std::b
 }
 
 }  // namespace attnc::cpu
+
+#ifdef ATTNC_SANITIZE
+/// LLVM's OpenMP runtime loses a block of its own whenever a team outgrows it.
+extern "C" const char* __lsan_default_suppressions() { return "leak:libomp.so"; }
+#endif
