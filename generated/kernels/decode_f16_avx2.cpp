@@ -220,9 +220,10 @@ inline void store(T* to, vreal x, i64 count = kLanes) {
   if (count > 0) __builtin_memcpy(to, part, count * sizeof(T));
 }
 
-template <typename T>
-inline void prefetch(const T* from, i64 count) {
-  UNROLL for (i64 n = 0; n < count; n += 64 / sizeof(T)) __builtin_prefetch(from + n, 0, 2);
+// Into the second-level cache, which can have far more misses in flight than the first.
+template <i64 kCount, typename T>
+inline void prefetch(const T* from) {
+  UNROLL for (i64 n = 0; n < kCount; n += 64 / sizeof(T)) __builtin_prefetch(from + n, 0, 2);
 }
 
 constexpr int kFractionBits = sizeof(real) == 4 ? 23 : 52;
@@ -263,14 +264,15 @@ inline vreal log(vreal x) {
   vreal series = {};
   UNROLL for (int k = sizeof(real) == 4 ? 9 : 21; k > 0; k -= 2) series = series * (s * s) + real(2) / k;
   const vreal result = n * real(0.6931471805599453) + s * series;
-  return ((x > 0) & (x < kInfinity)) ? result : x == 0 ? splat(-kInfinity) : x < 0 ? splat(__builtin_nan("")) : x;
+  const vreal special = x == 0 ? splat(-kInfinity) : x < 0 ? splat(__builtin_nan("")) : x;
+  return ((x > 0) & (x < kInfinity)) ? result : special;
 }
 
 inline bool is_extent(i64 n) { return n >= 0 && n <= 1ll << 48; }
 
 // `steps` has a letter for each stride: '1' or '0' if the kernel relies on that value, '*' for any, '+' for any but 0.
 template <typename T, typename... Extents>
-bool matches(const attnc_tensor& tensor, int dtype, const char* steps, Extents... extents) {
+__attribute__((noinline)) bool matches(const attnc_tensor& tensor, int dtype, const char* steps, Extents... extents) {
   const i64 shape[] = {extents..., 0};
   if (tensor.dtype != dtype || tensor.rank != int(sizeof...(extents))) return false;
   bool is_empty = false;
@@ -302,21 +304,23 @@ class Workspace {
   size_t used_ = 0;
 };
 
-// Each worker has its own tiles, and takes the next task whenever it is free.
-template <typename Tiles, typename Task>
-void run_tasks(const attnc_context& context, Tiles* tiles, i64 count, Task task) {
+// Each worker has its own tiles, and takes the next task whenever it is free, or the next few if they are very many.
+template <typename Plan, typename Tiles>
+void run_tasks(const attnc_context& context, const Plan& plan, void (Plan::*task)(i64, Tiles&) const, i64 count) {
   struct Job {
-    Task task;
-    Tiles* tiles;
-    i64 count;
+    const Plan& plan;
+    void (Plan::*task)(i64, Tiles&) const;
+    i64 count, share;
     alignas(64) i64 next;
 
     static void work(void* closure, int64_t worker) {
       Job& job = *(Job*)closure;
-      const Task task = job.task;  // A private copy, which no store can alias.
-      for (i64 n; (n = __atomic_fetch_add(&job.next, 1, __ATOMIC_RELAXED)) < job.count;) task(n, job.tiles[worker]);
+      Tiles& tiles = ((Tiles*)job.plan.workers)[worker];
+      for (i64 first; (first = __atomic_fetch_add(&job.next, job.share, __ATOMIC_RELAXED)) < job.count;) {
+        for (i64 n = first; n < min(first + job.share, job.count); ++n) (job.plan.*job.task)(n, tiles);
+      }
     }
-  } job = {task, tiles, count, 0};
+  } job = {plan, task, count, count / (512 * context.threads) + 1, 0};
   const i64 workers = min(context.threads, count);
   if (workers > 1) return context.parallel_for(context.user, workers, Job::work, &job);
   Job::work(&job, 0);
@@ -423,7 +427,7 @@ struct Plan1 : Arguments {
     alignas(64) real keep[8];
   };
 
-  void compute_out_partial(i64 task, Tiles1& tiles) const {
+  __attribute__((noinline)) void compute_out_partial(i64 task, Tiles1& __restrict tiles) const {
     const i64 b = task / split_extent1 / 2;
     const i64 h_group = task / split_extent1 % 2;
     const i64 split = task % split_extent1;
@@ -470,9 +474,11 @@ struct Plan1 : Arguments {
       // s(row, j): dot over d
       for (i64 j_block = 0; j_block < j_count; j_block += 2) {
         for (i64 row_block = 0; row_block < 4; row_block += 4) {
-          UNROLL for (i64 across = 0; across < 2; ++across) {
-            const i64 j = min(j_block + across, j_count - 1);
-            if (row_block == 0) prefetch(k + (k_base2 + min(j0 + j + 32, end - 1) * k_stride2 + 0), 64);
+          if (row_block == 0) {
+            UNROLL for (i64 across = 0; across < 2; ++across) {
+              const i64 j = min(j_block + across, j_count - 1);
+              prefetch<64>(k + (k_base2 + min(j0 + j + 32, end - 1) * k_stride2));
+            }
           }
           vreal sums[kLanes] = {};
           for (i64 d = 0; d < 64; d += 8) {
@@ -526,7 +532,9 @@ struct Plan1 : Arguments {
         for (i64 row_block = 0; row_block < 4; row_block += 4) {
           vreal sums[4][2] = {};
           for (i64 j = 0; j < j_count; ++j) {
-            if (row_block == 0) prefetch(v + (v_base2 + min(j0 + j + 32, end - 1) * v_stride2 + e_block), 16);
+            if (row_block == 0) {
+              prefetch<16>(v + (v_base2 + min(j0 + j + 32, end - 1) * v_stride2) + e_block);
+            }
             vreal vectors[2];
             UNROLL for (i64 across = 0; across < 2; ++across) {
               const i64 e = e_block + across * kLanes;
@@ -581,7 +589,7 @@ struct Plan1 : Arguments {
     alignas(64) real total_by_row[8];
   };
 
-  void compute_out_merge(i64 task, Tiles2& tiles) const {
+  __attribute__((noinline)) void compute_out_merge(i64 task, Tiles2& __restrict tiles) const {
     const i64 b = task / 2;
     const i64 h_group = task % 2;
     auto& peak = tiles.peak;
@@ -692,12 +700,10 @@ struct Plan1 : Arguments {
   void run(const attnc_context& context) {
     b_extent1 = max(b_extent1, batch);
     split_extent1 = max(split_extent1, splits);
-    run_tasks(context, (Tiles1*)workers, b_extent1 * 2 * split_extent1,
-        [*this](i64 task, Tiles1& tiles) { compute_out_partial(task, tiles); });
+    run_tasks(context, *this, &Plan1::compute_out_partial, b_extent1 * 2 * split_extent1);
 
     b_extent2 = max(b_extent2, batch);
-    run_tasks(context, (Tiles2*)workers, b_extent2 * 2,
-        [*this](i64 task, Tiles2& tiles) { compute_out_merge(task, tiles); });
+    run_tasks(context, *this, &Plan1::compute_out_merge, b_extent2 * 2);
   }
 };
 

@@ -140,9 +140,9 @@ inline vreal splat(real x) { return x - vreal{}; }
 // Computes positions from `first` one at a time. Lanes past `count` repeat the last position.
 template <typename Function>
 inline vreal per_lane(i64 first, i64 count, Function value_at) {
-  vreal result = {};
-  for (int lane = 0; lane < kLanes; ++lane) result[lane] = value_at(min(first + lane, count - 1));
-  return result;
+  real values[kLanes];
+  for (int lane = 0; lane < kLanes; ++lane) values[lane] = value_at(min(first + lane, count - 1));
+  return __builtin_bit_cast(vreal, values);
 }
 
 inline vreal positions(i64 first) { return kLaneNumbers + real(first); }
@@ -216,9 +216,10 @@ inline void scatter(i64 first, i64 count, vreal x, Function address_of) {
   }
 }
 
-template <typename T>
-inline void prefetch(const T* from, i64 count) {
-  UNROLL for (i64 n = 0; n < count; n += 64 / sizeof(T)) __builtin_prefetch(from + n, 0, 2);
+// Into the second-level cache, which can have far more misses in flight than the first.
+template <i64 kCount, typename T>
+inline void prefetch(const T* from) {
+  UNROLL for (i64 n = 0; n < kCount; n += 64 / sizeof(T)) __builtin_prefetch(from + n, 0, 2);
 }
 
 constexpr int kFractionBits = sizeof(real) == 4 ? 23 : 52;
@@ -259,14 +260,15 @@ inline vreal log(vreal x) {
   vreal series = {};
   UNROLL for (int k = sizeof(real) == 4 ? 9 : 21; k > 0; k -= 2) series = series * (s * s) + real(2) / k;
   const vreal result = n * real(0.6931471805599453) + s * series;
-  return ((x > 0) & (x < kInfinity)) ? result : x == 0 ? splat(-kInfinity) : x < 0 ? splat(__builtin_nan("")) : x;
+  const vreal special = x == 0 ? splat(-kInfinity) : x < 0 ? splat(__builtin_nan("")) : x;
+  return ((x > 0) & (x < kInfinity)) ? result : special;
 }
 
 inline bool is_extent(i64 n) { return n >= 0 && n <= 1ll << 48; }
 
 // `steps` has a letter for each stride: '1' or '0' if the kernel relies on that value, '*' for any, '+' for any but 0.
 template <typename T, typename... Extents>
-bool matches(const attnc_tensor& tensor, int dtype, const char* steps, Extents... extents) {
+__attribute__((noinline)) bool matches(const attnc_tensor& tensor, int dtype, const char* steps, Extents... extents) {
   const i64 shape[] = {extents..., 0};
   if (tensor.dtype != dtype || tensor.rank != int(sizeof...(extents))) return false;
   bool is_empty = false;
@@ -298,21 +300,23 @@ class Workspace {
   size_t used_ = 0;
 };
 
-// Each worker has its own tiles, and takes the next task whenever it is free.
-template <typename Tiles, typename Task>
-void run_tasks(const attnc_context& context, Tiles* tiles, i64 count, Task task) {
+// Each worker has its own tiles, and takes the next task whenever it is free, or the next few if they are very many.
+template <typename Plan, typename Tiles>
+void run_tasks(const attnc_context& context, const Plan& plan, void (Plan::*task)(i64, Tiles&) const, i64 count) {
   struct Job {
-    Task task;
-    Tiles* tiles;
-    i64 count;
+    const Plan& plan;
+    void (Plan::*task)(i64, Tiles&) const;
+    i64 count, share;
     alignas(64) i64 next;
 
     static void work(void* closure, int64_t worker) {
       Job& job = *(Job*)closure;
-      const Task task = job.task;  // A private copy, which no store can alias.
-      for (i64 n; (n = __atomic_fetch_add(&job.next, 1, __ATOMIC_RELAXED)) < job.count;) task(n, job.tiles[worker]);
+      Tiles& tiles = ((Tiles*)job.plan.workers)[worker];
+      for (i64 first; (first = __atomic_fetch_add(&job.next, job.share, __ATOMIC_RELAXED)) < job.count;) {
+        for (i64 n = first; n < min(first + job.share, job.count); ++n) (job.plan.*job.task)(n, tiles);
+      }
     }
-  } job = {task, tiles, count, 0};
+  } job = {plan, task, count, count / (512 * context.threads) + 1, 0};
   const i64 workers = min(context.threads, count);
   if (workers > 1) return context.parallel_for(context.user, workers, Job::work, &job);
   Job::work(&job, 0);
@@ -435,7 +439,7 @@ struct Plan1 : Arguments {
     alignas(64) i64 out_at[16];
   };
 
-  void pad_out(i64 task, Tiles1& tiles) const {
+  __attribute__((noinline)) void pad_out(i64 task, Tiles1& __restrict tiles) const {
     const i64 row_tile = task;
     auto& out_at = tiles.out_at;
     const i64 row0 = floor_div(total_q * 8 - i64(q_offsets[batch]) * 8 + 15, 16) * 16 - row_tile * 16 - 16;
@@ -459,7 +463,7 @@ struct Plan1 : Arguments {
     alignas(64) i64 lse_at[16];
   };
 
-  void pad_lse(i64 task, Tiles2& tiles) const {
+  __attribute__((noinline)) void pad_lse(i64 task, Tiles2& __restrict tiles) const {
     const i64 row_tile = task;
     auto& lse_at = tiles.lse_at;
     const i64 row0 = floor_div(total_q - i64(q_offsets[batch]) + 15, 16) * 16 - row_tile * 16 - 16;
@@ -480,24 +484,26 @@ struct Plan1 : Arguments {
   }
 
   struct alignas(64) Tiles3 {
-    alignas(64) real peak[16];
-    alignas(64) real total[16];
-    alignas(64) real acc[16][64];
-    alignas(64) real s[16][32];
-    alignas(64) real q_tile[16][64];
-    alignas(64) real new_peak[16];
-    alignas(64) real keep[16];
+    alignas(64) real peak[2][16];
+    alignas(64) real total[2][16];
+    alignas(64) real acc[2][16][64];
+    alignas(64) real s[2][16][32];
+    alignas(64) real q_tile[2][16][64];
+    alignas(64) real new_peak[2][16];
+    alignas(64) real keep[2][16];
     alignas(64) i64 q_at[16];
+    alignas(64) i64 q_at2[2][16];
+    alignas(64) i64 term_by_row[16];
     alignas(64) i64 k_pages_at[32];
     alignas(64) i64 k_pages_at2[32];
-    alignas(64) real kv_lengths_by_row[16];
+    alignas(64) real kv_lengths_by_row[16][32];
+    alignas(64) real kv_lengths_by_row2[16];
     alignas(64) i64 v_pages_at[32];
     alignas(64) i64 v_pages_at2[32];
   };
 
-  void compute_out_partial(i64 task, Tiles3& tiles) const {
-    const i64 b = task / split_extent3 / row_tile_extent3 / 2;
-    const i64 h_group = task / split_extent3 / row_tile_extent3 % 2;
+  __attribute__((noinline)) void compute_out_partial(i64 task, Tiles3& __restrict tiles) const {
+    const i64 b = task / split_extent3 / row_tile_extent3;
     const i64 row_tile = task / split_extent3 % row_tile_extent3;
     if ((max(i64(q_offsets[b + 1]) * 4 - i64(q_offsets[b]) * 4, 0) + 15) / 16 <= row_tile) return;
     const i64 split = task % split_extent3;
@@ -509,24 +515,31 @@ struct Plan1 : Arguments {
     auto& new_peak = tiles.new_peak;
     auto& keep = tiles.keep;
     auto& q_at = tiles.q_at;
+    auto& q_at2 = tiles.q_at2;
+    auto& term_by_row = tiles.term_by_row;
     auto& k_pages_at = tiles.k_pages_at;
     auto& k_pages_at2 = tiles.k_pages_at2;
     auto& kv_lengths_by_row = tiles.kv_lengths_by_row;
+    auto& kv_lengths_by_row2 = tiles.kv_lengths_by_row2;
     auto& v_pages_at = tiles.v_pages_at;
     auto& v_pages_at2 = tiles.v_pages_at2;
     const i64 row0 = floor_div(i64(q_offsets[b + 1]) * 4 - i64(q_offsets[b]) * 4 + 15, 16) * 16 - row_tile * 16 - 16;
     const i64 row_count = min(i64(q_offsets[b + 1]) * 4 - i64(q_offsets[b]) * 4 - row0, 16);
 
-    // peak(row); total(row)
-    for (i64 row = 0; row < row_count; row += 4) {
-      store(&peak[row], splat(-3.4028235e+38f));
-      store(&total[row], splat(0.0f));
+    // peak(h_group, row); total(h_group, row)
+    for (i64 h_group = 0; h_group < 2; ++h_group) {
+      for (i64 row = 0; row < row_count; row += 4) {
+        store(&peak[h_group][row], splat(-3.4028235e+38f));
+        store(&total[h_group][row], splat(0.0f));
+      }
     }
 
-    // acc(row, e)
-    for (i64 row = 0; row < row_count; ++row) {
-      for (i64 e = 0; e < 64; e += 4) {
-        store(&acc[row][e], splat(0.0f));
+    // acc(h_group, row, e)
+    for (i64 h_group = 0; h_group < 2; ++h_group) {
+      for (i64 row = 0; row < row_count; ++row) {
+        for (i64 e = 0; e < 64; e += 4) {
+          store(&acc[h_group][row][e], splat(0.0f));
+        }
       }
     }
     const i64 limit = min(i64(kv_lengths[b]), floor_div(row0 + row_count - 1, 4) + i64(kv_lengths[b]) +
@@ -536,26 +549,32 @@ struct Plan1 : Arguments {
     const i64 end = min(limit, begin + split_length);
     const i64 q_offsets_value = i64(q_offsets[b]);
 
-    // q_at(row)
+    // q_at(row); term_by_row(row)
     for (i64 row = 0; row < row_count; ++row) {
-      q_at[row] = (q_offsets_value + (row0 + row) / 4) * q_stride0 + (h_group * 4 + (row0 + row) % 4) * q_stride1;
+      q_at[row] = (q_offsets_value + (row0 + row) / 4) * q_stride0;
+      term_by_row[row] = (row0 + row) % 4;
     }
 
-    // q_tile(row, d)
-    for (i64 row = 0; row < row_count; ++row) {
-      for (i64 d = 0; d < 64; d += 4) {
-        store(&q_tile[row][d], load(q + (q_at[row] + d)) * scale);
+    // q_at2(h_group, row)
+    for (i64 h_group = 0; h_group < 2; ++h_group) {
+      for (i64 row = 0; row < row_count; ++row) {
+        q_at2[h_group][row] = (h_group * 4 + term_by_row[row]) * q_stride1;
+      }
+    }
+
+    // q_tile(h_group, row, d)
+    for (i64 h_group = 0; h_group < 2; ++h_group) {
+      for (i64 row = 0; row < row_count; ++row) {
+        for (i64 d = 0; d < 64; d += 4) {
+          store(&q_tile[h_group][row][d], load(q + (q_at[row] + q_at2[h_group][row] + d)) * scale);
+        }
       }
     }
     const i64 page_table_base = b * page_table_stride0;
-    const i64 k_pages_base = h_group * k_pages_stride2;
     const i64 page_table_base2 = b * page_table_stride0;
-    const i64 k_pages_base2 = h_group * k_pages_stride2;
     const i64 constant = row0 / 4;
     const i64 page_table_base3 = b * page_table_stride0;
-    const i64 v_pages_base = h_group * v_pages_stride2;
     const i64 page_table_base4 = b * page_table_stride0;
-    const i64 v_pages_base2 = h_group * v_pages_stride2;
 
     for (i64 j0 = begin; j0 < end; j0 += 32) {
       const i64 j_count = min(end - j0, 32);
@@ -568,32 +587,35 @@ struct Plan1 : Arguments {
             1), 0) * k_pages_stride0 + floor_mod(min(j0 + j + 32, end - 1), 16) * k_pages_stride1;
       }
 
-      // s(row, j): dot over d
-      for (i64 j_block = 0; j_block < j_count; j_block += 1) {
-        for (i64 row_block = 0; row_block < row_count; row_block += 4) {
-          UNROLL for (i64 across = 0; across < 1; ++across) {
-            const i64 j = j_block + across;
-            if (row_block == 0) prefetch(k_pages + (k_pages_at2[j] + k_pages_base2 + 0), 64);
-          }
-          vreal sums[kLanes] = {};
-          for (i64 d = 0; d < 64; d += 4) {
-            vreal vectors[1];
-            UNROLL for (i64 across = 0; across < 1; ++across) {
-              const i64 j = j_block + across;
-              vectors[across] = load(k_pages + (k_pages_at[j] + k_pages_base + d));
+      // s(h_group, row, j): dot over d
+      for (i64 h_group = 0; h_group < 2; ++h_group) {
+        for (i64 j_block = 0; j_block < j_count; j_block += 1) {
+          for (i64 row_block = 0; row_block < row_count; row_block += 4) {
+            if (row_block == 0) {
+              UNROLL for (i64 across = 0; across < 1; ++across) {
+                const i64 j = j_block + across;
+                prefetch<64>(k_pages + (k_pages_at2[j] + h_group * k_pages_stride2));
+              }
             }
+            vreal sums[kLanes] = {};
+            for (i64 d = 0; d < 64; d += 4) {
+              vreal vectors[1];
+              UNROLL for (i64 across = 0; across < 1; ++across) {
+                const i64 j = j_block + across;
+                vectors[across] = load(k_pages + (k_pages_at[j] + h_group * k_pages_stride2 + d));
+              }
+              UNROLL for (i64 down = 0; down < 4; ++down) {
+                const i64 row = row_block + down;
+                const vreal factor = load(&q_tile[h_group][row][d]);
+                UNROLL for (i64 across = 0; across < 1; ++across) sums[down * 1 + across] += factor * vectors[across];
+              }
+            }
+            const vreal totals = sum_each(sums);
             UNROLL for (i64 down = 0; down < 4; ++down) {
-              const i64 row = min(row_block + down, row_count - 1);
-              const vreal factor = load(&q_tile[row][d]);
-              UNROLL for (i64 across = 0; across < 1; ++across) sums[down * 1 + across] += factor * vectors[across];
+              const i64 row = row_block + down;
+              const i64 j = j_block;
+              __builtin_memcpy(&s[h_group][row][j], (const real*)&totals + down * 1, 1 * sizeof(real));
             }
-          }
-          const vreal totals = sum_each(sums);
-          UNROLL for (i64 down = 0; down < 4; ++down) {
-            const i64 row = row_block + down;
-            if (row >= row_count) break;
-            const i64 j = j_block;
-            __builtin_memcpy(&s[row][j], (const real*)&totals + down * 1, 1 * sizeof(real));
           }
         }
       }
@@ -602,43 +624,59 @@ struct Plan1 : Arguments {
         const real kv_lengths_value = real(i64(kv_lengths[b]) + i64(q_offsets[b]) + row0 / 4 - j0 -
             i64(q_offsets[b + 1]));
 
-        // kv_lengths_by_row(row)
+        // kv_lengths_by_row2(row)
         for (i64 row = 0; row < row_count; row += 4) {
-          store(&kv_lengths_by_row[row], per_lane(row, row_count,
+          store(&kv_lengths_by_row2[row], per_lane(row, row_count,
               [&](i64 row) { return real((row0 + row) / 4 - constant); }) + kv_lengths_value);
         }
 
-        // s(row, j)
+        // kv_lengths_by_row(row, j)
         for (i64 row = 0; row < row_count; ++row) {
           for (i64 j = 0; j < j_count; j += 4) {
-            store(&s[row][j], positions(j) <= kv_lengths_by_row[row] ? load(&s[row][j]) : splat(-kInfinity));
+            store(&kv_lengths_by_row[row][j], positions(j) <= kv_lengths_by_row2[row] ? splat(1) : vreal{});
+          }
+        }
+
+        // s(h_group, row, j)
+        for (i64 h_group = 0; h_group < 2; ++h_group) {
+          for (i64 row = 0; row < row_count; ++row) {
+            for (i64 j = 0; j < j_count; j += 4) {
+              store(&s[h_group][row][j], load(&kv_lengths_by_row[row][j]) != 0.0f ? load(&s[h_group][row][j]) :
+                  splat(-kInfinity));
+            }
           }
         }
       }
 
-      // new_peak(row): max over j
-      for (i64 row = 0; row < row_count; ++row) {
-        vreal running = splat(-kInfinity);
-        for (i64 j = 0; j < j_count; j += 4) {
-          running = greater(positions(j) < real(j_count) ? load(&s[row][j]) : splat(-kInfinity), running);
+      // new_peak(h_group, row): max over j
+      for (i64 h_group = 0; h_group < 2; ++h_group) {
+        for (i64 row = 0; row < row_count; ++row) {
+          vreal running = splat(-kInfinity);
+          for (i64 j = 0; j < j_count; j += 4) {
+            running = greater(positions(j) < real(j_count) ? load(&s[h_group][row][j]) : splat(-kInfinity), running);
+          }
+          new_peak[h_group][row] = greater(peak[h_group][row], max_of_lanes(running));
         }
-        new_peak[row] = greater(peak[row], max_of_lanes(running));
       }
 
-      // keep(row); peak(row)
-      for (i64 row = 0; row < row_count; row += 4) {
-        store(&keep[row], decay(load(&peak[row]) - load(&new_peak[row])));
-        store(&peak[row], load(&new_peak[row]));
+      // keep(h_group, row); peak(h_group, row)
+      for (i64 h_group = 0; h_group < 2; ++h_group) {
+        for (i64 row = 0; row < row_count; row += 4) {
+          store(&keep[h_group][row], decay(load(&peak[h_group][row]) - load(&new_peak[h_group][row])));
+          store(&peak[h_group][row], load(&new_peak[h_group][row]));
+        }
       }
 
-      // s(row, j); total(row): sum over j
-      for (i64 row = 0; row < row_count; ++row) {
-        vreal running = {};
-        for (i64 j = 0; j < j_count; j += 4) {
-          store(&s[row][j], decay(load(&s[row][j]) - new_peak[row]));
-          running += positions(j) < real(j_count) ? load(&s[row][j]) : splat(0.0f);
+      // s(h_group, row, j); total(h_group, row): sum over j
+      for (i64 h_group = 0; h_group < 2; ++h_group) {
+        for (i64 row = 0; row < row_count; ++row) {
+          vreal running = {};
+          for (i64 j = 0; j < j_count; j += 4) {
+            store(&s[h_group][row][j], decay(load(&s[h_group][row][j]) - new_peak[h_group][row]));
+            running += positions(j) < real(j_count) ? load(&s[h_group][row][j]) : splat(0.0f);
+          }
+          total[h_group][row] = total[h_group][row] * keep[h_group][row] + sum_of_lanes(running);
         }
-        total[row] = total[row] * keep[row] + sum_of_lanes(running);
       }
 
       // v_pages_at(j); v_pages_at2(j)
@@ -649,72 +687,83 @@ struct Plan1 : Arguments {
             1), 0) * v_pages_stride0 + floor_mod(min(j0 + j + 32, end - 1), 16) * v_pages_stride1;
       }
 
-      // acc(row, e): dot over j
-      for (i64 e_block = 0; e_block < 64; e_block += 16) {
-        for (i64 row_block = 0; row_block < row_count; row_block += 4) {
-          vreal sums[4][4] = {};
-          for (i64 j = 0; j < j_count; ++j) {
-            if (row_block == 0) prefetch(v_pages + (v_pages_at2[j] + v_pages_base2 + e_block), 16);
-            vreal vectors[4];
-            UNROLL for (i64 across = 0; across < 4; ++across) {
-              const i64 e = e_block + across * kLanes;
-              vectors[across] = load(v_pages + (v_pages_at[j] + v_pages_base + e));
+      // acc(h_group, row, e): dot over j
+      for (i64 h_group = 0; h_group < 2; ++h_group) {
+        for (i64 e_block = 0; e_block < 64; e_block += 16) {
+          for (i64 row_block = 0; row_block < row_count; row_block += 4) {
+            vreal sums[4][4] = {};
+            for (i64 j = 0; j < j_count; ++j) {
+              if (row_block == 0) {
+                prefetch<16>(v_pages + (v_pages_at2[j] + h_group * v_pages_stride2) + e_block);
+              }
+              vreal vectors[4];
+              UNROLL for (i64 across = 0; across < 4; ++across) {
+                const i64 e = e_block + across * kLanes;
+                vectors[across] = load(v_pages + (v_pages_at[j] + h_group * v_pages_stride2 + e));
+              }
+              UNROLL for (i64 down = 0; down < 4; ++down) {
+                const i64 row = row_block + down;
+                const vreal factor = splat(s[h_group][row][j]);
+                UNROLL for (i64 across = 0; across < 4; ++across) sums[down][across] += factor * vectors[across];
+              }
             }
             UNROLL for (i64 down = 0; down < 4; ++down) {
-              const i64 row = min(row_block + down, row_count - 1);
-              const vreal factor = splat(s[row][j]);
-              UNROLL for (i64 across = 0; across < 4; ++across) sums[down][across] += factor * vectors[across];
-            }
-          }
-          UNROLL for (i64 down = 0; down < 4; ++down) {
-            const i64 row = row_block + down;
-            if (row >= row_count) break;
-            UNROLL for (i64 across = 0; across < 4; ++across) {
-              const i64 e = e_block + across * kLanes;
-              store(&acc[row][e], load(&acc[row][e]) * keep[row] + sums[down][across]);
+              const i64 row = row_block + down;
+              UNROLL for (i64 across = 0; across < 4; ++across) {
+                const i64 e = e_block + across * kLanes;
+                store(&acc[h_group][row][e], load(&acc[h_group][row][e]) * keep[h_group][row] + sums[down][across]);
+              }
             }
           }
         }
       }
     }
-    const i64 compute_out_peak_parts_base = b * (splits * 2 * (total_q * 4)) + h_group * (splits * (total_q * 4)) +
-        split * (total_q * 4) + row0;
+    const i64 compute_out_peak_parts_base = b * (splits * 2 * (total_q * 4)) + split * (total_q * 4) + row0;
 
-    // compute_out_peak_parts(row)
-    for (i64 row = 0; row < row_count; row += 4) {
-      store(compute_out_peak_parts + (compute_out_peak_parts_base + row), load(&peak[row]), row_count - row);
+    // compute_out_peak_parts(h_group, row)
+    for (i64 h_group = 0; h_group < 2; ++h_group) {
+      for (i64 row = 0; row < row_count; row += 4) {
+        store(compute_out_peak_parts + (compute_out_peak_parts_base + h_group * (splits * (total_q * 4)) + row),
+            load(&peak[h_group][row]), row_count - row);
+      }
     }
-    const i64 compute_out_total_parts_base = b * (splits * 2 * (total_q * 4)) + h_group * (splits * (total_q * 4)) +
-        split * (total_q * 4) + row0;
+    const i64 compute_out_total_parts_base = b * (splits * 2 * (total_q * 4)) + split * (total_q * 4) + row0;
 
-    // compute_out_total_parts(row)
-    for (i64 row = 0; row < row_count; row += 4) {
-      store(compute_out_total_parts + (compute_out_total_parts_base + row), load(&total[row]), row_count - row);
+    // compute_out_total_parts(h_group, row)
+    for (i64 h_group = 0; h_group < 2; ++h_group) {
+      for (i64 row = 0; row < row_count; row += 4) {
+        store(compute_out_total_parts + (compute_out_total_parts_base + h_group * (splits * (total_q * 4)) + row),
+            load(&total[h_group][row]), row_count - row);
+      }
     }
-    const i64 compute_out_acc_parts_base = b * (splits * 2 * (total_q * 4) * 64) +
-        h_group * (splits * (total_q * 4) * 64) + split * (total_q * 256) + row0 * 64;
+    const i64 compute_out_acc_parts_base = b * (splits * 2 * (total_q * 4) * 64) + split * (total_q * 256) + row0 * 64;
 
-    // compute_out_acc_parts(row, e)
-    for (i64 row = 0; row < row_count; ++row) {
-      for (i64 e = 0; e < 64; e += 4) {
-        store(compute_out_acc_parts + (compute_out_acc_parts_base + row * 64 + e), load(&acc[row][e]));
+    // compute_out_acc_parts(h_group, row, e)
+    for (i64 h_group = 0; h_group < 2; ++h_group) {
+      for (i64 row = 0; row < row_count; ++row) {
+        for (i64 e = 0; e < 64; e += 4) {
+          store(compute_out_acc_parts + (compute_out_acc_parts_base + h_group * (splits * (total_q * 4) * 64) +
+              row * 64 + e), load(&acc[h_group][row][e]));
+        }
       }
     }
   }
 
   struct alignas(64) Tiles4 {
-    alignas(64) real peak[16];
-    alignas(64) real total[16];
-    alignas(64) real acc[16][64];
-    alignas(64) real new_peak[16];
-    alignas(64) real keep[16];
-    alignas(64) real norm[16];
+    alignas(64) real peak[2][16];
+    alignas(64) real total[2][16];
+    alignas(64) real acc[2][16][64];
+    alignas(64) real new_peak[2][16];
+    alignas(64) real keep[2][16];
+    alignas(64) real norm[2][16];
     alignas(64) i64 out_at[16];
+    alignas(64) i64 out_at2[2][16];
+    alignas(64) i64 term_by_row[16];
+    alignas(64) i64 lse_at[16];
   };
 
-  void compute_out_merge(i64 task, Tiles4& tiles) const {
-    const i64 b = task / row_tile_extent4 / 2;
-    const i64 h_group = task / row_tile_extent4 % 2;
+  __attribute__((noinline)) void compute_out_merge(i64 task, Tiles4& __restrict tiles) const {
+    const i64 b = task / row_tile_extent4;
     const i64 row_tile = task % row_tile_extent4;
     if ((max(i64(q_offsets[b + 1]) * 4 - i64(q_offsets[b]) * 4, 0) + 15) / 16 <= row_tile) return;
     auto& peak = tiles.peak;
@@ -724,86 +773,122 @@ struct Plan1 : Arguments {
     auto& keep = tiles.keep;
     auto& norm = tiles.norm;
     auto& out_at = tiles.out_at;
+    auto& out_at2 = tiles.out_at2;
+    auto& term_by_row = tiles.term_by_row;
+    auto& lse_at = tiles.lse_at;
     const i64 row0 = floor_div(i64(q_offsets[b + 1]) * 4 - i64(q_offsets[b]) * 4 + 15, 16) * 16 - row_tile * 16 - 16;
     const i64 row_count = min(i64(q_offsets[b + 1]) * 4 - i64(q_offsets[b]) * 4 - row0, 16);
 
-    // peak(row); total(row)
-    for (i64 row = 0; row < row_count; row += 4) {
-      store(&peak[row], splat(-3.4028235e+38f));
-      store(&total[row], splat(0.0f));
-    }
-
-    // acc(row, e)
-    for (i64 row = 0; row < row_count; ++row) {
-      for (i64 e = 0; e < 64; e += 4) {
-        store(&acc[row][e], splat(0.0f));
+    // peak(h_group, row); total(h_group, row)
+    for (i64 h_group = 0; h_group < 2; ++h_group) {
+      for (i64 row = 0; row < row_count; row += 4) {
+        store(&peak[h_group][row], splat(-3.4028235e+38f));
+        store(&total[h_group][row], splat(0.0f));
       }
     }
 
-    for (i64 split = 0; split < splits; split += 1) {
-      const i64 compute_out_peak_parts_base = b * (splits * 2 * (total_q * 4)) + h_group * (splits * (total_q * 4)) +
-          split * (total_q * 4) + row0;
-
-      // new_peak(row); keep(row); peak(row)
-      for (i64 row = 0; row < row_count; row += 4) {
-        store(&new_peak[row], greater(load(&peak[row]),
-            load(compute_out_peak_parts + (compute_out_peak_parts_base + row), row_count - row)));
-        store(&keep[row], decay(load(&peak[row]) - load(&new_peak[row])));
-        store(&peak[row], load(&new_peak[row]));
-      }
-      const i64 compute_out_peak_parts_base2 = b * (splits * 2 * (total_q * 4)) + h_group * (splits * (total_q * 4)) +
-          split * (total_q * 4) + row0;
-
-      // new_peak(row)
-      for (i64 row = 0; row < row_count; row += 4) {
-        store(&new_peak[row], decay(load(compute_out_peak_parts + (compute_out_peak_parts_base2 + row), row_count -
-            row) - load(&new_peak[row])));
-      }
-      const i64 compute_out_total_parts_base = b * (splits * 2 * (total_q * 4)) + h_group * (splits * (total_q * 4)) +
-          split * (total_q * 4) + row0;
-
-      // total(row)
-      for (i64 row = 0; row < row_count; row += 4) {
-        store(&total[row], load(&total[row]) * load(&keep[row]) +
-            load(compute_out_total_parts + (compute_out_total_parts_base + row), row_count -
-            row) * load(&new_peak[row]));
-      }
-      const i64 compute_out_acc_parts_base = b * (splits * 2 * (total_q * 4) * 64) +
-          h_group * (splits * (total_q * 4) * 64) + split * (total_q * 256) + row0 * 64;
-
-      // acc(row, e)
+    // acc(h_group, row, e)
+    for (i64 h_group = 0; h_group < 2; ++h_group) {
       for (i64 row = 0; row < row_count; ++row) {
         for (i64 e = 0; e < 64; e += 4) {
-          store(&acc[row][e], load(&acc[row][e]) * keep[row] +
-              load(compute_out_acc_parts + (compute_out_acc_parts_base + row * 64 + e)) * new_peak[row]);
+          store(&acc[h_group][row][e], splat(0.0f));
         }
       }
     }
 
-    // norm(row)
-    for (i64 row = 0; row < row_count; row += 4) {
-      store(&norm[row], load(&total[row]) == 0.0f ? splat(0.0f) : 1.0f / load(&total[row]));
+    for (i64 split = 0; split < splits; split += 1) {
+      const i64 compute_out_peak_parts_base = b * (splits * 2 * (total_q * 4)) + split * (total_q * 4) + row0;
+
+      // new_peak(h_group, row); keep(h_group, row); peak(h_group, row)
+      for (i64 h_group = 0; h_group < 2; ++h_group) {
+        for (i64 row = 0; row < row_count; row += 4) {
+          store(&new_peak[h_group][row], greater(load(&peak[h_group][row]),
+              load(compute_out_peak_parts + (compute_out_peak_parts_base + h_group * (splits * (total_q * 4)) + row),
+              row_count - row)));
+          store(&keep[h_group][row], decay(load(&peak[h_group][row]) - load(&new_peak[h_group][row])));
+          store(&peak[h_group][row], load(&new_peak[h_group][row]));
+        }
+      }
+      const i64 compute_out_peak_parts_base2 = b * (splits * 2 * (total_q * 4)) + split * (total_q * 4) + row0;
+
+      // new_peak(h_group, row)
+      for (i64 h_group = 0; h_group < 2; ++h_group) {
+        for (i64 row = 0; row < row_count; row += 4) {
+          store(&new_peak[h_group][row], decay(load(compute_out_peak_parts +
+              (compute_out_peak_parts_base2 + h_group * (splits * (total_q * 4)) + row), row_count - row) -
+              load(&new_peak[h_group][row])));
+        }
+      }
+      const i64 compute_out_total_parts_base = b * (splits * 2 * (total_q * 4)) + split * (total_q * 4) + row0;
+
+      // total(h_group, row)
+      for (i64 h_group = 0; h_group < 2; ++h_group) {
+        for (i64 row = 0; row < row_count; row += 4) {
+          store(&total[h_group][row], load(&total[h_group][row]) * load(&keep[h_group][row]) +
+              load(compute_out_total_parts + (compute_out_total_parts_base + h_group * (splits * (total_q * 4)) + row),
+              row_count - row) * load(&new_peak[h_group][row]));
+        }
+      }
+      const i64 compute_out_acc_parts_base = b * (splits * 2 * (total_q * 4) * 64) + split * (total_q * 256) +
+          row0 * 64;
+
+      // acc(h_group, row, e)
+      for (i64 h_group = 0; h_group < 2; ++h_group) {
+        for (i64 row = 0; row < row_count; ++row) {
+          for (i64 e = 0; e < 64; e += 4) {
+            store(&acc[h_group][row][e], load(&acc[h_group][row][e]) * keep[h_group][row] +
+                load(compute_out_acc_parts + (compute_out_acc_parts_base + h_group * (splits * (total_q * 4) * 64) +
+                row * 64 + e)) * new_peak[h_group][row]);
+          }
+        }
+      }
+    }
+
+    // norm(h_group, row)
+    for (i64 h_group = 0; h_group < 2; ++h_group) {
+      for (i64 row = 0; row < row_count; row += 4) {
+        store(&norm[h_group][row], load(&total[h_group][row]) == 0.0f ? splat(0.0f) :
+            1.0f / load(&total[h_group][row]));
+      }
     }
     const i64 q_offsets_value = i64(q_offsets[b]);
 
-    // out_at(row)
+    // out_at(row); term_by_row(row)
     for (i64 row = 0; row < row_count; ++row) {
-      out_at[row] = (q_offsets_value + (row0 + row) / 4) * out_stride0 + (h_group * 4 + (row0 + row) % 4) * out_stride1;
+      out_at[row] = (q_offsets_value + (row0 + row) / 4) * out_stride0;
+      term_by_row[row] = (row0 + row) % 4;
     }
 
-    // out(row, e)
-    for (i64 row = 0; row < row_count; ++row) {
-      for (i64 e = 0; e < 64; e += 4) {
-        store(out + (out_at[row] + e), norm[row] == 0.0f ? splat(0.0f) : load(&acc[row][e]) * norm[row]);
+    // out_at2(h_group, row)
+    for (i64 h_group = 0; h_group < 2; ++h_group) {
+      for (i64 row = 0; row < row_count; ++row) {
+        out_at2[h_group][row] = (h_group * 4 + term_by_row[row]) * out_stride1;
       }
     }
-    const i64 lse_base = h_group * 4;
 
-    // lse(row)
-    for (i64 row = 0; row < row_count; row += 4) {
-      scatter<real>(row, row_count, (load(&total[row]) == 0.0f ? splat(-kInfinity) : load(&peak[row])) +
-          log(load(&total[row])), [&](i64 row) { return lse +
-          ((i64(q_offsets[b]) + (row0 + row) / 4) * lse_stride0 + (row0 + row) % 4 + lse_base); });
+    // out(row, h_group, e)
+    for (i64 row = 0; row < row_count; ++row) {
+      for (i64 h_group = 0; h_group < 2; ++h_group) {
+        for (i64 e = 0; e < 64; e += 4) {
+          store(out + (out_at[row] + out_at2[h_group][row] + e), norm[h_group][row] == 0.0f ? splat(0.0f) :
+              load(&acc[h_group][row][e]) * norm[h_group][row]);
+        }
+      }
+    }
+    const i64 q_offsets_value2 = i64(q_offsets[b]);
+
+    // lse_at(row)
+    for (i64 row = 0; row < row_count; ++row) {
+      lse_at[row] = (q_offsets_value2 + (row0 + row) / 4) * lse_stride0 + (row0 + row) % 4;
+    }
+
+    // lse(row, h_group)
+    for (i64 h_group = 0; h_group < 2; ++h_group) {
+      for (i64 row = 0; row < row_count; row += 4) {
+        scatter<real>(row, row_count, (load(&total[h_group][row]) == 0.0f ? splat(-kInfinity) :
+            load(&peak[h_group][row])) + log(load(&total[h_group][row])), [&](i64 row) { return lse +
+            (lse_at[row] + h_group * 4); });
+      }
     }
   }
 
@@ -817,25 +902,23 @@ struct Plan1 : Arguments {
 
   void run(const attnc_context& context) {
     row_tile_extent1 = max(row_tile_extent1, (max(total_q * 8 - i64(q_offsets[batch]) * 8, 0) + 15) / 16);
-    run_tasks(context, (Tiles1*)workers, row_tile_extent1, [*this](i64 task, Tiles1& tiles) { pad_out(task, tiles); });
+    run_tasks(context, *this, &Plan1::pad_out, row_tile_extent1);
 
     row_tile_extent2 = max(row_tile_extent2, (max(total_q - i64(q_offsets[batch]), 0) + 15) / 16);
-    run_tasks(context, (Tiles2*)workers, row_tile_extent2, [*this](i64 task, Tiles2& tiles) { pad_lse(task, tiles); });
+    run_tasks(context, *this, &Plan1::pad_lse, row_tile_extent2);
 
     b_extent3 = max(b_extent3, batch);
     for (i64 b = 0; b < batch; ++b) {
       row_tile_extent3 = max(row_tile_extent3, (max(i64(q_offsets[b + 1]) * 4 - i64(q_offsets[b]) * 4, 0) + 15) / 16);
     }
     split_extent3 = max(split_extent3, splits);
-    run_tasks(context, (Tiles3*)workers, b_extent3 * 2 * row_tile_extent3 * split_extent3,
-        [*this](i64 task, Tiles3& tiles) { compute_out_partial(task, tiles); });
+    run_tasks(context, *this, &Plan1::compute_out_partial, b_extent3 * row_tile_extent3 * split_extent3);
 
     b_extent4 = max(b_extent4, batch);
     for (i64 b = 0; b < batch; ++b) {
       row_tile_extent4 = max(row_tile_extent4, (max(i64(q_offsets[b + 1]) * 4 - i64(q_offsets[b]) * 4, 0) + 15) / 16);
     }
-    run_tasks(context, (Tiles4*)workers, b_extent4 * 2 * row_tile_extent4,
-        [*this](i64 task, Tiles4& tiles) { compute_out_merge(task, tiles); });
+    run_tasks(context, *this, &Plan1::compute_out_merge, b_extent4 * row_tile_extent4);
   }
 };
 
@@ -846,7 +929,7 @@ int dispatch(const paged_neon_args* args, const attnc_context* given, size_t* ne
   const Arguments arguments{*args};
   if (const int status = arguments.check_shapes()) return status;
   if (const int status = needed != nullptr ? ATTNC_OK : arguments.check_values()) return status;
-  return run_plan(Plan1{arguments, context.splits != 0 ? context.splits : 4}, context, needed);
+  return run_plan(Plan1{arguments, context.splits != 0 ? context.splits : 8}, context, needed);
 }
 
 }  // namespace

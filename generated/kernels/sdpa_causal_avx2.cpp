@@ -196,6 +196,12 @@ inline void store(T* to, vreal x, i64 count = kLanes) {
   if (count > 0) __builtin_memcpy(to, part, count * sizeof(T));
 }
 
+// Into the second-level cache, which can have far more misses in flight than the first.
+template <i64 kCount, typename T>
+inline void prefetch(const T* from) {
+  UNROLL for (i64 n = 0; n < kCount; n += 64 / sizeof(T)) __builtin_prefetch(from + n, 0, 2);
+}
+
 constexpr int kFractionBits = sizeof(real) == 4 ? 23 : 52;
 
 constexpr int kExponentBias = sizeof(real) == 4 ? 127 : 1023;
@@ -234,14 +240,15 @@ inline vreal log(vreal x) {
   vreal series = {};
   UNROLL for (int k = sizeof(real) == 4 ? 9 : 21; k > 0; k -= 2) series = series * (s * s) + real(2) / k;
   const vreal result = n * real(0.6931471805599453) + s * series;
-  return ((x > 0) & (x < kInfinity)) ? result : x == 0 ? splat(-kInfinity) : x < 0 ? splat(__builtin_nan("")) : x;
+  const vreal special = x == 0 ? splat(-kInfinity) : x < 0 ? splat(__builtin_nan("")) : x;
+  return ((x > 0) & (x < kInfinity)) ? result : special;
 }
 
 inline bool is_extent(i64 n) { return n >= 0 && n <= 1ll << 48; }
 
 // `steps` has a letter for each stride: '1' or '0' if the kernel relies on that value, '*' for any, '+' for any but 0.
 template <typename T, typename... Extents>
-bool matches(const attnc_tensor& tensor, int dtype, const char* steps, Extents... extents) {
+__attribute__((noinline)) bool matches(const attnc_tensor& tensor, int dtype, const char* steps, Extents... extents) {
   const i64 shape[] = {extents..., 0};
   if (tensor.dtype != dtype || tensor.rank != int(sizeof...(extents))) return false;
   bool is_empty = false;
@@ -273,21 +280,23 @@ class Workspace {
   size_t used_ = 0;
 };
 
-// Each worker has its own tiles, and takes the next task whenever it is free.
-template <typename Tiles, typename Task>
-void run_tasks(const attnc_context& context, Tiles* tiles, i64 count, Task task) {
+// Each worker has its own tiles, and takes the next task whenever it is free, or the next few if they are very many.
+template <typename Plan, typename Tiles>
+void run_tasks(const attnc_context& context, const Plan& plan, void (Plan::*task)(i64, Tiles&) const, i64 count) {
   struct Job {
-    Task task;
-    Tiles* tiles;
-    i64 count;
+    const Plan& plan;
+    void (Plan::*task)(i64, Tiles&) const;
+    i64 count, share;
     alignas(64) i64 next;
 
     static void work(void* closure, int64_t worker) {
       Job& job = *(Job*)closure;
-      const Task task = job.task;  // A private copy, which no store can alias.
-      for (i64 n; (n = __atomic_fetch_add(&job.next, 1, __ATOMIC_RELAXED)) < job.count;) task(n, job.tiles[worker]);
+      Tiles& tiles = ((Tiles*)job.plan.workers)[worker];
+      for (i64 first; (first = __atomic_fetch_add(&job.next, job.share, __ATOMIC_RELAXED)) < job.count;) {
+        for (i64 n = first; n < min(first + job.share, job.count); ++n) (job.plan.*job.task)(n, tiles);
+      }
     }
-  } job = {task, tiles, count, 0};
+  } job = {plan, task, count, count / (512 * context.threads) + 1, 0};
   const i64 workers = min(context.threads, count);
   if (workers > 1) return context.parallel_for(context.user, workers, Job::work, &job);
   Job::work(&job, 0);
@@ -384,7 +393,7 @@ struct Plan1 : Arguments {
     alignas(64) real term_by_j[128];
   };
 
-  void compute_out(i64 task, Tiles1& tiles) const {
+  __attribute__((noinline)) void compute_out(i64 task, Tiles1& __restrict tiles) const {
     const i64 b = task / row_tile_extent1 / 8;
     const i64 h = task / row_tile_extent1 % 8;
     const i64 row_tile = task % row_tile_extent1;
@@ -432,12 +441,14 @@ struct Plan1 : Arguments {
       }
     }
     const i64 k_base = b * k_stride0 + h * k_stride1;
+    const i64 v_base = b * v_stride0 + h * v_stride1;
+    const i64 k_base2 = b * k_stride0 + h * k_stride1;
 
     // term_by_row(row)
     for (i64 row = 0; row < round_up(row_count, 24); row += 8) {
       store(&term_by_row[row], -positions(row));
     }
-    const i64 v_base = b * v_stride0 + h * v_stride1;
+    const i64 v_base2 = b * v_stride0 + h * v_stride1;
 
     for (i64 j0 = 0; j0 < end; j0 += 128) {
       const i64 j_count = min(end - j0, 128);
@@ -445,6 +456,13 @@ struct Plan1 : Arguments {
       // s(j, row): dot over d
       for (i64 row_block = 0; row_block < row_count; row_block += 24) {
         for (i64 j_block = 0; j_block < j_count; j_block += 4) {
+          if (row_block == 0) {
+            UNROLL for (i64 down = 0; down < 4; ++down) {
+              const i64 j = min(j_block + down, j_count - 1);
+              prefetch<64>(v + (v_base + (j0 + j) * v_stride2));
+              prefetch<64>(k + (k_base2 + min(j0 + j + 128, end - 1) * k_stride2));
+            }
+          }
           vreal sums[4][3] = {};
           for (i64 d = 0; d < 64; ++d) {
             vreal vectors[3];
@@ -520,7 +538,7 @@ struct Plan1 : Arguments {
             }
             UNROLL for (i64 down = 0; down < 4; ++down) {
               const i64 e = e_block + down;
-              const vreal factor = splat(v[v_base + (j0 + j) * v_stride2 + e]);
+              const vreal factor = splat(v[v_base2 + (j0 + j) * v_stride2 + e]);
               UNROLL for (i64 across = 0; across < 3; ++across) sums[down][across] += factor * vectors[across];
             }
           }
@@ -542,8 +560,8 @@ struct Plan1 : Arguments {
     const i64 out_base = b * out_stride0 + h * out_stride1;
 
     // out(row, e)
-    for (i64 down = 0; down < 64; down += 8) {
-      for (i64 across = 0; across < round_up(row_count, 24); across += 8) {
+    for (i64 across = 0; across < round_up(row_count, 24); across += 8) {
+      for (i64 down = 0; down < 64; down += 8) {
         vreal square[kLanes];
         for (i64 block = 0; block < kLanes; ++block) {
           const i64 e = min(down + block, 64 - 1), row = across;
@@ -572,8 +590,7 @@ struct Plan1 : Arguments {
   void run(const attnc_context& context) {
     b_extent1 = max(b_extent1, batch);
     row_tile_extent1 = max(row_tile_extent1, (q_len + 47) / 48);
-    run_tasks(context, (Tiles1*)workers, b_extent1 * 8 * row_tile_extent1,
-        [*this](i64 task, Tiles1& tiles) { compute_out(task, tiles); });
+    run_tasks(context, *this, &Plan1::compute_out, b_extent1 * 8 * row_tile_extent1);
   }
 };
 

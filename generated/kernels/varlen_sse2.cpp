@@ -139,9 +139,9 @@ inline vreal splat(real x) { return x - vreal{}; }
 // Computes positions from `first` one at a time. Lanes past `count` repeat the last position.
 template <typename Function>
 inline vreal per_lane(i64 first, i64 count, Function value_at) {
-  vreal result = {};
-  for (int lane = 0; lane < kLanes; ++lane) result[lane] = value_at(min(first + lane, count - 1));
-  return result;
+  real values[kLanes];
+  for (int lane = 0; lane < kLanes; ++lane) values[lane] = value_at(min(first + lane, count - 1));
+  return __builtin_bit_cast(vreal, values);
 }
 
 inline vreal positions(i64 first) { return kLaneNumbers + real(first); }
@@ -211,6 +211,12 @@ inline void scatter(i64 first, i64 count, vreal x, Function address_of) {
   }
 }
 
+// Into the second-level cache, which can have far more misses in flight than the first.
+template <i64 kCount, typename T>
+inline void prefetch(const T* from) {
+  UNROLL for (i64 n = 0; n < kCount; n += 64 / sizeof(T)) __builtin_prefetch(from + n, 0, 2);
+}
+
 constexpr int kFractionBits = sizeof(real) == 4 ? 23 : 52;
 
 constexpr int kExponentBias = sizeof(real) == 4 ? 127 : 1023;
@@ -249,14 +255,15 @@ inline vreal log(vreal x) {
   vreal series = {};
   UNROLL for (int k = sizeof(real) == 4 ? 9 : 21; k > 0; k -= 2) series = series * (s * s) + real(2) / k;
   const vreal result = n * real(0.6931471805599453) + s * series;
-  return ((x > 0) & (x < kInfinity)) ? result : x == 0 ? splat(-kInfinity) : x < 0 ? splat(__builtin_nan("")) : x;
+  const vreal special = x == 0 ? splat(-kInfinity) : x < 0 ? splat(__builtin_nan("")) : x;
+  return ((x > 0) & (x < kInfinity)) ? result : special;
 }
 
 inline bool is_extent(i64 n) { return n >= 0 && n <= 1ll << 48; }
 
 // `steps` has a letter for each stride: '1' or '0' if the kernel relies on that value, '*' for any, '+' for any but 0.
 template <typename T, typename... Extents>
-bool matches(const attnc_tensor& tensor, int dtype, const char* steps, Extents... extents) {
+__attribute__((noinline)) bool matches(const attnc_tensor& tensor, int dtype, const char* steps, Extents... extents) {
   const i64 shape[] = {extents..., 0};
   if (tensor.dtype != dtype || tensor.rank != int(sizeof...(extents))) return false;
   bool is_empty = false;
@@ -288,21 +295,23 @@ class Workspace {
   size_t used_ = 0;
 };
 
-// Each worker has its own tiles, and takes the next task whenever it is free.
-template <typename Tiles, typename Task>
-void run_tasks(const attnc_context& context, Tiles* tiles, i64 count, Task task) {
+// Each worker has its own tiles, and takes the next task whenever it is free, or the next few if they are very many.
+template <typename Plan, typename Tiles>
+void run_tasks(const attnc_context& context, const Plan& plan, void (Plan::*task)(i64, Tiles&) const, i64 count) {
   struct Job {
-    Task task;
-    Tiles* tiles;
-    i64 count;
+    const Plan& plan;
+    void (Plan::*task)(i64, Tiles&) const;
+    i64 count, share;
     alignas(64) i64 next;
 
     static void work(void* closure, int64_t worker) {
       Job& job = *(Job*)closure;
-      const Task task = job.task;  // A private copy, which no store can alias.
-      for (i64 n; (n = __atomic_fetch_add(&job.next, 1, __ATOMIC_RELAXED)) < job.count;) task(n, job.tiles[worker]);
+      Tiles& tiles = ((Tiles*)job.plan.workers)[worker];
+      for (i64 first; (first = __atomic_fetch_add(&job.next, job.share, __ATOMIC_RELAXED)) < job.count;) {
+        for (i64 n = first; n < min(first + job.share, job.count); ++n) (job.plan.*job.task)(n, tiles);
+      }
     }
-  } job = {task, tiles, count, 0};
+  } job = {plan, task, count, count / (512 * context.threads) + 1, 0};
   const i64 workers = min(context.threads, count);
   if (workers > 1) return context.parallel_for(context.user, workers, Job::work, &job);
   Job::work(&job, 0);
@@ -403,7 +412,7 @@ struct Plan1 : Arguments {
     alignas(64) i64 out_at[16];
   };
 
-  void pad_out(i64 task, Tiles1& tiles) const {
+  __attribute__((noinline)) void pad_out(i64 task, Tiles1& __restrict tiles) const {
     const i64 row_tile = task;
     auto& out_at = tiles.out_at;
     const i64 row0 = floor_div(total_q * 8 - i64(q_offsets[batch]) * 8 + 15, 16) * 16 - row_tile * 16 - 16;
@@ -427,7 +436,7 @@ struct Plan1 : Arguments {
     alignas(64) i64 lse_at[16];
   };
 
-  void pad_lse(i64 task, Tiles2& tiles) const {
+  __attribute__((noinline)) void pad_lse(i64 task, Tiles2& __restrict tiles) const {
     const i64 row_tile = task;
     auto& lse_at = tiles.lse_at;
     const i64 row0 = floor_div(total_q - i64(q_offsets[batch]) + 15, 16) * 16 - row_tile * 16 - 16;
@@ -458,13 +467,15 @@ struct Plan1 : Arguments {
     alignas(64) real norm[60];
     alignas(64) i64 q_at[60];
     alignas(64) i64 k_at[128];
+    alignas(64) i64 v_at[128];
+    alignas(64) i64 k_at2[128];
     alignas(64) real term_by_row[60];
     alignas(64) real kv_offsets_by_j[128];
-    alignas(64) i64 v_at[128];
+    alignas(64) i64 v_at2[128];
     alignas(64) i64 out_at[60];
   };
 
-  void compute_out(i64 task, Tiles3& tiles) const {
+  __attribute__((noinline)) void compute_out(i64 task, Tiles3& __restrict tiles) const {
     const i64 b = task / row_tile_extent3 / 2;
     const i64 h_group = task / row_tile_extent3 % 2;
     const i64 row_tile = task % row_tile_extent3;
@@ -479,9 +490,11 @@ struct Plan1 : Arguments {
     auto& norm = tiles.norm;
     auto& q_at = tiles.q_at;
     auto& k_at = tiles.k_at;
+    auto& v_at = tiles.v_at;
+    auto& k_at2 = tiles.k_at2;
     auto& term_by_row = tiles.term_by_row;
     auto& kv_offsets_by_j = tiles.kv_offsets_by_j;
-    auto& v_at = tiles.v_at;
+    auto& v_at2 = tiles.v_at2;
     auto& out_at = tiles.out_at;
     const i64 row0 = floor_div(i64(q_offsets[b + 1]) * 4 - i64(q_offsets[b]) * 4 + 59, 60) * 60 - row_tile * 60 - 60;
     const i64 row_count = min(i64(q_offsets[b + 1]) * 4 - i64(q_offsets[b]) * 4 - row0, 60);
@@ -523,13 +536,16 @@ struct Plan1 : Arguments {
       }
     }
     const i64 k_base = h_group * k_stride1;
+    const i64 v_base = h_group * v_stride1;
+    const i64 kv_offsets_value3 = i64(kv_offsets[b]);
+    const i64 k_base2 = h_group * k_stride1;
     const i64 constant = row0 / 4;
 
     // term_by_row(row)
     for (i64 row = 0; row < round_up(row_count, 12); row += 4) {
       store(&term_by_row[row], per_lane(row, row_count, [&](i64 row) { return real(constant - (row0 + row) / 4); }));
     }
-    const i64 v_base = h_group * v_stride1;
+    const i64 v_base2 = h_group * v_stride1;
 
     for (i64 j0 = 0; j0 < end; j0 += 128) {
       const i64 j_count = min(end - j0, 128);
@@ -539,10 +555,24 @@ struct Plan1 : Arguments {
       for (i64 j = 0; j < j_count; ++j) {
         k_at[j] = (kv_offsets_value + j) * k_stride0;
       }
+      const i64 kv_offsets_value2 = i64(kv_offsets[b]) + j0;
+
+      // v_at(j); k_at2(j)
+      for (i64 j = 0; j < j_count; ++j) {
+        v_at[j] = (kv_offsets_value2 + j) * v_stride0;
+        k_at2[j] = (kv_offsets_value3 + min(j0 + j + 128, end - 1)) * k_stride0;
+      }
 
       // s(j, row): dot over d
       for (i64 row_block = 0; row_block < row_count; row_block += 12) {
         for (i64 j_block = 0; j_block < j_count; j_block += 4) {
+          if (row_block == 0) {
+            UNROLL for (i64 down = 0; down < 4; ++down) {
+              const i64 j = min(j_block + down, j_count - 1);
+              prefetch<64>(v + (v_at[j] + v_base));
+              prefetch<64>(k + (k_at2[j] + k_base2));
+            }
+          }
           vreal sums[4][3] = {};
           for (i64 d = 0; d < 64; ++d) {
             vreal vectors[3];
@@ -569,12 +599,12 @@ struct Plan1 : Arguments {
 
       if (!(j0 + j_count + i64(kv_offsets[b]) + i64(q_offsets[b + 1]) - row0 / 4 - i64(kv_offsets[b + 1]) -
           i64(q_offsets[b]) - 1 <= 0)) {
-        const real kv_offsets_value2 = real(i64(kv_offsets[b + 1]) + i64(q_offsets[b]) + row0 / 4 - j0 -
+        const real kv_offsets_value4 = real(i64(kv_offsets[b + 1]) + i64(q_offsets[b]) + row0 / 4 - j0 -
             i64(kv_offsets[b]) - i64(q_offsets[b + 1]));
 
         // kv_offsets_by_j(j)
         for (i64 j = 0; j < j_count; j += 4) {
-          store(&kv_offsets_by_j[j], -positions(j) + kv_offsets_value2);
+          store(&kv_offsets_by_j[j], -positions(j) + kv_offsets_value4);
         }
 
         // s(j, row)
@@ -609,11 +639,11 @@ struct Plan1 : Arguments {
         }
         store(&total[row], load(&total[row]) * load(&keep[row]) + running);
       }
-      const i64 kv_offsets_value3 = i64(kv_offsets[b]) + j0;
+      const i64 kv_offsets_value5 = i64(kv_offsets[b]) + j0;
 
-      // v_at(j)
+      // v_at2(j)
       for (i64 j = 0; j < j_count; ++j) {
-        v_at[j] = (kv_offsets_value3 + j) * v_stride0;
+        v_at2[j] = (kv_offsets_value5 + j) * v_stride0;
       }
 
       // acc(e, row): dot over j
@@ -628,7 +658,7 @@ struct Plan1 : Arguments {
             }
             UNROLL for (i64 down = 0; down < 4; ++down) {
               const i64 e = e_block + down;
-              const vreal factor = splat(v[v_at[j] + v_base + e]);
+              const vreal factor = splat(v[v_at2[j] + v_base2 + e]);
               UNROLL for (i64 across = 0; across < 3; ++across) sums[down][across] += factor * vectors[across];
             }
           }
@@ -656,8 +686,8 @@ struct Plan1 : Arguments {
     }
 
     // out(row, e)
-    for (i64 down = 0; down < 64; down += 4) {
-      for (i64 across = 0; across < round_up(row_count, 12); across += 4) {
+    for (i64 across = 0; across < round_up(row_count, 12); across += 4) {
+      for (i64 down = 0; down < 64; down += 4) {
         vreal square[kLanes];
         for (i64 block = 0; block < kLanes; ++block) {
           const i64 e = min(down + block, 64 - 1), row = across;
@@ -686,17 +716,16 @@ struct Plan1 : Arguments {
 
   void run(const attnc_context& context) {
     row_tile_extent1 = max(row_tile_extent1, (max(total_q * 8 - i64(q_offsets[batch]) * 8, 0) + 15) / 16);
-    run_tasks(context, (Tiles1*)workers, row_tile_extent1, [*this](i64 task, Tiles1& tiles) { pad_out(task, tiles); });
+    run_tasks(context, *this, &Plan1::pad_out, row_tile_extent1);
 
     row_tile_extent2 = max(row_tile_extent2, (max(total_q - i64(q_offsets[batch]), 0) + 15) / 16);
-    run_tasks(context, (Tiles2*)workers, row_tile_extent2, [*this](i64 task, Tiles2& tiles) { pad_lse(task, tiles); });
+    run_tasks(context, *this, &Plan1::pad_lse, row_tile_extent2);
 
     b_extent3 = max(b_extent3, batch);
     for (i64 b = 0; b < batch; ++b) {
       row_tile_extent3 = max(row_tile_extent3, (max(i64(q_offsets[b + 1]) * 4 - i64(q_offsets[b]) * 4, 0) + 59) / 60);
     }
-    run_tasks(context, (Tiles3*)workers, b_extent3 * 2 * row_tile_extent3,
-        [*this](i64 task, Tiles3& tiles) { compute_out(task, tiles); });
+    run_tasks(context, *this, &Plan1::compute_out, b_extent3 * 2 * row_tile_extent3);
   }
 };
 
