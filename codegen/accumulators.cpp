@@ -75,17 +75,31 @@ void Accumulators::step(const ExprMap<Expr>& at, const Expr& over, const Expr& u
       const Rescaling scale = softmaxes[entry.node] = raise_peak(entry, new_peak, score);
       builder_.reduce(entry.total, Op::Sum, over, scale.weight, entry.total * scale.keep);
     } else if (reduction.softmax.defined()) {
-      const Rescaling& scale = softmaxes.at(reduction.softmax);
-      const Expr visible = here(without(reduction.where, reduction.softmax[2]));
-      const Expr term = select(visible, scale.weight, 0.0) * here(reduction.value);
-      builder_.reduce(entry.total, Op::Sum, over, term, entry.total * scale.keep);
+      step_weighted(entry, at, over, softmaxes.at(reduction.softmax));
     } else {
       step_plain(entry, at, over, unmasked);
     }
   }
 }
 
-/// The mask goes on the factors that share its axes, which leaves the others free to be a dot's operand.
+/// A hidden position weighs 0, but what is computed for it may be NaN, as log(i - j) is for j > i. So the
+/// factors that vary by row are dropped with the weight, and the others are left free to be a dot's operand.
+void Accumulators::step_weighted(const Entry& entry, const ExprMap<Expr>& at, const Expr& over,
+                                 const Rescaling& scale) {
+  const Reduction& reduction = entry.reduction;
+  const auto here = [&](const Expr& e) { return simplify(substitute(e, at)); };
+  Expr visible = here(without(reduction.where, reduction.softmax[2]));
+  Exprs masked = {scale.weight};
+  Exprs spared;
+  for (const Expr& factor : flatten(here(reduction.value), Op::Mul))
+    (!reduction.where.is(true) && factor.depends_on(builder_.kernel().row) ? masked : spared)
+        .push_back(factor);
+  if (masked.size() > 1) visible = visible && scale.weight != 0.0;
+  const Expr term = select(visible, product_of(masked, Type::Real), 0.0) * product_of(spared, Type::Real);
+  builder_.reduce(entry.total, Op::Sum, over, term, entry.total * scale.keep);
+}
+
+/// The mask goes on every factor but those that all rows share, which are left free to be a dot's operand.
 void Accumulators::step_plain(const Entry& entry, const ExprMap<Expr>& at, const Expr& over,
                               const Expr& unmasked) {
   const Reduction& reduction = entry.reduction;
@@ -94,13 +108,13 @@ void Accumulators::step_plain(const Entry& entry, const ExprMap<Expr>& at, const
   Expr value = here(reduction.value);
   if (!mask.is(true)) {
     const double hidden = reduction.op == Op::Sum ? 0 : -kInfinity;
-    const Expr last = entry.total.operands().empty() ? builder_.kernel().row : entry.total.operands().back();
-    const bool can_part =
-        reduction.op == Op::Sum && !mask.depends_on(last) && !last.same(builder_.kernel().row);
+    const Expr& row = builder_.kernel().row;
+    const Expr last = entry.total.operands().empty() ? row : entry.total.operands().back();
+    const bool can_part = reduction.op == Op::Sum && !mask.depends_on(last);
     Exprs masked;
     Exprs spared;
     for (const Expr& factor : flatten(value, Op::Mul))
-      (can_part && factor.depends_on(last) ? spared : masked).push_back(factor);
+      (can_part && factor.depends_on(last) && !factor.depends_on(row) ? spared : masked).push_back(factor);
     const Expr common = common_mask();
     const Expr own = select(here(without(reduction.where, common)), product_of(masked, Type::Real), hidden);
     const Expr tile = builder_.map("term", own, unite(mask.free_axes(), {over}));

@@ -49,6 +49,7 @@ class Accumulators {
 
   Expr hide(const Expr& tile, const Expr& visible, const Expr& unmasked, double hidden);
   Rescaling raise_peak(const Entry& entry, const Expr& new_peak, const Expr& incoming);
+  void step_weighted(const Entry& entry, const ExprMap<Expr>& at, const Expr& over, const Rescaling& scale);
   void step_plain(const Entry& entry, const ExprMap<Expr>& at, const Expr& over, const Expr& unmasked);
 
   TileBuilder& builder_;
