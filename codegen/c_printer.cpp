@@ -13,37 +13,30 @@ namespace {
 
 constexpr std::string_view kReserved =
     // C and C++.
-    " alignas alignof and and_eq asm assert auto bitand bitor bool break case catch char char8_t char16_t "
-    "char32_t class"
-    " co_await co_return co_yield compl complex concept const const_cast consteval constexpr constinit "
-    "continue decltype"
-    " default delete do double dynamic_cast else enum errno explicit export extern false float for friend "
-    "goto i386 if"
-    " inline int int32_t int64_t linux long main mutable namespace new noexcept not not_eq nullptr offsetof "
-    "operator or"
-    " or_eq private protected public register reinterpret_cast requires restrict return short signed size_t "
-    "sizeof static"
-    " static_assert static_cast stderr stdin stdout struct switch template this thread_local throw true try "
-    "typedef typeid"
-    " typename typeof union unix unsigned using virtual void volatile wchar_t while xor xor_eq"
+    " alignas alignof and and_eq asm assert auto bitand bitor bool break case catch char char8_t char16_t"
+    " char32_t class co_await co_return co_yield compl complex concept const const_cast consteval constexpr"
+    " constinit continue decltype default delete do double dynamic_cast else enum errno explicit export"
+    " extern false float for friend goto i386 if inline int int32_t int64_t linux long main mutable"
+    " namespace new noexcept not not_eq nullptr offsetof operator or or_eq private protected public register"
+    " reinterpret_cast requires restrict return short signed size_t sizeof static static_assert static_cast"
+    " stderr stdin stdout struct switch template this thread_local throw true try typedef typeid typename"
+    " typeof union unix unsigned using virtual void volatile wchar_t while xor xor_eq"
     // Types, helpers and locals of generated code.
-    " across add_pair_products args arguments bf16 block check_shapes check_values context cos decay "
-    "dispatch distance down exp"
-    " f16 f64 factor floor_div floor_mod fp8 greater i64 i8 is_extent lay_out lesser load log magnitude "
-    "matches max"
-    " max_of_lanes min pair pair_at per_lane positions prefetch real round_to round_to_fp8 round_up run "
-    "run_tasks scatter sin"
-    " splat splat_mask sqrt square store sum_each sum_of_lanes sums tanh task tiles to_int totals transpose "
-    "u8 vectors"
-    " vmask vreal widen workers workspace ";
+    " across add_pair_products args arguments bf16 block check_shapes check_values context cos decay"
+    " dispatch distance down exp f16 f64 factor floor_div floor_mod fp8 greater i64 i8 is_extent lay_out"
+    " lesser load log magnitude matches max max_of_lanes min noinline pair pair_at per_lane positions"
+    " prefetch real round_to round_to_fp8 round_up run run_tasks scatter sin splat splat_mask sqrt square"
+    " store sum_each sum_of_lanes sums tanh task tiles to_int totals transpose u8 vectors vmask vreal widen"
+    " workers workspace ";
 
 }  // namespace
 
 std::string c_name(const std::string& name) {
   // Macros and the generated code's own types and constants all have capitals.
   const bool has_capital = std::ranges::any_of(name, [](char c) { return c >= 'A' && c <= 'Z'; });
+  const bool is_interface = name.starts_with("attnc_") || name.ends_with("_args");
   const bool is_taken =
-      has_capital || name.starts_with("attnc_") || kReserved.find(" " + name + " ") != std::string_view::npos;
+      has_capital || is_interface || kReserved.find(" " + name + " ") != std::string_view::npos;
   return is_taken ? name + "_" : name;
 }
 
