@@ -170,10 +170,11 @@ void choose_rows(Stage& stage) {
 
   // Unpacking a row divides by the inner extents, so only the outermost may be a run-time one.
   const auto varies = [](const Expr& axis) { return !axis.extent().is_const(); };
-  const auto fixed = std::ranges::stable_partition(rows, varies).begin();
-  if (fixed - rows.begin() > 1) rows.erase(rows.begin(), fixed - 1);
-  stage.rows = rows;
-  stage.tasks = subtract(outer, rows);
+  for (const Expr& axis : rows) {
+    if (varies(axis)) stage.rows = {axis};
+  }
+  std::ranges::remove_copy_if(rows, std::back_inserter(stage.rows), varies);
+  stage.tasks = subtract(outer, stage.rows);
 
   for (const Expr& axis : stage.tasks) {
     const auto alternates = [&](const Expr& read) { return is_interleaved(read, axis, stage.stream); };
@@ -189,8 +190,9 @@ void choose_rows(Stage& stage) {
 Exprs Stage::reductions() const {
   Exprs found;
   for (const Store& store : stores) found = unite(found, streamed_reductions(store.value));
-  std::ranges::stable_partition(found, [](const Expr& e) { return e.op() == Op::Softmax; });
-  return found;
+  Exprs softmaxes = found;
+  std::erase_if(softmaxes, [](const Expr& e) { return e.op() != Op::Softmax; });
+  return unite(softmaxes, found);
 }
 
 Expr Stage::row_count() const {

@@ -13,10 +13,10 @@ bool is_plain_read(const Expr& e) { return (e.op() == Op::ToReal ? e[0] : e).op(
 
 /// Removes and gives the factors that depend on `axis`.
 Exprs take_dependent(Exprs& factors, const Expr& axis) {
-  const auto moved =
-      std::ranges::stable_partition(factors, [&](const Expr& e) { return !e.depends_on(axis); });
-  Exprs taken(moved.begin(), moved.end());
-  factors.erase(moved.begin(), moved.end());
+  const auto is_dependent = [&](const Expr& e) { return e.depends_on(axis); };
+  Exprs taken;
+  std::ranges::copy_if(factors, std::back_inserter(taken), is_dependent);
+  std::erase_if(factors, is_dependent);
   return taken;
 }
 
