@@ -1,0 +1,259 @@
+#include <fmt/format.h>
+
+#include <cctype>
+#include <map>
+
+#include "attnc/codegen/c_printer.h"
+#include "attnc/dsl/error.h"
+#include "attnc/specs/catalogue.h"
+#include "support/draws.h"
+#include "variants.h"
+
+namespace attnc::testing {
+namespace {
+
+class UserVariant : public ::testing::TestWithParam<std::string> {
+ protected:
+  /// At the example's size, and with each run-time dimension at 1 and at 0.
+  static void check(std::string_view schedule) {
+    const Variant& variant = user_variant(GetParam());
+    const Settings settings{.schedule = Schedule::parse(schedule)};
+    expect_reference(variant, settings);
+    const Algorithm algorithm = variant.instantiate({});
+    for (const DimDecl& dim : algorithm.dims) {
+      for (int64_t extent = 0; extent < 2 && !dim.comptime; ++extent) {
+        SCOPED_TRACE(fmt::format("{} = {}", dim.name, extent));
+        expect_reference(variant, settings, {{dim.name, extent}});
+      }
+    }
+  }
+};
+
+TEST_P(UserVariant, MatchesTheReferenceWithRowsAlongTheLanes) {
+  check("lanes=rows tile_rows=16 tile_stream=20 splits=1");
+}
+
+TEST_P(UserVariant, MatchesTheReferenceWithTheWidthAlongTheLanesAndSplit) {
+  check("lanes=width tile_rows=5 tile_stream=7 tile_columns=16 splits=3");
+}
+
+std::vector<std::string> user_variant_names() {
+  std::vector<std::string> names;
+  for (const Variant& variant : user_variants()) names.push_back(variant.name);
+  return names;
+}
+
+INSTANTIATE_TEST_SUITE_P(All, UserVariant, ::testing::ValuesIn(user_variant_names()),
+                         [](const auto& test) { return test.param; });
+
+TEST(Property, UserVariantsMatchTheReferenceInAnyTypeAndSchedule) {
+  for_each_seed(12, [](uint64_t seed) {
+    Dice dice(seed);
+    const Variant variant = dice.among(user_variants());
+    const std::string dtype(to_string(dice.among(float_types())));
+    const Settings settings = draw_settings(dice);
+    announce(seed, variant.name + " in " + dtype, settings);
+    expect_reference(variant, settings, {{"dtype", dtype}});
+  });
+}
+
+// Names.
+
+TEST(Names, KeywordsAndGeneratedNamesServeAsAnyName) {
+  const Variant awkward{"class", "", [](Spec& s) {
+                          const Axis h("h", s.comptime("int", 4));
+                          const Axis g("h_group", 2);
+                          const Axis i("for", s.dim("real", 21));
+                          const Axis j("row", s.dim("row", 30));
+                          const Axis d("down", s.comptime("kLanes", 9));
+                          const Axis e("across", s.comptime("splits", 5));
+                          const Input q = s.input("load", {g, h, i, d});
+                          const Input k = s.input("args", {2, j, d});
+                          const Input v = s.input("acc", {g, j, e});
+                          const Expr score = sum(d, q(g, h, i, d) * k(h / 2, j, d)) * s.param("exp", 0.3);
+                          const Softmax p = softmax(j, score, j <= i + s.param("NULL", 2));
+                          s.output("tiles", q.dtype(), {g, h, i, e})(g, h, i, e) = sum(j, p * v(g, j, e));
+                          s.output("peak", q.dtype(), {g, h, i})(g, h, i) = p.lse();
+                        }};
+  expect_reference(awkward, {.schedule = Schedule::parse("lanes=mixed splits=2")});
+}
+
+/// How often each identifier stands on its own, not after a dot, in the structs whose members are a spec's
+/// names.
+std::map<std::string, int> identifiers_beside_names(const Variant& variant, const Config& config,
+                                                    const Settings& settings) {
+  const Planner planner(Problem::example(variant, config), settings);
+  const std::string source = planner.source(planner.plan());
+  const auto is_word = [&](size_t n) { return std::isalnum(source[n]) != 0 || source[n] == '_'; };
+  std::map<std::string, int> counts;
+  for (size_t n = source.find("struct Arguments"), end = source.find("int dispatch("); n < end; ++n) {
+    if (source.compare(n, 2, "//") == 0) n = source.find('\n', n);
+    if (source[n] == '"') n = source.find('"', n + 1);
+    if (std::isalpha(source[n]) == 0 || is_word(n - 1) || source[n - 1] == '.') continue;
+    const size_t start = n;
+    while (is_word(n + 1)) ++n;
+    ++counts[source.substr(start, n + 1 - start)];
+  }
+  return counts;
+}
+
+/// Adds an unused parameter for each identifier. Generated code must then mention each once, to declare it.
+void expect_every_identifier_to_be_free(const Variant& variant, const Config& config,
+                                        const Settings& settings) {
+  std::map<std::string, int> words = identifiers_beside_names(variant, config, settings);
+  Variant crowded = variant;
+  crowded.define = [&](Spec& s) {
+    variant.define(s);
+    std::erase_if(words, [&](const auto& word) {
+      try {
+        s.param(word.first, 0);
+        return false;
+      } catch (const UserError&) {
+        return true;  // The spec has that name already.
+      }
+    });
+  };
+  std::map<std::string, int> uses = identifiers_beside_names(crowded, config, settings);
+  EXPECT_GT(words.size(), 20);
+  for (const auto& [word, count] : words) EXPECT_EQ(uses[c_name(word)], 1) << word << " in " << variant.name;
+}
+
+TEST(Names, NoIdentifierOfGeneratedCodeCanClashWithASpecs) {
+  const Schedule mixed = Schedule::parse("lanes=mixed splits=2");
+  for (const Variant& variant : specs::all()) {
+    expect_every_identifier_to_be_free(variant, {{{"dtype", "bf16"}}}, {mixed, "cpu:avx512_bf16"});
+    expect_every_identifier_to_be_free(variant, {{{"dtype", "f16"}}}, {mixed, "cpu:avx2"});
+  }
+  for (const Variant& variant : user_variants()) expect_every_identifier_to_be_free(variant, {}, {mixed});
+}
+
+// Functions and conversions.
+
+/// Applies `function` to each element of `x`, in the precision of `result`.
+std::vector<double> map(const std::function<Expr(const Expr&)>& function, const Tensor& x, DType result,
+                        const std::string& target = "cpu") {
+  const Variant variant{"map", "", [&](Spec& s) {
+                          const Axis n("n", s.dim("count", 1));
+                          const Input input = s.input("x", {n}, {.types = {x.dtype()}});
+                          s.output("y", result, {n})(n) = function(input(n));
+                        }};
+  return Kernel(variant, {}, {.target = target})({{"x", x}}).at("y").values();
+}
+
+double rounded(DType dtype, double value) { return Tensor::of(dtype, {}, {value}).values()[0]; }
+
+bool same(double a, double b) { return a == b || (std::isnan(a) && std::isnan(b)); }
+
+/// Both signs of some values at every exponent, the denormal ones included, and of an even sweep to 800.
+Tensor whole_range(DType dtype) {
+  std::vector<double> values = {0, kInfinity, kNaN, std::numeric_limits<float>::max(),
+                                std::numeric_limits<double>::max()};
+  for (int exponent = -1074; exponent < 1024; ++exponent) {
+    for (const double fraction : {1.0, 1.0001, 1.2345, 1.4142, 1.4143, 1.777, 1.9999})
+      values.push_back(std::ldexp(fraction, exponent));
+  }
+  for (int n = 0; n < 20000; ++n) values.insert(values.end(), {n * 0.04001, n * 0.000101});
+  for (size_t n = 0, count = values.size(); n < count; ++n) values.push_back(-values[n]);
+  return Tensor::of(dtype, {std::ssize(values)}, values);
+}
+
+struct Function {
+  const char* name;
+  Expr (*ours)(const Expr&);
+  long double (*exact)(long double);
+  /// The error allowed, in units of the type's epsilon, and how much that grows with the argument.
+  double units;
+  double units_per_argument = 0;
+};
+
+TEST(Functions, AreAccurateOverTheirWholeRange) {
+  // Rounding the argument of exp already moves the result by half a unit for each unit of that argument.
+  const Function functions[] = {
+      {"exp", exp, expl, 8, 1}, {"log", log, logl, 4}, {"tanh", tanh, tanhl, 8}, {"sqrt", sqrt, sqrtl, 1}};
+  for (const DType dtype : {DType::F32, DType::F64}) {
+    const double epsilon = dtype == DType::F32 ? 0x1p-23 : 0x1p-52;
+    const double smallest = dtype == DType::F32 ? 0x1p-149 : 0x1p-1074;
+    const Tensor x = whole_range(dtype);
+    const std::vector<double> arguments = x.values();
+    for (const Function& function : functions) {
+      for (const char* target : {"cpu", "cpu:portable512"}) {
+        const std::vector<double> found = map(function.ours, x, dtype, target);
+        for (size_t n = 0; n < found.size(); ++n) {
+          const auto wanted = static_cast<double>(function.exact(arguments[n]));
+          if (same(found[n], rounded(dtype, wanted))) continue;
+          const double units = function.units + function.units_per_argument * std::abs(arguments[n]);
+          if (std::abs(found[n] - wanted) <= units * epsilon * std::abs(wanted) + smallest) continue;
+          ADD_FAILURE() << fmt::format("{}({}) in {} on {} is {}, not {}", function.name, arguments[n],
+                                       to_string(dtype), target, found[n], wanted);
+          break;
+        }
+      }
+    }
+  }
+}
+
+Tensor every_value_of(DType dtype) {
+  Tensor x = Tensor::empty(dtype, {int64_t{1} << (8 * size_of(dtype))});
+  for (int64_t n = 0; n < x.size(); ++n) {
+    if (size_of(dtype) == 1) static_cast<uint8_t*>(x.data())[n] = n;
+    if (size_of(dtype) == 2) static_cast<uint16_t*>(x.data())[n] = n;
+  }
+  return x;
+}
+
+/// Each value of a narrow type, the tie above it, and that tie's neighbours in f32.
+Tensor around_every_tie(DType narrow) {
+  const std::vector<double> exact = every_value_of(narrow).values();
+  std::vector<double> values = {65519.996, 65520, -65520, 464, 465, 1e-45, 3.4e38, -3.4e38, kInfinity};
+  for (size_t n = 0; n + 1 < exact.size(); ++n) {
+    const auto tie = static_cast<float>((exact[n] + exact[n + 1]) / 2);
+    values.insert(values.end(), {exact[n], tie, std::nextafter(tie, 0.0F), std::nextafter(tie, 2 * tie)});
+  }
+  return Tensor::of(DType::F32, {std::ssize(values)}, values);
+}
+
+::testing::AssertionResult are_rounded(const std::vector<double>& found, const Tensor& x, DType dtype) {
+  const std::vector<double> given = x.values();
+  const std::vector<double> wanted = Tensor::of(dtype, x.shape(), given).values();
+  const auto n = std::ranges::mismatch(found, wanted, same).in1 - found.begin();
+  if (n == x.size()) return ::testing::AssertionSuccess();
+  return ::testing::AssertionFailure() << fmt::format("{} gives {}, not {}", given[n], found[n], wanted[n]);
+}
+
+Expr unchanged(const Expr& x) { return x; }
+
+TEST(Conversions, LoadEveryNarrowValueExactly) {
+  for (const std::string& target : runnable_targets()) {
+    for (const DType dtype : {DType::F16, DType::BF16, DType::F8, DType::I8}) {
+      const Tensor x = every_value_of(dtype);
+      EXPECT_TRUE(are_rounded(map(unchanged, x, DType::F32, target), x, DType::F32))
+          << to_string(dtype) << " on " << target;
+    }
+  }
+}
+
+TEST(Conversions, StoreToTheNearestEvenValue) {
+  for (const DType dtype : {DType::F16, DType::BF16}) {
+    const Tensor x = around_every_tie(dtype);
+    for (const std::string& target : runnable_targets())
+      EXPECT_TRUE(are_rounded(map(unchanged, x, dtype, target), x, dtype))
+          << to_string(dtype) << " on " << target;
+  }
+}
+
+TEST(Conversions, RoundToEveryTypeInEitherPrecision) {
+  for (const DType dtype : {DType::F16, DType::BF16, DType::F8, DType::F32, DType::F64}) {
+    const Tensor x = size_of(dtype) <= 2 ? around_every_tie(dtype) : whole_range(DType::F32);
+    for (const DType real : {DType::F32, DType::F64}) {
+      const auto round = [&](const Expr& value) { return round_to(dtype, value); };
+      EXPECT_TRUE(are_rounded(map(round, x, real), x, dtype))
+          << to_string(dtype) << " in " << to_string(real);
+    }
+  }
+  const Tensor wide = whole_range(DType::F64);
+  const auto narrow = [](const Expr& value) { return round_to(DType::F32, value); };
+  EXPECT_TRUE(are_rounded(map(narrow, wide, DType::F64), wide, DType::F32));
+}
+
+}  // namespace
+}  // namespace attnc::testing
