@@ -11,7 +11,7 @@ namespace attnc::specs {
 #undef ATTNC_FAMILY
 
 const std::vector<Variant>& all() {
-  static const std::vector<Variant> kVariants = [] {
+  static const std::vector<Variant> catalogue = [] {
     std::vector<Variant> variants;
 #define ATTNC_FAMILY(family) std::ranges::move(family##_variants(), std::back_inserter(variants));
 #include "families.inc"
@@ -19,7 +19,7 @@ const std::vector<Variant>& all() {
     std::ranges::sort(variants, {}, &Variant::name);
     return variants;
   }();
-  return kVariants;
+  return catalogue;
 }
 
 const Variant& find(std::string_view name) {

@@ -61,7 +61,7 @@ class Author {
   Expr condition(const Exprs& axes) {
     if (axes.empty()) return dice_.one_in(2);
     const Expr a = dice_.among(axes);
-    const Expr b = axes.back();
+    const Expr& b = axes.back();
     switch (dice_.below(8)) {
       case 0: return read(axes, DType::Bool);
       case 1: return read({a}, DType::I32) <= read({b}, DType::I64);
