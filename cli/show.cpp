@@ -35,9 +35,11 @@ View view_signature(const Example& example, const Arguments& /*arguments*/) {
   for (const FuncDecl* output : problem.algorithm.outputs()) {
     outputs.emplace_back(output->name, describe_tensor(problem, output->dtype, output->shape));
   }
+  Options options = problem.algorithm.options;
+  std::erase_if(options, [](const auto& option) { return is_absent(option.second); });
   return {print_signature(problem.algorithm),
           {{"dimensions", dimensions_of(problem)},
-           {"options", problem.algorithm.options},
+           {"options", options},
            {"inputs", Json::object(inputs)},
            {"optional_inputs", problem.algorithm.optional_inputs},
            {"outputs", Json::object(outputs)}}};

@@ -13,6 +13,12 @@ Expr without(const Expr& mask, const Expr& known) {
   return all_of(subtract(flatten(mask, Op::And), flatten(known, Op::And)));
 }
 
+/// Whether a softmax's scores have an added term, such as a bias, which can put whole steps far below the
+/// peak.
+bool has_offset(const Reduction& reduction) {
+  return reduction.op == Op::Softmax && (reduction.value.op() == Op::Add || reduction.value.op() == Op::Sub);
+}
+
 }  // namespace
 
 Accumulators::Accumulators(TileBuilder& builder, const Exprs& reductions, DType real) : builder_(builder) {
@@ -39,6 +45,10 @@ Exprs Accumulators::tiles() const {
     state.push_back(entry.total);
   }
   return state;
+}
+
+bool Accumulators::skips_weightless_steps() const {
+  return std::ranges::any_of(entries_, [](const Entry& entry) { return has_offset(entry.reduction); });
 }
 
 Expr Accumulators::common_mask() const {
@@ -72,14 +82,33 @@ void Accumulators::step(const ExprMap<Expr>& at, const Expr& over, const Expr& u
       hide(score, here(common), unmasked, -kInfinity);
       const Expr new_peak = builder_.tile("new_peak", entry.peak.operands());
       builder_.reduce(new_peak, Op::MaxOver, over, score, entry.peak);
-      const Rescaling scale = softmaxes[entry.node] = raise_peak(entry, new_peak, score);
-      builder_.reduce(entry.total, Op::Sum, over, scale.weight, entry.total * scale.keep);
+      softmaxes[entry.node] = add_weights(entry, raise_peak(entry, new_peak, score), over);
     } else if (reduction.softmax.defined()) {
-      step_weighted(entry, at, over, softmaxes.at(reduction.softmax));
+      const Rescaling& scale = softmaxes.at(reduction.softmax);
+      builder_.when(scale.matters, [&] { step_weighted(entry, at, over, scale); });
     } else {
       step_plain(entry, at, over, unmasked);
     }
   }
+}
+
+/// If no weight is left in a step, the peak did not rise either, so the step changes no sum.
+Accumulators::Rescaling Accumulators::add_weights(const Entry& entry, Rescaling scale, const Expr& over) {
+  if (!has_offset(entry.reduction)) {
+    builder_.reduce(entry.total, Op::Sum, over, scale.weight, entry.total * scale.keep);
+    return scale;
+  }
+  Expr added = builder_.tile("added", entry.total.operands());
+  builder_.reduce(added, Op::Sum, over, scale.weight);
+  builder_.assign(entry.total, entry.total * scale.keep + added);
+  while (!added.operands().empty()) {
+    const Exprs& axes = added.operands();
+    Expr fewer = builder_.tile("all_added", {axes.begin(), axes.end() - 1});
+    builder_.reduce(fewer, Op::Sum, axes.back(), added);
+    added = std::move(fewer);
+  }
+  scale.matters = added != 0.0;
+  return scale;
 }
 
 /// A hidden position weighs 0, but what is computed for it may be NaN, as log(i - j) is for j > i. So the

@@ -22,6 +22,9 @@ class Accumulators {
   /// The terms that are in every reduction's mask. A step where they fail can be skipped.
   Expr common_mask() const;
 
+  /// Whether a step in which every weight is zero leaves out the weighted sums.
+  bool skips_weightless_steps() const;
+
   /// Takes in one step along `over`. `at` gives each streamed axis's position, and `unmasked` is a condition
   /// under which the common mask holds for the whole step.
   void step(const ExprMap<Expr>& at, const Expr& over, const Expr& unmasked);
@@ -45,11 +48,14 @@ class Accumulators {
   struct Rescaling {
     Expr keep;
     Expr weight;
+    /// False if the weights are known to be all zero.
+    Expr matters = true;
   };
 
   Expr hide(const Expr& tile, const Expr& visible, const Expr& unmasked, double hidden);
   Rescaling raise_peak(const Entry& entry, const Expr& new_peak, const Expr& incoming);
   void step_weighted(const Entry& entry, const ExprMap<Expr>& at, const Expr& over, const Rescaling& scale);
+  Rescaling add_weights(const Entry& entry, Rescaling scale, const Expr& over);
   void step_plain(const Entry& entry, const ExprMap<Expr>& at, const Expr& over, const Expr& unmasked);
 
   TileBuilder& builder_;

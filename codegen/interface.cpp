@@ -37,7 +37,7 @@ void emit_summary(Writer& out, const std::string& name, const Algorithm& algorit
   out.line(" * {}", target);
   for (const auto& [option, value] : algorithm.options) {
     if (std::ranges::find(algorithm.params, option, &ParamDecl::name) != algorithm.params.end()) continue;
-    out.line(" * Compiled with {} = {}.", option, c_comment(to_string(value)));
+    out.line(" * Compiled with {} = {}.", option, c_comment(describe(value)));
   }
   for (const Requirement& requirement : algorithm.requirements)
     out.line(" * Requires: {}.", c_comment(requirement.message));

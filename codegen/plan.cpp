@@ -15,6 +15,7 @@ namespace {
 constexpr double kTasksPerCore = 4;
 /// Streamed positions below which a split costs more to start and merge than it saves.
 constexpr double kShortestSplit = 256;
+constexpr int64_t kWideStep = 128;
 constexpr int64_t kInvariantSplitLength = 1024;
 
 /// A stage's typical extents.
@@ -27,7 +28,9 @@ struct Workload {
 
 double typical_extent(const Expr& axis, const Algorithm& algorithm, const Symbols& sizes) {
   const Expr most = limits(axis.extent(), algorithm).high;
-  double extent = most.defined() ? evaluate(most, sizes) : kShortestSplit;
+  // An extent may also come from a parameter, or from an input with no domain.
+  const auto is_unknown = [&](const Expr& e) { return e.op() == Op::Symbol && !sizes.contains(e.name()); };
+  double extent = most.defined() && !any_node(most, is_unknown) ? evaluate(most, sizes) : kShortestSplit;
   // Runs that are packed end to end share their total.
   const auto is_offset = [&](const Expr& e) {
     return e.op() == Op::Read && algorithm.find_input(e.name())->domain.kind == Domain::Kind::Offsets;
@@ -49,7 +52,7 @@ Workload workload_of(const Stage& stage, const Algorithm& algorithm, const Symbo
 
 Lanes estimate_lanes(const Stage& stage, const Workload& work, bool invariant) {
   if (!stage.contracts) return Lanes::Width;
-  if (stage.row_multiple() > kFewRows) return Lanes::Rows;
+
   if (work.ragged_rows || (invariant && !stage.row_count().is_const())) return Lanes::Mixed;
   return work.rows <= kFewRows ? Lanes::Width : Lanes::Rows;
 }
@@ -84,14 +87,16 @@ Schedule complete(Schedule schedule, const Stage& stage, const Workload& work, c
   schedule.lanes = lanes;
   const int64_t tasks =
       stage.interleaved.defined() ? std::clamp<int64_t>(stage.interleaved.extent().integer(), 1, 8) : 1;
-  const int64_t few_stream = tasks > 2 ? 16 : 32;
+  // A step of several heads is already a lot of memory.
+  const int64_t narrow_step = tasks > 2 ? 16 : 32;
+  const bool is_narrow = lanes == Lanes::Width || (lanes == Lanes::Mixed && stage.row_multiple() <= kFewRows);
   schedule = schedule.over({.tile_rows = estimate_rows(stage, work, machine, lanes, invariant),
-                            .tile_stream = lanes == Lanes::Width ? few_stream : 128,
+                            .tile_stream = lanes == Lanes::Width ? narrow_step : kWideStep,
                             .tile_columns = 256,
                             .tile_tasks = tasks,
-                            .few_stream = few_stream});
+                            .few_stream = is_narrow ? narrow_step : kWideStep});
   if (lanes != Lanes::Mixed) schedule.few_stream.reset();
-  if (lanes == Lanes::Rows || !stage.interleaved.defined()) schedule.tile_tasks.reset();
+  if (!is_narrow || !stage.interleaved.defined()) schedule.tile_tasks.reset();
   if (!stage.tiled_column.defined()) schedule.tile_columns.reset();
   if (stage.stream.empty()) {
     schedule.tile_stream = schedule.few_stream = schedule.splits = schedule.split_length = std::nullopt;
@@ -133,11 +138,28 @@ Plan make_plan(Pipeline pipeline, Strides strides, const Machine& machine, const
   for (Stage& stage : stages) {
     const bool is_main = &stage == &stages[plan.main];
     plan.written.push_back(stage.schedule);
-    const Schedule given = (is_main ? outside : Schedule{.batch_invariant = invariant}).over(stage.schedule);
+    Schedule given = (is_main ? outside : Schedule{.batch_invariant = invariant}).over(stage.schedule);
+    // Scores that are computed again must be summed in the same order, to match the maximum that was saved.
+    const Stage& main = stages[plan.main];
+    if (&stage > &main && stage.stream.empty() && stage.contracts && stage.row_count().same(main.row_count()))
+      given = given.over({.lanes = main.schedule.lanes});
     stage.schedule =
         complete(given, stage, workload_of(stage, plan.pipeline.algorithm, sizes), machine, is_main);
   }
   return plan;
+}
+
+std::vector<std::string> scheduling_dims(const Pipeline& pipeline) {
+  std::vector<std::string> names;
+  for (const Stage& stage : pipeline.stages) {
+    for (const Expr& axis : unite(stage.stores[0].target.free_axes(), stage.stream)) {
+      const Expr most = limits(axis.extent(), pipeline.algorithm).high;
+      if (!most.defined()) continue;
+      for (const Expr& dim : collect(most, [](const Expr& e) { return e.op() == Op::Symbol; }))
+        names.push_back(dim.name());
+    }
+  }
+  return names;
 }
 
 std::vector<Schedule> other_splits(const Plan& plan, const Symbols& sizes) {
@@ -145,15 +167,17 @@ std::vector<Schedule> other_splits(const Plan& plan, const Symbols& sizes) {
   if (!stage.schedule.splits) return {};
   const int64_t estimate = *stage.schedule.splits;
   const Workload work = workload_of(stage, plan.pipeline.algorithm, sizes);
+  const double tasks = work.tasks / static_cast<double>(stage.schedule.tile_tasks.value_or(1));
   const double row_tiles = stage.schedule.lanes == Lanes::Rows ? std::ceil(work.rows / 128) : 1;
   const double most =
-      std::min(4 * work.stream / kShortestSplit, 64.0 * plan.machine.cores / (work.tasks * row_tiles));
+      std::min(4 * work.stream / kShortestSplit, 64.0 * plan.machine.cores / (tasks * row_tiles));
   std::vector<int64_t> counts;
   for (int64_t count = 1; count == 1 || static_cast<double>(count) <= most; count *= 2) {
     if (count != estimate) counts.push_back(count);
   }
-  std::ranges::stable_sort(counts, {},
-                           [&](int64_t count) { return std::max(count / estimate, estimate / count); });
+  std::ranges::sort(counts, {}, [&](int64_t count) {
+    return std::pair(std::max(count / estimate, estimate / count), count);
+  });
   std::vector<Schedule> others;
   others.reserve(counts.size());
   for (const int64_t count : counts) others.push_back({.splits = count});
@@ -168,6 +192,8 @@ std::vector<Schedule> other_tiles(const Plan& plan, const Symbols& sizes) {
   const int64_t own_rows = own.tile_rows.value_or(1);
   const int64_t own_step = own.tile_stream.value_or(1);
 
+  // In a batch of single tokens, only the few-rows kernel runs.
+  const bool has_tiles = own.lanes != Lanes::Mixed || work.rows > static_cast<double>(stage.row_multiple());
   std::vector<int64_t> rows = {own_rows};
   if (own.lanes != Lanes::Width && (work.ragged_rows || work.rows > static_cast<double>(own_rows))) {
     rows.insert(rows.end(), {2 * own_rows, std::max(own_rows / 2 / block, int64_t{1}) * block, 3 * block});
@@ -175,10 +201,13 @@ std::vector<Schedule> other_tiles(const Plan& plan, const Symbols& sizes) {
   std::vector<Schedule> others;
   for (const int64_t step : {own_step, own_step / 2, own_step * 2, own_step / 4, own_step * 4}) {
     for (const int64_t count : rows) {
-      if (step >= 16 && step <= 256 && count <= 512)
+      if (has_tiles && step >= 16 && step <= 256 && count <= 512)
         others.push_back({.tile_rows = count, .tile_stream = step});
     }
   }
+  if (own.few_stream)
+    others.insert(others.begin(), {{.few_stream = *own.few_stream * 2}, {.few_stream = *own.few_stream * 4}});
+  if (own.tile_tasks > 1) others.push_back({.tile_tasks = 1});
   if (stage.contracts && own.lanes != Lanes::Mixed && work.rows > kFewRows / 4 && work.rows <= 4 * kFewRows) {
     others.push_back({.lanes = own.lanes == Lanes::Rows ? Lanes::Width : Lanes::Rows});
   }

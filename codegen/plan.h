@@ -6,7 +6,7 @@
 
 namespace attnc {
 
-/// The most rows that count as few: Lanes::Mixed sends a sequence with more to its Lanes::Rows kernel.
+/// The most rows that count as few. Lanes::Mixed also counts one whole group of heads as few, however large.
 inline constexpr int64_t kFewRows = 16;
 
 /// The rows in a few-rows tile: whole groups of heads, where a group fits.
@@ -48,6 +48,10 @@ struct Plan {
 /// Fills in every open choice with an estimate for run-time dimensions of about `sizes`.
 Plan make_plan(Pipeline pipeline, Strides strides, const Machine& machine, const Symbols& sizes,
                const Choices& choices);
+
+/// The run-time dimensions that the extents of the stages' axes depend on. Others, such as the size of a pool
+/// of pages, cannot change which schedule is best.
+std::vector<std::string> scheduling_dims(const Pipeline& pipeline);
 
 /// Schedules for the main stage that are worth timing beside the plan's own, the likeliest first. Each gives
 /// only the choices in which it differs.

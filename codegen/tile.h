@@ -61,6 +61,8 @@ struct Loop {
   Block body;
   /// The tile axis that spans one step, if steps are tiles.
   Expr axis;
+  /// Whether the same steps are taken from the last to the first.
+  bool backwards = false;
 };
 
 struct If {

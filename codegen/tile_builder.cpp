@@ -20,6 +20,17 @@ Exprs take_dependent(Exprs& factors, const Expr& axis) {
   return taken;
 }
 
+/// A sum that is scaled by a constant or a parameter, as the sum and the scale. Anything else has the
+/// scale 1.
+std::pair<Expr, Expr> without_scale(const Expr& e) {
+  const auto is_scale = [](const Expr& x) { return x.is_const() || x.op() == Op::Symbol; };
+  if (e.op() == Op::Mul && e[0].op() == Op::Sum && is_scale(e[1])) return {e[0], e[1]};
+  if (e.op() == Op::Mul && e[1].op() == Op::Sum && is_scale(e[0])) return {e[1], e[0]};
+  if (e.op() == Op::Div && e[0].op() == Op::Sum && e[1].is_const() && !e[1].is(0))
+    return {e[0], 1 / e[1].number()};
+  return {e, 1.0};
+}
+
 }  // namespace
 
 Expr TileBuilder::axis(const std::string& hint, const Expr& count, int64_t capacity, Rank rank) {
@@ -123,9 +134,9 @@ bool TileBuilder::holds_native(const Expr& e) const {
 Expr TileBuilder::flatten_reductions(const Expr& root) {
   return rewrite(root, [&](const Expr& e) -> Expr {
     if (const auto found = computed_.find(e); found != computed_.end()) return found->second;
-    const bool is_scaled_sum = e.op() == Op::Mul && e[0].op() == Op::Sum && e[1].op() == Op::Symbol;
-    if (!is_scaled_sum && !is_reduction(e.op())) return {};
-    const Expr result = is_scaled_sum ? short_reduction(e[0], e[1]) : short_reduction(e, 1.0);
+    const auto [reduction, scale] = without_scale(e);
+    if (!is_reduction(reduction.op())) return {};
+    const Expr result = short_reduction(reduction, scale);
     return computed_[e] = result;
   });
 }

@@ -15,8 +15,10 @@ void print_block(std::string& text, const Block& block, const std::string& inden
       continue;
     }
     if (const auto* loop = std::get_if<Loop>(&statement)) {
-      text += fmt::format("{}for {} from {} below {}{}\n", indent, loop->index.name(), to_string(loop->begin),
-                          to_string(loop->end), loop->step == 1 ? "" : fmt::format(" by {}", loop->step));
+      text +=
+          fmt::format("{}for {} from {} below {}{}{}\n", indent, loop->index.name(), to_string(loop->begin),
+                      to_string(loop->end), loop->step == 1 ? "" : fmt::format(" by {}", loop->step),
+                      loop->backwards ? ", backwards" : "");
     } else {
       text += fmt::format("{}if {}\n", indent, to_string(std::get<If>(statement).condition));
     }

@@ -54,10 +54,10 @@ class StageTiler {
   }
 
   TileKernel whole() && {
-    if (stage_.stream.empty()) return std::move(*this).store({}, tiling_.name);
     Accumulators state = start();
-    stream(state, 0, {}, {});
-    return std::move(*this).store(state.finish(), tiling_.name);
+    if (!stage_.stream.empty()) stream(state, 0, {}, {});
+    store(state.finish());
+    return finish("");
   }
 
   /// Streams one split, and leaves its state in new workspace buffers, whose names are added to `partials`.
@@ -73,7 +73,7 @@ class StageTiler {
       builder_.assign(Expr::make(Op::Read, Type::Real, slot.indices, name), tile);
       partials.push_back(name);
     }
-    return std::move(*this).store({}, tiling_.name + "_partial", {});
+    return finish("_partial");
   }
 
   TileKernel merge(const std::vector<std::string>& partials) && {
@@ -86,7 +86,8 @@ class StageTiler {
       stored[tile] = Expr::make(Op::Read, Type::Real, slot_of(tile, split).indices, name);
     }
     builder_.nest(Loop{split, 0, here(tiling_.splits), 1}, [&] { state.merge(stored); });
-    return std::move(*this).store(state.finish(), tiling_.name + "_merge");
+    store(state.finish());
+    return finish("_merge");
   }
 
  private:
@@ -168,24 +169,33 @@ class StageTiler {
     const int64_t step = is_tiled ? tiling_.step : 1;
     const Expr mask = is_tiled ? substitute(state.common_mask(), at) : Expr(true);
     Reach reach = find_reach(mask, axis, kernel_, builder_.block());
+    const bool ends_early = !reach.end.same(axis.extent());
     if (split.defined()) narrow(reach, split, step);
 
     const Expr begin = builder_.let("begin", reach.begin, true);
     const Expr end = builder_.let("end", reach.end);
     const Expr index = natural(kernel_.names.fresh(axis.name() + (is_tiled ? "0" : "")));
     Expr step_axis;
-    builder_.nest(Loop{index, begin, end, step}, [&] {
-      if (!is_tiled) {
-        at[bound] = index;
-        return stream(state, level + 1, at, {});
-      }
-      const Tiled tiled = tile_from(axis.name(), index, end, step, Rank::Stream);
-      step_axis = tiled.axis;
-      at[bound] = tiled.position;
-      const auto in_step = [&](const Expr& e) { return simplify(substitute(e, {{axis, tiled.position}})); };
-      const Coverage coverage = find_coverage(in_step(mask), in_step(reach.rest), kernel_, builder_.block());
-      builder_.when(coverage.some, [&] { state.step(at, tiled.axis, coverage.all); });
-    });
+    // Where a causal mask ends the loop, the nearest keys come last. They tend to score highest, and with the
+    // peak known early, more of the other steps turn out weightless.
+    const bool backwards =
+        is_tiled && state.skips_weightless_steps() && tiling_.lanes == Lanes::Rows && ends_early;
+    builder_.nest(Loop{.index = index, .begin = begin, .end = end, .step = step, .backwards = backwards},
+                  [&] {
+                    if (!is_tiled) {
+                      at[bound] = index;
+                      return stream(state, level + 1, at, {});
+                    }
+                    const Tiled tiled = tile_from(axis.name(), index, end, step, Rank::Stream);
+                    step_axis = tiled.axis;
+                    at[bound] = tiled.position;
+                    const auto in_step = [&](const Expr& e) {
+                      return simplify(substitute(e, {{axis, tiled.position}}));
+                    };
+                    const Coverage coverage =
+                        find_coverage(in_step(mask), in_step(reach.rest), kernel_, builder_.block());
+                    builder_.when(coverage.some, [&] { state.step(at, tiled.axis, coverage.all); });
+                  });
     std::get<Loop>(builder_.block().back()).axis = step_axis;
   }
 
@@ -212,15 +222,13 @@ class StageTiler {
     return slot;
   }
 
-  TileKernel store(const ExprMap<Expr>& finished, const std::string& name) && {
-    return std::move(*this).store(finished, name, stage_.stores);
+  void store(const ExprMap<Expr>& finished) {
+    for (const Store& store : stage_.stores)
+      builder_.assign(here(store.target), substitute(here(store.value), finished));
   }
 
-  TileKernel store(const ExprMap<Expr>& finished, const std::string& name,
-                   const std::vector<Store>& stores) && {
-    for (const Store& store : stores)
-      builder_.assign(here(store.target), substitute(here(store.value), finished));
-    kernel_.name = program_.names.fresh(name);
+  TileKernel finish(std::string_view suffix) {
+    kernel_.name = program_.names.fresh(tiling_.name + std::string(suffix));
     return std::move(kernel_);
   }
 
@@ -255,10 +263,14 @@ void tile_stage(const Stage& stage, const Machine& machine, bool runtime_splits,
   std::vector<Tiling> tilings = {
       {.name = name, .lanes = lanes, .rows = rows, .step = step, .splits = splits}};
   if (lanes == Lanes::Mixed) {
-    const Expr few = stage.row_count() <= kFewRows;
+    const int64_t most = std::max(kFewRows, stage.row_multiple());
+    const Expr few = stage.row_count() <= most;
+    const int64_t few_step = stage.schedule.few_stream.value_or(1);
+    // A large group of heads fills the lanes by itself, and still gains by splitting.
+    const bool is_wide = most > kFewRows;
     tilings = {{name + "_many", Lanes::Rows, rows, step, !few},
-               {name + "_few", Lanes::Width, few_rows_tile(stage), stage.schedule.few_stream.value_or(1), few,
-                kFewRows, splits}};
+               {name + "_few", is_wide ? Lanes::Rows : Lanes::Width, is_wide ? rows : few_rows_tile(stage),
+                few_step, few, most, splits}};
   }
   for (const Tiling& tiling : tilings) {
     const auto tiler = [&] { return StageTiler(stage, tiling, machine, program); };

@@ -105,7 +105,7 @@ struct Algorithm {
   /// Each reads only inputs and earlier funcs.
   std::vector<FuncDecl> funcs;
   std::vector<Requirement> requirements;
-  /// Every option that the spec asked about, with the value in force: "none" for an absent one.
+  /// Every option that the spec asked about, with the value in force: empty text for an absent one.
   Options options;
   /// The inputs that the spec can do without, given or not.
   std::vector<std::string> optional_inputs;

@@ -35,6 +35,8 @@ std::string to_string(const Option& value) {
   return std::visit([](const auto& held) { return fmt::format("{}", held); }, value);
 }
 
+std::string describe(const Option& value) { return is_absent(value) ? "none" : to_string(value); }
+
 bool as_bool(std::string_view name, const Option& value) {
   const std::string text = to_string(value);
   if (text == "true" || text == "True" || text == "1") return true;

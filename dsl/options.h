@@ -13,6 +13,10 @@ using Options = std::map<std::string, Option, std::less<>>;
 
 std::string to_string(const Option& value);
 
+/// The same, but "none" for an absent option.
+std::string describe(const Option& value);
+inline bool is_absent(const Option& value) { return value == Option(std::string()); }
+
 // Each refuses a value of another kind, naming the option.
 bool as_bool(std::string_view name, const Option& value);
 int64_t as_int(std::string_view name, const Option& value);

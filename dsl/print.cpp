@@ -130,7 +130,7 @@ std::string print_signature(const Algorithm& algorithm) {
   }
   if (!algorithm.options.empty()) text += "options\n";
   for (const auto& [name, value] : algorithm.options)
-    text += fmt::format("  {} = {}\n", name, to_string(value));
+    text += fmt::format("  {} = {}\n", name, describe(value));
   text += "inputs\n";
   for (const InputDecl& input : algorithm.inputs) {
     text += print_tensor(input.name, input.dtype, input.shape);

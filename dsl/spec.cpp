@@ -138,7 +138,7 @@ Expr Spec::param(const std::string& name, const Expr& fallback) {
 std::optional<Expr> Spec::optional_param(const std::string& name, Type type) {
   if (given(name) != nullptr) return param(name, Expr::constant(type, 0));
   claim("an option", name);
-  algorithm_->options[name] = "none";
+  algorithm_->options[name] = "";
   return std::nullopt;
 }
 

@@ -56,8 +56,7 @@ Plan general_plan(const Planner& planner, const Settings& settings) {
   const Stage& stage = example.pipeline.stages[example.main];
   const Schedule given = settings.schedule.over(example.written[example.main]);
   Schedule wide;
-  if (stage.contracts && !given.lanes && !stage.row_count().is_const() && stage.row_multiple() <= kFewRows)
-    wide.lanes = Lanes::Mixed;
+  if (stage.contracts && !given.lanes && !stage.row_count().is_const()) wide.lanes = Lanes::Mixed;
   for (const Expr& axis : stage.stream) {
     const Expr most = longest(axis, example.pipeline.algorithm);
     for (const Expr& dim : collect(most, [](const Expr& e) { return e.op() == Op::Symbol; }))
@@ -98,6 +97,7 @@ Json describe_signature(const std::string& name, const Program& program, const c
     manifest[list] = Json::array();
   for (const auto& [option, value] : algorithm.options) {
     if (std::ranges::find(algorithm.params, option, &ParamDecl::name) != algorithm.params.end()) continue;
+    if (is_absent(value)) continue;
     std::visit([&, key = option](const auto& held) { manifest["options"][key] = held; }, value);
   }
   for (const DimDecl& dim : algorithm.dims) manifest["dims"].push_back(dim.name);

@@ -22,8 +22,8 @@ struct Bucket {
   cpu::Executable executable;
 
   bool holds(const Symbols& dims) const {
-    return std::ranges::equal(sizes, dims, [](const auto& size, const auto& dim) {
-      return static_cast<int64_t>(size.second) == bucket_of(dim.second);
+    return std::ranges::all_of(sizes, [&](const auto& size) {
+      return static_cast<int64_t>(size.second) == bucket_of(dims.at(size.first));
     });
   }
 };

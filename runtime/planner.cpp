@@ -50,9 +50,9 @@ std::string signature_of(const Problem& problem) {
     text += fmt::format(" {}={}", dim.name, problem.symbols.at(dim.name));
   }
   for (const auto& [name, value] : algorithm.options) {
-    if (value == Option(true)) text += " " + name;
-    if (std::ranges::find(algorithm.params, name, &ParamDecl::name) != algorithm.params.end())
-      text += " " + name;
+    const bool is_param =
+        std::ranges::find(algorithm.params, name, &ParamDecl::name) != algorithm.params.end();
+    if (is_param || value == Option(true)) text += " " + name;
   }
   for (const std::string& name : algorithm.optional_inputs) {
     if (algorithm.find_input(name) != nullptr) text += " " + name;
@@ -98,7 +98,11 @@ Planner::Planner(const Problem& problem, const Settings& settings)
   pipeline_ = fuse(bound);
   key_ = {hash_of(problem, bound.dims),
           fmt::format("{}, {} threads, {}", host_cpu().model, host_cpu().hardware_threads, isa_.name)};
-  for (const DimDecl& dim : bound.dims) key_.bucket[dim.name] = bucket_of(problem.symbols.at(dim.name));
+  const std::vector<std::string> relevant = scheduling_dims(pipeline_);
+  for (const DimDecl& dim : bound.dims) {
+    if (std::ranges::find(relevant, dim.name) != relevant.end())
+      key_.bucket[dim.name] = bucket_of(problem.symbols.at(dim.name));
+  }
 }
 
 TuningStore& Planner::store() const {

@@ -64,7 +64,9 @@ class Prefetcher {
   /// The element that stands to the next step as `read` does to this one, or else the last that the loop
   /// reads.
   Expr next_step(const Expr& read) const {
-    const Expr ahead = min(loop_.index + loop_.axis + loop_.step, loop_.end - 1);
+    const Expr here = loop_.index + loop_.axis;
+    const Expr ahead =
+        loop_.backwards ? max(here - loop_.step, loop_.begin) : min(here + loop_.step, loop_.end - 1);
     return simplify(substitute(read, {{loop_.index, ahead - loop_.axis}}));
   }
 

@@ -92,7 +92,9 @@ std::string emit(const std::string& name, const std::vector<Case>& cases, const 
   Writer out;
   out.line("// The attnc spec '{}', for {}. Generated code: do not edit.", program.algorithm.name, isa.name);
   out.verbatim(
-      "\n#ifdef __FAST_MATH__\n#error \"masks need infinities, which -ffast-math drops\"\n#endif\n"
+      "\n#if defined(__FAST_MATH__) || defined(__ASSOCIATIVE_MATH__) || __FINITE_MATH_ONLY__\n"
+      "#error \"this code needs infinities and exact rounding, which -ffast-math and its parts drop\"\n"
+      "#elif defined(__clang__)\n#pragma clang fp reassociate(off)\n#endif\n"
       "#pragma GCC diagnostic ignored \"-Wpsabi\"\n#pragma GCC diagnostic ignored \"-Wunused-function\"\n"
       "#pragma GCC diagnostic ignored \"-Wunused-parameter\"\n#pragma GCC diagnostic ignored "
       "\"-Wunused-variable\"\n\n"

@@ -28,6 +28,16 @@ std::string summary(const Assign& assign) {
          (assign.over.empty() ? "" : fmt::format(": {} over {}", how, to_string(assign.over)));
 }
 
+void open_loop(const Loops& loops, const Loop& loop) {
+  const std::string index = loops.scalar(loop.index);
+  const std::string begin = loops.scalar(loop.begin);
+  if (!loop.backwards)
+    return loops.out.open("for (i64 {0} = {1}; {0} < {2}; {0} += {3})", index, begin, loops.scalar(loop.end),
+                          loop.step);
+  const Expr last = simplify(loop.begin + (loop.end - loop.begin - 1) / loop.step * loop.step);
+  loops.out.open("for (i64 {0} = {1}; {0} >= {2}; {0} -= {3})", index, loops.scalar(last), begin, loop.step);
+}
+
 void emit_block(const Loops& loops, const Block& block) {
   Writer& out = loops.out;
   for (size_t n = 0; n < block.size(); ++n) {
@@ -39,8 +49,7 @@ void emit_block(const Loops& loops, const Block& block) {
     out.gap();
     if (assign == nullptr) {
       if (const auto* loop = std::get_if<Loop>(&block[n])) {
-        out.open("for (i64 {0} = {1}; {0} < {2}; {0} += {3})", loops.scalar(loop->index),
-                 loops.scalar(loop->begin), loops.scalar(loop->end), loop->step);
+        open_loop(loops, *loop);
       } else {
         out.open("if ({})", loops.scalar(std::get<If>(block[n]).condition));
       }

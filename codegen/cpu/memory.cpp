@@ -20,19 +20,24 @@ bool moves(const Expr& read, size_t n, const Expr& axis, const Program& program)
   return read[n].depends_on(axis) && (stride_class(read, n, program) != Stride::Zero || is_guarded(read, n));
 }
 
+Expr stride_of(const Buffer& buffer, size_t axis) {
+  if (buffer.role != Buffer::Role::Workspace) {
+    if (buffer.strides[axis] == Stride::General && !buffer.shape[axis].is(1))
+      return symbol(buffer.stride_names[axis]);
+    return buffer.strides[axis] == Stride::Unit ? 1 : 0;
+  }
+  Exprs inner(buffer.shape.begin() + static_cast<ptrdiff_t>(axis) + 1, buffer.shape.end());
+  // An empty buffer is never touched, but its accesses must keep their axes.
+  std::erase_if(inner, [](const Expr& extent) { return extent.is(0); });
+  return product_of(inner, Type::Int);
+}
+
 Expr flatten_read(const Expr& read, const Buffer& buffer) {
   Expr offset = 0;
   Expr guard = true;
   for (size_t n = 0; n < buffer.shape.size(); ++n) {
     if (is_guarded(read, n)) guard = guard && 0 <= read[n] && read[n] < buffer.shape[n];
-    if (buffer.strides.empty()) {
-      offset = offset + read[n] * product_of({buffer.shape.begin() + static_cast<ptrdiff_t>(n) + 1,
-                                              buffer.shape.end()},
-                                             Type::Int);
-    } else if (buffer.strides[n] != Stride::Zero && !buffer.shape[n].is(1)) {
-      offset =
-          offset + (buffer.strides[n] == Stride::Unit ? read[n] : read[n] * symbol(buffer.stride_names[n]));
-    }
+    offset = offset + read[n] * stride_of(buffer, n);
   }
   return Expr::make(Op::Load, read.type(), {simplify(offset), simplify(guard)}, read.name());
 }

@@ -85,12 +85,15 @@ CPrinter::Code VectorPrinter::code(const Expr& e) {
                                                                                 : lane_by_lane(e);
   }
   const auto bracketed = [&](const Expr& mask) { return Code{vector_code(mask).within(kUnary)}; };
+  const auto condition = [&](const Expr& mask) {
+    return Code{code(mask).within(notation(Op::Equal).precedence)};
+  };
   switch (e.op()) {
     case Op::And: return infix(e, bracketed(e[0]), bracketed(e[1]), "&");
     case Op::Or: return infix(e, bracketed(e[0]), bracketed(e[1]), "|");
     case Op::Not: return {"~" + vector_code(e[0]).within(kAtom), kUnary};
-    case Op::Select: return choose(code(e[0]), vector_code(e[1]), vector_code(e[2]));
-    case Op::ToReal: return choose(code(e[0]), {"splat(1)"}, {"vreal{}"});
+    case Op::Select: return choose(condition(e[0]), vector_code(e[1]), vector_code(e[2]));
+    case Op::ToReal: return choose(condition(e[0]), {"splat(1)"}, {"vreal{}"});
     case Op::Min:
     case Op::Max:
       return {

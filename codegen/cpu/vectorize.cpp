@@ -65,8 +65,11 @@ class Vectorizer {
     const Exprs axes = assign.axes();
     if (axes.empty() || assign.value.type() == Type::Int) return {};
     Exprs reads = collect(assign.value, is_read);
-    std::ranges::stable_sort(reads, std::greater{}, [&](const Expr& read) {
-      return std::pair(kernel_.is_tile(read), read.free_axes().size());
+    const Exprs found = reads;
+    // Tiles come first, and then the reads with the most axes.
+    std::ranges::sort(reads, {}, [&](const Expr& read) {
+      const auto place = std::ranges::find_if(found, [&](const Expr& other) { return other.same(read); });
+      return std::tuple(!kernel_.is_tile(read), -std::ssize(read.free_axes()), place);
     });
     const Expr stored = contiguous_axis(assign.target, program_);
     const auto is_whole = [&](const Expr& read) { return read.free_axes().size() == axes.size(); };

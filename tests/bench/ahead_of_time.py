@@ -31,6 +31,7 @@ class Context(ctypes.Structure):
         ("parallel_for", c_void_p),
         ("user", POINTER(c_int)),
         ("stream", c_void_p),
+        ("reserved", c_void_p * 4),
     )
 
 
