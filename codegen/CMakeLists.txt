@@ -1,5 +1,5 @@
-file(GLOB cpu_sources CONFIGURE_DEPENDS cpu/*.cpp)
-attnc_layer(codegen ${cpu_sources})
+file(GLOB target_sources CONFIGURE_DEPENDS cpu/*.cpp cuda/*.cpp)
+attnc_layer(codegen ${target_sources})
 target_link_libraries(attnc_codegen PUBLIC attnc::dsl)
 
 # Files that generated code is built on become string literals, as "NAME.text".

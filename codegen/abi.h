@@ -68,8 +68,11 @@ typedef struct attnc_context {
   void* user;
   /* The queue that a device's kernel runs on, such as a CUDA stream. A CPU kernel ignores it. */
   void* stream;
+  /* Null, or a word in the device's memory. A device's kernel that meets a bad offset, length or index raises
+   * it to ATTNC_BAD_VALUES plus the tensor's place. No kernel clears it. A CPU kernel ignores it. */
+  int32_t* status;
   /* Room for later targets. They must be null. */
-  void* reserved[4];
+  void* reserved[3];
 } attnc_context;
 
 /* NOLINTEND */

@@ -6,6 +6,12 @@
 namespace attnc {
 namespace {
 
+bool has_chunked_rows(const Buffer& buffer) {
+  if (buffer.shape.empty() || !buffer.shape.back().is_const()) return false;
+  const int64_t bytes = buffer.shape.back().integer() * static_cast<int64_t>(size_of(buffer.dtype));
+  return bytes % kChunkBytes == 0 && (buffer.strides.empty() || buffer.strides.back() == Stride::Unit);
+}
+
 std::vector<Buffer> buffers_of(const Algorithm& algorithm, const Strides& strides, Names& names) {
   std::vector<Buffer> buffers;
   for (const InputDecl& input : algorithm.inputs) {
@@ -21,6 +27,7 @@ std::vector<Buffer> buffers_of(const Algorithm& algorithm, const Strides& stride
       buffer.strides.push_back(strides.of(buffer.name, axis, buffer.shape.size()));
       buffer.stride_names.push_back(names.fresh(buffer.name + "_stride" + std::to_string(axis)));
     }
+    buffer.is_aligned = has_chunked_rows(buffer) && !strides.is_misaligned(buffer.name);
   }
   return buffers;
 }

@@ -12,6 +12,14 @@ inline constexpr int64_t kFewRows = 16;
 /// The rows in a few-rows tile: whole groups of heads, where a group fits.
 int64_t few_rows_tile(const Stage& stage);
 
+/// What scheduling needs to know of a GPU.
+struct Gpu {
+  /// The most shared memory that one block may have.
+  int64_t shared_bytes;
+  /// Whether copies into shared memory run in the background.
+  bool async_copies;
+};
+
 /// What scheduling needs to know of a processor.
 struct Machine {
   /// All of them, whatever a call may use: the thread count must not change a result's bits.
@@ -21,6 +29,8 @@ struct Machine {
   int block_vectors = 1;
   /// A 16-bit type whose products are faster than f32's.
   std::optional<DType> native_dot;
+  /// Set for a GPU, whose multiprocessors are the cores.
+  std::optional<Gpu> gpu;
 };
 
 /// Schedule choices from outside the spec. They apply to the main stage.

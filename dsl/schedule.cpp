@@ -1,6 +1,7 @@
 #include "attnc/dsl/schedule.h"
 
 #include <algorithm>
+#include <bit>
 #include <sstream>
 
 #include "attnc/dsl/error.h"
@@ -20,6 +21,9 @@ constexpr Count kCounts[] = {
     {"tile_columns", &Schedule::tile_columns, 4096},
     {"tile_tasks", &Schedule::tile_tasks, 256},
     {"few_stream", &Schedule::few_stream, 4096},
+    {"warps", &Schedule::warps, 32},
+    {"few_warps", &Schedule::few_warps, 32},
+    {"stages", &Schedule::stages, 8},
     {"splits", &Schedule::splits, 65536},
     {"split_length", &Schedule::split_length, int64_t{1} << 40},
 };
@@ -91,6 +95,10 @@ void Schedule::check() const {
     if (const auto& value = this->*count.field; value && (*value < 1 || *value > count.most)) {
       refuse("'{}' is {}, but it must be from 1 to {}", count.name, *value, count.most);
     }
+  }
+  for (const auto& [name, count] : {std::pair("warps", warps), std::pair("few_warps", few_warps)}) {
+    if (count && !std::has_single_bit(static_cast<uint64_t>(*count)))
+      refuse("'{}' is {}, but it must be a power of two", name, *count);
   }
   if (splits && split_length) refuse("'splits' and 'split_length' both say how to split; give one of them");
 }

@@ -29,6 +29,14 @@ struct Schedule {
   std::optional<int64_t> tile_tasks;
   /// For Lanes::Mixed: the step of the few-rows kernel. `tile_rows` and `tile_stream` are the other kernel's.
   std::optional<int64_t> few_stream;
+  /// On a GPU, the warps of a block: a power of two. Those that the rows cannot use share out the other axes,
+  /// so
+  /// with few rows, 1 gives a warp per split and more give a block per split.
+  std::optional<int64_t> warps;
+  /// For Lanes::Mixed: the warps of the few-rows kernel.
+  std::optional<int64_t> few_warps;
+  /// On a GPU, how many steps of the stream are in shared memory or on their way, if that many fit.
+  std::optional<int64_t> stages;
   /// Cuts each streamed reduction into this many parts, which run in parallel and are then merged.
   std::optional<int64_t> splits;
   /// Cuts it into parts of this length instead, however many that makes.

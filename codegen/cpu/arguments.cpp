@@ -1,9 +1,9 @@
 #include "attnc/codegen/cpu/arguments.h"
 
 #include "attnc/codegen/bind.h"
-#include "attnc/codegen/cpu/memory.h"
 #include "attnc/codegen/cpu/vector_printer.h"
 #include "attnc/codegen/interface.h"
+#include "attnc/codegen/memory.h"
 #include "attnc/codegen/prepare.h"
 #include "attnc/codegen/simplify.h"
 #include "attnc/dsl/ops.h"

@@ -23,11 +23,4 @@ void add_prefetches(TileKernel& kernel, const Program& program);
 /// fewer axes than its statement a tile of its own, so that it is computed once.
 void vectorize(TileKernel& kernel, const Program& program);
 
-/// Rewrites position arithmetic along `lanes` to run on vectors of reals, with no loss.
-///
-/// Positions are 64-bit, which vectors handle slowly. But within a tile they differ by little, so `i <= j`
-/// becomes `real(i - i0) <= real(j - i0)`, where i0 is the first lane's `i`. The left side is exact, and the
-/// right one is the same in every lane and can only be rounded when it is too far away to matter.
-Expr narrow_positions(const Expr& root, const Expr& lanes);
-
 }  // namespace attnc::cpu

@@ -1,8 +1,8 @@
 #include <algorithm>
 #include <utility>
 
-#include "attnc/codegen/cpu/memory.h"
 #include "attnc/codegen/cpu/passes.h"
+#include "attnc/codegen/memory.h"
 #include "attnc/codegen/simplify.h"
 #include "attnc/dsl/ops.h"
 #include "attnc/dsl/rewrite.h"

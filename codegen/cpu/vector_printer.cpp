@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "attnc/codegen/cpu/memory.h"
 #include "attnc/codegen/linear.h"
+#include "attnc/codegen/memory.h"
 #include "attnc/dsl/ops.h"
 
 namespace attnc::cpu {

@@ -1,4 +1,4 @@
-#include "attnc/codegen/cpu/memory.h"
+#include "attnc/codegen/memory.h"
 
 #include "attnc/codegen/linear.h"
 #include "attnc/codegen/prepare.h"
@@ -7,7 +7,7 @@
 #include "attnc/dsl/ops.h"
 #include "attnc/dsl/rewrite.h"
 
-namespace attnc::cpu {
+namespace attnc {
 namespace {
 
 Stride stride_class(const Expr& read, size_t axis, const Program& program) {
@@ -81,4 +81,4 @@ std::string_view element_type(DType dtype, DType real) {
   }
 }
 
-}  // namespace attnc::cpu
+}  // namespace attnc

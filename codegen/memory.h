@@ -3,7 +3,7 @@
 #include "attnc/codegen/tile.h"
 
 /// Where elements lie: which axis of a read is contiguous, and its flat offset.
-namespace attnc::cpu {
+namespace attnc {
 
 /// Whether moving along `axis` changes the address that `read` touches, or whether it is touched.
 bool varies_along(const Expr& read, const Expr& axis, const Program& program);
@@ -18,4 +18,4 @@ Expr flatten_reads(const Expr& root, const Program& program);
 /// The C++ type of an element, in code whose reals are of type `real`.
 std::string_view element_type(DType dtype, DType real);
 
-}  // namespace attnc::cpu
+}  // namespace attnc

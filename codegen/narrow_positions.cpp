@@ -1,12 +1,14 @@
+#include "attnc/codegen/narrow_positions.h"
+
 #include <algorithm>
 
-#include "attnc/codegen/cpu/passes.h"
 #include "attnc/codegen/linear.h"
 #include "attnc/codegen/simplify.h"
+#include "attnc/codegen/tile.h"
 #include "attnc/dsl/ops.h"
 #include "attnc/dsl/rewrite.h"
 
-namespace attnc::cpu {
+namespace attnc {
 namespace {
 
 /// Well inside the integers that an f32 holds exactly.
@@ -71,4 +73,4 @@ Expr narrow_positions(const Expr& root, const Expr& lanes) {
   return rewrite(root, [&](const Expr& e) { return narrow(e, lanes); });
 }
 
-}  // namespace attnc::cpu
+}  // namespace attnc

@@ -1,0 +1,44 @@
+#include "attnc/codegen/cuda/arch.h"
+
+#include <algorithm>
+
+#include "attnc/dsl/error.h"
+
+namespace attnc::cuda {
+
+Machine Arch::machine(const Algorithm& algorithm, int cores) const {
+  Machine machine{.cores = cores, .gpu = Gpu{shared_bytes, has_tensor_pipeline()}};
+  const auto is_half = [](const InputDecl& input) {
+    return is_float(input.dtype) && size_of(input.dtype) == 2;
+  };
+  const auto half = std::ranges::find_if(algorithm.inputs, is_half);
+  if (has_tensor_pipeline() && algorithm.real_type() == DType::F32 && half != algorithm.inputs.end())
+    machine.native_dot = half->dtype;
+  return machine;
+}
+
+const std::vector<Arch>& all_archs() {
+  static const std::vector<Arch> archs = {{"sm_75", 75, 64 << 10, 40},   {"sm_80", 80, 163 << 10, 108},
+                                          {"sm_86", 86, 99 << 10, 84},   {"sm_89", 89, 99 << 10, 128},
+                                          {"sm_90", 90, 227 << 10, 132}, {"sm_100", 100, 227 << 10, 148},
+                                          {"sm_120", 120, 99 << 10, 170}};
+  return archs;
+}
+
+const Arch& find_arch(std::string_view name) {
+  std::vector<std::string> known;
+  for (const Arch& arch : all_archs()) {
+    if (arch.name == name) return arch;
+    known.push_back(arch.name);
+  }
+  refuse_unknown("GPU architecture", name, known);
+}
+
+Arch arch_of_device(int capability, int64_t shared_bytes, int multiprocessors) {
+  const Arch& oldest = all_archs().front();
+  if (capability < oldest.capability)
+    refuse("this GPU is sm_{}, but attnc needs {} or later", capability, oldest.name);
+  return {fmt::format("sm_{}", capability), capability, shared_bytes, multiprocessors};
+}
+
+}  // namespace attnc::cuda
