@@ -1,7 +1,9 @@
 // The attnc spec 'varlen', for sse2. Generated code: do not edit.
 
-#ifdef __FAST_MATH__
-#error "masks need infinities, which -ffast-math drops"
+#if defined(__FAST_MATH__) || defined(__ASSOCIATIVE_MATH__) || __FINITE_MATH_ONLY__
+#error "this code needs infinities and exact rounding, which -ffast-math and its parts drop"
+#elif defined(__clang__)
+#pragma clang fp reassociate(off)
 #endif
 #pragma GCC diagnostic ignored "-Wpsabi"
 #pragma GCC diagnostic ignored "-Wunused-function"
@@ -71,13 +73,18 @@ typedef struct attnc_context {
   size_t workspace_bytes;
   /* The most calls that parallel_for is asked for at once. */
   int64_t threads;
-  /* How many parts to cut a split reduction into. 0 keeps the count that was baked in. */
+  /* How many parts to cut a reduction into, if its baked-in schedule splits it. 0 keeps that count. */
   int64_t splits;
   /* Calls body(closure, index) for each index in [0, count), on any threads, and returns when all have. */
   void (*parallel_for)(void* user, int64_t count, void (*body)(void* closure, int64_t index), void* closure);
   void* user;
   /* The queue that a device's kernel runs on, such as a CUDA stream. A CPU kernel ignores it. */
   void* stream;
+  /* Null, or a word in the device's memory. A device's kernel that meets a bad offset, length or index raises
+   * it to ATTNC_BAD_VALUES plus the tensor's place. No kernel clears it. A CPU kernel ignores it. */
+  int32_t* status;
+  /* Room for later targets. They must be null. */
+  void* reserved[3];
 } attnc_context;
 
 #endif
