@@ -13,6 +13,8 @@ attnc_tests(dsl attnc::specs)
 attnc_tests(specs attnc::runtime attnc::specs)
 attnc_tests(codegen attnc::runtime attnc::specs)
 attnc_tests(runtime attnc::runtime attnc::specs)
+set_property(SOURCE runtime/tuning_store_test.cpp
+  PROPERTY COMPILE_DEFINITIONS ATTNC_FIXTURES="${CMAKE_CURRENT_SOURCE_DIR}/runtime/fixtures")
 find_package(ZLIB REQUIRED)
 attnc_tests(io attnc::io ZLIB::ZLIB)
 add_subdirectory(generated)

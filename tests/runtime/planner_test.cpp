@@ -118,7 +118,7 @@ TEST_F(Tuned, ScheduleIsIgnoredByABatchInvariantKernel) {
 }
 
 TEST_F(Tuned, ScheduleThatCannotBeReadGivesAWarningAndAnEstimate) {
-  remember("warps=4");
+  remember("colour=blue");
   ::testing::internal::CaptureStderr();
   EXPECT_EQ(Planner(problem, settings).plan().origin, "estimated");
   EXPECT_THAT(::testing::internal::GetCapturedStderr(), HasSubstr("ignoring a tuned schedule"));

@@ -21,7 +21,7 @@ using ::testing::SizeIs;
 
 std::string content(const fs::path& path) { return read_file(path, 1 << 20); }
 
-fs::path version_1_file() { return fs::path(__FILE__).parent_path() / "fixtures" / "tuning_v1.json"; }
+fs::path version_1_file() { return fs::path(ATTNC_FIXTURES) / "tuning_v1.json"; }
 
 std::string version_1_with(const std::string& from, const std::string& to) {
   std::string text = content(version_1_file());
