@@ -54,7 +54,7 @@ Report bench_kernel(const Arguments& arguments) {
   const double gflops = work.flops / timings.call / 1e9;
   const double gigabytes = work.bytes / timings.call / 1e9;
   const size_t workspace = kernel.workspace_size(inputs);
-  const std::string target = "cpu:" + planner.isa().name;
+  const std::string target = planner.target().name();
 
   const std::vector<Row> rows = {
       {"time", format_seconds(timings.call)},

@@ -4,8 +4,8 @@
 
 #include <algorithm>
 
-#include "attnc/codegen/cpu/isa.h"
 #include "attnc/dsl/error.h"
+#include "attnc/runtime/target.h"
 #include "attnc/specs/catalogue.h"
 #include "input_sketch.h"
 #include "text.h"
@@ -16,11 +16,8 @@ namespace {
 constexpr size_t kMostCombinations = 1024;
 
 void check_target(const std::string& target) {
-  if (target == "cuda" || target.starts_with("cuda:")) {
-    refuse("the target '{}' is not available: this version of attnc generates CPU kernels only", target);
-  }
-  std::vector<std::string> known = {"cpu", "auto", std::string(kReferenceTarget)};
-  for (const cpu::Isa& isa : cpu::all_isas()) known.push_back("cpu:" + isa.name);
+  std::vector<std::string> known = known_targets();
+  known.emplace_back(kReferenceTarget);
   if (std::ranges::find(known, target) == known.end()) refuse_unknown("target", target, known);
 }
 

@@ -47,12 +47,23 @@ std::shared_ptr<void> allocate(size_t bytes) {
 
 }  // namespace
 
-Tensor::Tensor(DType dtype, Shape shape, const void* data, Shape strides, std::shared_ptr<void> owner)
+Device Device::cuda(int ordinal) {
+  if (ordinal < 0) refuse("there is no GPU {}: their numbers start at 0", ordinal);
+  return {ordinal};
+}
+
+std::string to_string(Device device) {
+  return device.is_host() ? "the host" : fmt::format("GPU {}", device.ordinal);
+}
+
+Tensor::Tensor(DType dtype, Shape shape, const void* data, Shape strides, std::shared_ptr<void> owner,
+               Device device)
     : dtype_(dtype),
       shape_(std::move(shape)),
       strides_(std::move(strides)),
       data_(const_cast<void*>(data)),
-      owner_(std::move(owner)) {
+      owner_(std::move(owner)),
+      device_(device) {
   check_shape(shape_);
   if (strides_.empty()) strides_ = row_major_strides(shape_);
   if (strides_.size() != rank()) refuse("a tensor has {} axes but {} strides", rank(), strides_.size());
@@ -91,6 +102,7 @@ bool Tensor::is_contiguous() const {
 }
 
 void* Tensor::address(std::span<const int64_t> index) const {
+  if (!device_.is_host()) require_on_host(describe(*this), *this);
   int64_t offset = 0;
   for (size_t axis = 0; axis < rank(); ++axis) offset += index[axis] * strides_[axis];
   return static_cast<char*>(data_) + offset * static_cast<int64_t>(size_of(dtype_));
@@ -112,9 +124,8 @@ Tensor Tensor::slice(size_t axis, int64_t begin, int64_t end) const {
   }
   Tensor view = *this;
   view.shape_[axis] = end - begin;
-  Shape origin(rank());
-  origin[axis] = begin;
-  if (view.size() > 0) view.data_ = address(origin);
+  if (view.size() > 0)
+    view.data_ = static_cast<char*>(data_) + begin * strides_[axis] * static_cast<int64_t>(size_of(dtype_));
   return view;
 }
 
@@ -142,6 +153,12 @@ Tensor Tensor::clone() const {
 
 std::string describe(const Tensor& tensor) {
   return fmt::format("{}[{}]", to_string(tensor.dtype()), fmt::join(tensor.shape(), ", "));
+}
+
+void require_on_host(std::string_view name, const Tensor& tensor) {
+  if (tensor.device().is_host()) return;
+  refuse("'{}' is on {}, where the host cannot reach its elements; cuda::download() copies it", name,
+         to_string(tensor.device()));
 }
 
 bool advance(Shape& index, const Shape& shape) {

@@ -3,7 +3,8 @@ find_package(OpenMP REQUIRED COMPONENTS CXX)
 
 # Only cpu/ may use LLVM.
 file(GLOB cpu_sources CONFIGURE_DEPENDS cpu/*.cpp)
-attnc_layer(runtime ${cpu_sources})
+file(GLOB cuda_sources CONFIGURE_DEPENDS cuda/*.cpp)
+attnc_layer(runtime ${cpu_sources} ${cuda_sources})
 target_link_libraries(attnc_runtime
   PUBLIC attnc::codegen attnc::io
   PRIVATE attnc::clang nlohmann_json::nlohmann_json OpenMP::OpenMP_CXX ${CMAKE_DL_LIBS})

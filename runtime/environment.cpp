@@ -52,12 +52,24 @@ std::uint64_t cache_limit() {
   refuse("ATTNC_CACHE_LIMIT is '{}', but it must be a size such as 4096, 64K, 512M or 2G", text);
 }
 
+std::vector<fs::path> cuda_homes() {
+  std::vector<fs::path> homes;
+  for (const char* name : {"CUDA_HOME", "CUDA_PATH"}) {
+    if (const auto home = variable(name)) homes.emplace_back(*home);
+  }
+  homes.emplace_back("/usr/local/cuda");
+  return homes;
+}
+
 }  // namespace
 
 Environment read_environment() {
   return {.cache_folder = cache_folder(),
           .cache_limit = cache_limit(),
-          .perf_map = variable("ATTNC_PERF_MAP").value_or("0") != "0"};
+          .perf_map = variable("ATTNC_PERF_MAP").value_or("0") != "0",
+          .cuda_driver = variable("ATTNC_CUDA_DRIVER").value_or("libcuda.so.1"),
+          .nvrtc = variable("ATTNC_NVRTC"),
+          .cuda_homes = cuda_homes()};
 }
 
 }  // namespace attnc

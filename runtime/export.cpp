@@ -138,12 +138,12 @@ std::map<std::string, std::string> export_kernel(const std::string& name,
   bake(general, true, nullptr);
 
   const Program& program = cases[0].program;
-  Json manifest = describe_signature(name, program, planner.isa());
+  Json manifest = describe_signature(name, program, *planner.target().isa());
   manifest["schedules"] = schedules;
   const std::string target =
       fmt::format("It runs on {} processors. Build {}.cpp as C++17 at -O2, with GCC 12 or Clang 14 or later.",
-                  planner.isa().name, name);
-  return {{name + ".cpp", cpu::emit(name, cases, planner.isa())},
+                  planner.target().isa()->name, name);
+  return {{name + ".cpp", cpu::emit(name, cases, *planner.target().isa())},
           {name + ".h", c_header(name, program, target)},
           {name + ".json", manifest.dump(2) + "\n"}};
 }

@@ -50,7 +50,8 @@ class Kernel::Dispatcher {
     if (settings_.threads < 0 || settings_.threads > kMostThreads) {
       refuse("'threads' is {}, but it must be from 0 to {}", settings_.threads, kMostThreads);
     }
-    if (!runs_here(resolve_target(settings_.target)))
+    const Target target = resolve_target(settings_.target);
+    if (target.isa() == nullptr || !runs_here(*target.isa()))
       refuse("this processor cannot run the target '{}'", settings_.target);
   }
 

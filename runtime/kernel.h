@@ -16,8 +16,14 @@ struct Call {
   /// Numeric options for this call alone, such as `scale`.
   Options options;
   /// At least Kernel::workspace_size() bytes, whose contents do not matter. If empty, the kernel uses its
-  /// own.
+  /// own. It lies where the tensors do.
   std::span<std::byte> workspace;
+  /// For tensors on a GPU: the CUDA stream on which the call is queued. Null is the default stream. It must
+  /// outlive the outputs that the call allocates, which are freed in its order.
+  void* stream = nullptr;
+  /// For tensors on a GPU: null, or a word there, such as a cuda::StatusWord's. A kernel that meets a bad
+  /// offset, length or index zeroes what that affects, and raises the word to a status for Kernel::explain().
+  int32_t* status = nullptr;
 };
 
 /// A variant with its options, ready to be called on tensors of any size and type that it accepts.
@@ -32,13 +38,19 @@ class Kernel {
   explicit Kernel(Variant variant, Options options = {}, Settings settings = {});
 
   /// Runs the kernel and gives every output. A mistake throws a UserError before anything is written.
+  ///
+  /// With tensors on a GPU, it only queues the work. Given all its outputs and a workspace, it then neither
+  /// allocates device memory nor waits.
   Tensors operator()(const Tensors& inputs, const Call& call = {}) const;
 
-  /// Compiles whatever a call like this needs, without running it.
+  /// Compiles and loads whatever a call like this needs, without running it.
   void prepare(const Tensors& inputs, const Call& call = {}) const;
 
   /// The bytes of workspace that a call like this needs. It depends on shapes, never on contents.
   size_t workspace_size(const Tensors& inputs, const Call& call = {}) const;
+
+  /// Says what was wrong with the inputs of a call like this, given what it left in Call::status.
+  std::string explain(int32_t status, const Tensors& inputs, const Call& call = {}) const;
 
  private:
   class Dispatcher;

@@ -11,16 +11,10 @@
 #include "attnc/dsl/error.h"
 #include "attnc/dsl/print.h"
 #include "attnc/dsl/rewrite.h"
-#include "attnc/runtime/cpu/host.h"
 #include "attnc/runtime/digest.h"
 
 namespace attnc {
 namespace {
-
-/// Code for a named instruction set is the same on every machine, so its estimates assume this many cores.
-constexpr int kNominalCores = 8;
-
-bool is_host(std::string_view target) { return target == "cpu" || target == "auto"; }
 
 /// What decides which schedule is fastest: the maths, the compile-time dimensions and the types of the data.
 ///
@@ -66,21 +60,6 @@ void add_distinct(std::vector<Schedule>& schedules, const Schedule& schedule) {
 
 }  // namespace
 
-const cpu::Isa& resolve_target(std::string_view target) {
-  if (is_host(target)) return *std::ranges::find_if(cpu::all_isas(), runs_here);
-  if (target.starts_with("cpu:")) return cpu::find_isa(target.substr(4));
-  if (target.starts_with("cuda"))
-    refuse("the target '{}' is not available: this attnc has no CUDA back end", target);
-  std::vector<std::string> known = {"cpu", "auto"};
-  for (const cpu::Isa& isa : cpu::all_isas()) known.push_back("cpu:" + isa.name);
-  refuse_unknown("target", target, known);
-}
-
-bool runs_here(const cpu::Isa& isa) {
-  return std::ranges::all_of(isa.features,
-                             [](const std::string& feature) { return host_cpu().has(feature); });
-}
-
 int64_t bucket_of(double extent) {
   return static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(extent)));
 }
@@ -89,15 +68,13 @@ Symbols sizes_of(const TuningKey& key) { return {key.bucket.begin(), key.bucket.
 
 Planner::Planner(const Problem& problem, const Settings& settings)
     : settings_(settings),
-      isa_(resolve_target(settings.target)),
+      target_(resolve_target(settings.target, problem.device)),
       strides_(problem.strides),
-      machine_(isa_.machine(problem.algorithm.real_type(),
-                            is_host(settings.target) ? host_cpu().hardware_threads : kNominalCores)),
+      machine_(target_.machine(problem.algorithm)),
       signature_(signature_of(problem)) {
   const Algorithm bound = attnc::bind(problem.algorithm, problem.symbols);
   pipeline_ = fuse(bound);
-  key_ = {hash_of(problem, bound.dims),
-          fmt::format("{}, {} threads, {}", host_cpu().model, host_cpu().hardware_threads, isa_.name)};
+  key_ = {hash_of(problem, bound.dims), target_.model};
   const std::vector<std::string> relevant = scheduling_dims(pipeline_);
   for (const DimDecl& dim : bound.dims) {
     if (std::ranges::find(relevant, dim.name) != relevant.end())
@@ -149,7 +126,7 @@ std::vector<Schedule> Planner::candidates() const {
 std::string Planner::source(const Plan& plan) const {
   Program program = lower(plan);
   program.default_splits = 1;
-  return cpu::emit(std::string(kJitEntry), {{std::move(program)}}, isa_);
+  return cpu::emit(std::string(kJitEntry), {{std::move(program)}}, *target_.isa());
 }
 
 }  // namespace attnc

@@ -1,21 +1,15 @@
 #pragma once
 
-#include "attnc/codegen/cpu/isa.h"
 #include "attnc/codegen/plan.h"
 #include "attnc/runtime/problem.h"
 #include "attnc/runtime/settings.h"
+#include "attnc/runtime/target.h"
 #include "attnc/runtime/tuning_store.h"
 
 namespace attnc {
 
 /// The name of the entry point in the JIT's source.
 inline constexpr std::string_view kJitEntry = "kernel";
-
-/// The instruction set that Settings::target names. Refuses one that attnc cannot generate.
-const cpu::Isa& resolve_target(std::string_view target);
-
-/// Whether this processor has all that an instruction set needs.
-bool runs_here(const cpu::Isa& isa);
 
 /// The upper bound of a dimension's shape bucket.
 int64_t bucket_of(double extent);
@@ -32,7 +26,7 @@ class Planner {
   const TuningKey& key() const { return key_; }
   /// The problem in a line, for people: the type, options and compile-time dimensions.
   const std::string& signature() const { return signature_; }
-  const cpu::Isa& isa() const { return isa_; }
+  const Target& target() const { return target_; }
 
   /// The pinned choices, then the tuned ones if the store has any, then the spec's, then estimates.
   Plan plan() const;
@@ -50,12 +44,12 @@ class Planner {
   /// The schedules that differ from `schedule` in their split count alone.
   std::vector<Schedule> resplit(const Schedule& schedule) const;
 
-  /// The C++ that the JIT compiles for a plan. The split count is left to the call.
+  /// The source that the JIT compiles for a plan. The split count is left to the call.
   std::string source(const Plan& plan) const;
 
  private:
   Settings settings_;
-  cpu::Isa isa_;
+  Target target_;
   Pipeline pipeline_;
   Strides strides_;
   Machine machine_;

@@ -104,12 +104,26 @@ const FuncDecl& find_output(const Algorithm& algorithm, const std::string& name)
   refuse_unknown("output", name, known);
 }
 
+Device common_device(const Tensors& inputs, const Tensors& outputs) {
+  const Tensors::value_type* first = nullptr;
+  for (const Tensors* tensors : {&inputs, &outputs}) {
+    for (const auto& entry : *tensors) {
+      if (first == nullptr) first = &entry;
+      if (entry.second.device() == first->second.device()) continue;
+      refuse("'{}' is on {}, but '{}' is on {}; the tensors of a call must lie together", entry.first,
+             to_string(entry.second.device()), first->first, to_string(first->second.device()));
+    }
+  }
+  return first != nullptr ? first->second.device() : Device{};
+}
+
 }  // namespace
 
 Problem Problem::of(const Variant& variant, const Options& options, const Tensors& inputs,
                     const Tensors& outputs) {
   Problem problem{variant.instantiate(Config::of(options, inputs))};
   const Algorithm& algorithm = problem.algorithm;
+  problem.device = common_device(inputs, outputs);
   ShapeChecker checker(problem, inputs);
   for (const InputDecl& input : algorithm.inputs) {
     ShapeChecker::check_rank(input.name, inputs.at(input.name), input.shape, input.broadcast);

@@ -13,6 +13,8 @@ struct Problem {
   /// The value of every dimension and parameter.
   Symbols symbols;
   Strides strides;
+  /// Where all the tensors lie.
+  Device device;
 
   /// The problem that these tensors pose. Refuses wrong names, types, shapes and options, naming the tensor.
   /// `outputs` are those that the caller supplies, if any.

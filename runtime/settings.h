@@ -17,7 +17,8 @@ using ParallelFor = std::function<void(int64_t count, const std::function<void(i
 struct Settings {
   /// Pinned choices. They win over tuned ones, which win over the spec's own and over estimates.
   Schedule schedule;
-  /// "cpu" or "auto" for this processor's best instruction set, or a named one, as in "cpu:avx2".
+  /// "cpu" for this processor's best instruction set, "cuda" for the GPU at hand, or named ones, as in
+  /// "cpu:avx2" and "cuda:sm_80". "auto" is "cuda" if there is a GPU, and otherwise "cpu".
   std::string target = "cpu";
   /// The most threads to use. 0 takes OpenMP's setting at the time of each call.
   int threads = 0;

@@ -6,6 +6,7 @@
 
 #include "attnc/codegen/abi.h"
 #include "attnc/dsl/error.h"
+#include "attnc/runtime/layout.h"
 
 namespace attnc {
 namespace {
@@ -34,36 +35,6 @@ bool broadcasts_more(const Tensor& tensor, const InputDecl& input) {
     return extent != 1 || declared.is(1);
   });
 }
-
-/// The bytes from a tensor's lowest element to the end of its highest.
-struct Footprint {
-  uintptr_t begin = 0;
-  uintptr_t end = 0;
-  /// Whether its elements leave no gaps.
-  bool is_dense = true;
-
-  static Footprint of(const Tensor& tensor) {
-    if (tensor.size() == 0 || tensor.data() == nullptr) return {};
-    const size_t element = size_of(tensor.dtype());
-    const auto first = reinterpret_cast<uintptr_t>(tensor.data());
-    Footprint bytes{first, first + element};
-    for (size_t axis = 0; axis < tensor.rank(); ++axis) {
-      const int64_t stride = tensor.strides()[axis];
-      (stride < 0 ? bytes.begin : bytes.end) += element * stride * (tensor.shape()[axis] - 1);
-    }
-    bytes.is_dense = bytes.end - bytes.begin == element * tensor.size();
-    return bytes;
-  }
-
-  bool overlaps(const Footprint& other) const {
-    if (end <= other.begin || other.end <= begin) return false;
-    return begin == other.begin || holds_an_end_of(other) || other.holds_an_end_of(*this);
-  }
-
-  bool holds_an_end_of(const Footprint& other) const {
-    return is_dense && (begin <= other.begin || other.end <= end);
-  }
-};
 
 }  // namespace
 

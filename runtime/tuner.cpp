@@ -8,47 +8,13 @@
 #include "attnc/dsl/error.h"
 #include "attnc/runtime/check.h"
 #include "attnc/runtime/kernel.h"
+#include "attnc/runtime/layout.h"
 #include "attnc/runtime/planner.h"
 #include "attnc/runtime/samples.h"
 #include "attnc/runtime/timing.h"
 
 namespace attnc {
 namespace {
-
-/// Copies between tensors of one type and shape.
-void copy_elements(const Tensor& from, const Tensor& to) {
-  if (to.size() == 0) return;
-  Shape runs = to.shape();
-  size_t bytes = size_of(to.dtype());
-  if (!runs.empty() && from.strides().back() == 1 && to.strides().back() == 1) {
-    bytes *= std::exchange(runs.back(), 1);
-  }
-  for (size_t axis = 0; axis < runs.size(); ++axis) {
-    if (to.strides()[axis] == 0) runs[axis] = 1;
-  }
-  Shape index(runs.size());
-  do {
-    std::memcpy(to.address(index), from.address(index), bytes);
-  } while (advance(index, runs));
-}
-
-/// A copy with the same strides and the same place in a cache line, since both affect speed.
-Tensor scratch_copy(const Tensor& tensor) {
-  constexpr int64_t kCacheLine = 64;
-  const auto bytes = static_cast<int64_t>(size_of(tensor.dtype()));
-  int64_t before = 0;
-  int64_t after = bytes;
-  for (size_t axis = 0; axis < tensor.rank() && tensor.size() > 0; ++axis) {
-    const int64_t reach = (tensor.shape()[axis] - 1) * tensor.strides()[axis] * bytes;
-    (reach < 0 ? before : after) += std::abs(reach);
-  }
-  before += static_cast<int64_t>((reinterpret_cast<uintptr_t>(tensor.data()) - before) % kCacheLine);
-  const auto memory = std::make_shared<Tensor>(Tensor::empty(DType::I8, {before + after}));
-  Tensor copy(tensor.dtype(), tensor.shape(), static_cast<std::byte*>(memory->data()) + before,
-              tensor.strides(), memory);
-  copy_elements(tensor, copy);
-  return copy;
-}
 
 /// Runs schedules on scratch tensors that stand in for the caller's.
 class TestBed {

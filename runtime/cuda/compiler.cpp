@@ -1,0 +1,90 @@
+#include "attnc/runtime/cuda/compiler.h"
+
+#include <algorithm>
+#include <memory>
+
+#include "attnc/runtime/cuda/nvrtc.h"
+
+namespace attnc::cuda {
+namespace {
+
+/// The cubin comes last, since it alone may hold this byte.
+constexpr char kSeparator = '\0';
+
+std::string take_text(std::string_view& bytes) {
+  const size_t end = bytes.find(kSeparator);
+  if (end == std::string_view::npos) throw Error("a compiled CUDA kernel is cut short");
+  std::string text(bytes.substr(0, end));
+  bytes.remove_prefix(end + 1);
+  return text;
+}
+
+/// A GPU that NVRTC does not know gets PTX for the newest that it does, which the driver compiles.
+std::string code_name(const Arch& arch) {
+  int count = 0;
+  nvrtc().get_num_supported_archs(&count);
+  std::vector<int> supported(count);
+  nvrtc().get_supported_archs(supported.data());
+  int nearest = 0;
+  for (const int capability : supported) {
+    if (capability <= arch.capability) nearest = std::max(nearest, capability);
+  }
+  return nearest == arch.capability ? arch.name : fmt::format("compute_{}", nearest);
+}
+
+std::string fetch(void* program, const NvrtcFunction<void*, size_t*>& get_size,
+                  const NvrtcFunction<void*, char*>& get) {
+  size_t size = 0;
+  get_size(program, &size);
+  std::string bytes(size, '\0');
+  if (size > 0) get(program, bytes.data());
+  return bytes;
+}
+
+std::string until_null(const std::string& bytes) { return bytes.substr(0, bytes.find('\0')); }
+
+}  // namespace
+
+Binary::Binary(std::string_view bytes) {
+  ptx = take_text(bytes);
+  log = take_text(bytes);
+  cubin = bytes;
+}
+
+void require_compiler() { nvrtc(); }
+
+Recipe recipe_for(std::string source, const Arch& arch) {
+  const auto [major, minor] = nvrtc().version();
+  // Only the file's name tells patch releases apart.
+  Recipe recipe{
+      .source = std::move(source),
+      .compiler = fmt::format("NVRTC {}.{} {}", major, minor, nvrtc().library.path().filename().string()),
+      .flags = {"--std=c++17", "--ptxas-options=-v"},
+      .target = {"--gpu-architecture=" + code_name(arch)}};
+  // NVRTC's own cache would start the driver, and keep a second copy without the log.
+  if (major >= 13) recipe.flags.emplace_back("--no-cache");
+  return recipe;
+}
+
+std::string compile(const Recipe& recipe) {
+  const Nvrtc& api = nvrtc();
+  void* program = nullptr;
+  api.create_program(&program, recipe.source.c_str(), "kernel.cu", 0, nullptr, nullptr);
+  const auto destroy = [&](void* handle) { api.destroy_program.unchecked(&handle); };
+  const std::unique_ptr<void, decltype(destroy)> owner(program, destroy);
+
+  std::vector<const char*> options;
+  for (const auto* words : {&recipe.flags, &recipe.target}) {
+    for (const std::string& word : *words) options.push_back(word.c_str());
+  }
+  const int result = api.compile_program.unchecked(program, static_cast<int>(options.size()), options.data());
+  const std::string log = until_null(fetch(program, api.get_program_log_size, api.get_program_log));
+  if (result != 0) {
+    throw Error(
+        fmt::format("{} failed with {}\n{}", recipe.compiler, api.get_error_string.unchecked(result), log));
+  }
+  return until_null(fetch(program, api.get_ptx_size, api.get_ptx)) + kSeparator + log + kSeparator +
+         fetch(program, api.get_cubin_size, api.get_cubin);
+}
+
+}  // namespace attnc::cuda
