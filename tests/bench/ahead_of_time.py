@@ -9,12 +9,13 @@ from tempfile import TemporaryDirectory
 
 import torch
 from bridge import CTensor, library
-from build import ATTNC, AttncError, execute
 from ours import Problem, Setup, check, description, pose
 from report import Figure, Row, Section, duration
 from timing import Entry, race
 from torch import Tensor
 from workloads import BY_NAME, Contender, Data, Reference, Workload
+
+from build import ATTNC, AttncError, execute
 
 NAME = "attention"
 WORKLOADS = ["llama-f32", "llama-bf16", "decode-gqa-f16"]
@@ -87,9 +88,8 @@ def _compare(setup: Setup, w: Workload) -> list[Row]:
     data = Data.random(w)
     reference, problem = Reference(w, data), pose(w, data)
     kernel = problem.compile(setup)
+    outputs = kernel.bind_memory()
     jit = Entry("JIT", check(problem.contender(kernel), reference))
-    kernel.reuse_outputs()
-    outputs = kernel.outputs()
 
     entries = []
     with TemporaryDirectory() as folder:

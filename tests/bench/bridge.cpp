@@ -5,6 +5,8 @@
 #include <optional>
 
 #include "attnc/runtime/kernel.h"
+#include "attnc/runtime/planner.h"
+#include "attnc/runtime/tuner.h"
 #include "attnc/specs/catalogue.h"
 
 /// Laid out as the `attnc_tensor` of generated headers.
@@ -17,12 +19,14 @@ struct BenchTensor {
 };
 
 struct BenchKernel {
+  const attnc::Variant* variant = nullptr;
   attnc::Options options;
+  attnc::Settings settings;
   attnc::Tensors inputs;
   std::optional<attnc::Kernel> kernel;
   attnc::Call call;
   attnc::Tensors outputs;  ///< Of the last run.
-  std::string error;
+  std::string text;  ///< The last error or schedule that Python was given.
 };
 
 namespace {
@@ -34,9 +38,15 @@ const char* attempt(BenchKernel* bound, const Step& step) {
     step();
     return nullptr;
   } catch (const std::exception& error) {
-    bound->error = error.what();
-    return bound->error.c_str();
+    bound->text = error.what();
+    return bound->text.c_str();
   }
+}
+
+attnc::Tensor view(const BenchTensor& tensor, int gpu) {
+  const attnc::Shape shape(tensor.shape, tensor.shape + tensor.rank);
+  const attnc::Shape strides(tensor.strides, tensor.strides + tensor.rank);
+  return {static_cast<attnc::DType>(tensor.dtype), shape, tensor.data, strides, nullptr, {gpu}};
 }
 
 }  // namespace
@@ -51,22 +61,43 @@ void bench_add_option(BenchKernel* bound, const char* name, const char* value) {
   bound->options.emplace(name, std::string(value));
 }
 
-const char* bench_add_input(BenchKernel* bound, const char* name, const BenchTensor* tensor) {
-  return attempt(bound, [&] {
-    const attnc::Shape shape(tensor->shape, tensor->shape + tensor->rank);
-    const attnc::Shape strides(tensor->strides, tensor->strides + tensor->rank);
-    const auto dtype = static_cast<attnc::DType>(tensor->dtype);
-    bound->inputs.emplace(name, attnc::Tensor(dtype, shape, tensor->data, strides));
-  });
+/// `gpu` is the ordinal of the GPU that holds the tensor, or -1 for the host.
+const char* bench_add_input(BenchKernel* bound, const char* name, const BenchTensor* tensor, int gpu) {
+  return attempt(bound, [&] { bound->inputs.emplace(name, view(*tensor, gpu)); });
 }
 
 /// Comes after the options and inputs, and before everything below.
 const char* bench_compile(BenchKernel* bound, const char* spec, const char* pins, const char* target,
                           int threads) {
   return attempt(bound, [&] {
-    const attnc::Settings settings{
-        .schedule = attnc::Schedule::parse(pins), .target = target, .threads = threads};
-    bound->kernel.emplace(attnc::specs::find(spec), bound->options, settings).prepare(bound->inputs);
+    bound->variant = &attnc::specs::find(spec);
+    bound->settings = {.schedule = attnc::Schedule::parse(pins), .target = target, .threads = threads};
+    bound->kernel.emplace(*bound->variant, bound->options, bound->settings).prepare(bound->inputs);
+  });
+}
+
+/// Makes later runs write an output into the caller's memory.
+const char* bench_add_output(BenchKernel* bound, const char* name, const BenchTensor* tensor, int gpu) {
+  return attempt(bound, [&] { bound->call.outputs.emplace(name, view(*tensor, gpu)); });
+}
+
+void bench_set_workspace(BenchKernel* bound, std::byte* memory, size_t bytes) {
+  bound->call.workspace = {memory, bytes};
+}
+
+const char* bench_schedule(BenchKernel* bound, const char** schedule) {
+  return attempt(bound, [&] {
+    const auto problem = attnc::Problem::of(*bound->variant, bound->options, bound->inputs);
+    bound->text = to_string(attnc::Planner(problem, bound->settings).plan().schedule());
+    *schedule = bound->text.c_str();
+  });
+}
+
+const char* bench_tune(BenchKernel* bound, double seconds, const char** schedule) {
+  return attempt(bound, [&] {
+    const attnc::TuneOptions how{.seconds = seconds, .store = false};
+    bound->text = attnc::tune(*bound->variant, bound->options, bound->inputs, bound->settings, how).schedule;
+    *schedule = bound->text.c_str();
   });
 }
 
@@ -74,16 +105,14 @@ const char* bench_workspace_size(BenchKernel* bound, size_t* bytes) {
   return attempt(bound, [&] { *bytes = bound->kernel->workspace_size(bound->inputs); });
 }
 
-/// Frees the last outputs and allocates new ones, as a loop that calls PyTorch does.
-const char* bench_run(BenchKernel* bound) {
+/// Frees the last outputs and allocates those that are not bound, as a loop that calls PyTorch does.
+const char* bench_run(BenchKernel* bound, void* stream) {
   return attempt(bound, [&] {
     bound->outputs.clear();
+    bound->call.stream = stream;
     bound->outputs = (*bound->kernel)(bound->inputs, bound->call);
   });
 }
-
-/// Makes later runs write into the outputs of the last one.
-void bench_reuse_outputs(BenchKernel* bound) { bound->call.outputs = bound->outputs; }
 
 /// Describes an output of the last run and gives its name, or null if there are not that many.
 const char* bench_output(const BenchKernel* bound, int index, BenchTensor* tensor) {

@@ -2,12 +2,14 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from pathlib import Path
 
 import torch
 from bridge import Kernel
-from build import AttncError
 from torch import Tensor
-from workloads import THREADS, Contender, Data, Reference, Workload
+from workloads import FP8, THREADS, Contender, Data, Reference, Workload
+
+from build import BRIDGE, AttncError
 
 
 @dataclass(frozen=True)
@@ -19,6 +21,7 @@ class Setup:
     target: str
     pins: str
     threads: int = THREADS
+    bridge: Path = BRIDGE
 
     def flags(self) -> list[str]:
         """The target and the pins, for the attnc program."""
@@ -34,7 +37,13 @@ class Problem:
 
     def compile(self, setup: Setup) -> Kernel:
         return Kernel(
-            self.spec, self.options, self.inputs, pins=setup.pins, target=setup.target, threads=setup.threads
+            self.spec,
+            self.options,
+            self.inputs,
+            pins=setup.pins,
+            target=setup.target,
+            threads=setup.threads,
+            bridge=setup.bridge,
         )
 
     def contender(self, kernel: Kernel) -> Contender:
@@ -82,9 +91,7 @@ def pose(w: Workload, data: Data) -> Problem:
     if w.page_size:
         return _paged(w, data)
     if w.is_decode:
-        return Problem(
-            "decode", {"q": data.q[:, :, 0], "k": data.k, "v": data.v}, lambda out: out[:, :, None]
-        )
+        return _decode(w, data)
     return _varlen(w, data) if w.documents > 1 else _sdpa(w, data)
 
 
@@ -113,23 +120,38 @@ def _unpack(tensor: Tensor) -> Tensor:
 
 
 def _varlen(w: Workload, data: Data) -> Problem:
-    offsets = torch.arange(0, w.q_len + 1, w.q_len // w.documents, dtype=torch.int32)
+    offsets = w.indices(w.documents + 1).int() * (w.q_len // w.documents)
     inputs = {"q": _pack(data.q), "k": _pack(data.k), "v": _pack(data.v)}
     return Problem("varlen", inputs | {"q_offsets": offsets, "kv_offsets": offsets}, _unpack, _options(w))
 
 
+def _decode(w: Workload, data: Data) -> Problem:
+    inputs = {"q": data.q[:, :, 0], "k": data.k, "v": data.v}
+    if w.mixed:
+        inputs["kv_lengths"] = w.lengths()
+    return Problem("decode", inputs, _one_query)
+
+
 def _paged(w: Workload, data: Data) -> Problem:
-    table = torch.randperm(w.kv_len // w.page_size, generator=torch.Generator().manual_seed(0))
+    pages = w.batch * w.kv_len // w.page_size
+    table = torch.randperm(pages, generator=torch.Generator().manual_seed(0)).to(w.device)
 
     def scatter(tensor: Tensor) -> Tensor:
-        return _pack(tensor).view(-1, w.page_size, w.kv_heads, w.width)[table.argsort()]
+        pool = tensor.transpose(1, 2).contiguous().view(pages, w.page_size, w.kv_heads, w.width)
+        return pool[table.argsort()].to(FP8 if w.fp8 else pool.dtype)
 
     inputs = {
-        "q": _pack(data.q),
-        "q_offsets": torch.tensor([0, w.q_len], dtype=torch.int32),
+        "q": data.q[:, :, 0],
+        "q_offsets": w.indices(w.batch + 1).int(),
         "k_pages": scatter(data.k),
         "v_pages": scatter(data.v),
-        "page_table": table[None].int(),
-        "kv_lengths": torch.tensor([w.kv_len], dtype=torch.int32),
+        "page_table": table.view(w.batch, -1).int(),
+        "kv_lengths": w.lengths(),
     }
-    return Problem("paged", inputs, _unpack)
+    if w.fp8:
+        inputs |= dict.fromkeys(("k_scale", "v_scale"), torch.ones(1, 1, 1, device=w.device))
+    return Problem("paged", inputs, _one_query)
+
+
+def _one_query(out: Tensor) -> Tensor:
+    return out[:, :, None]

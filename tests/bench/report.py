@@ -1,11 +1,12 @@
 """Results, as Markdown and as JSON."""
 
+import json
 from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, field
 
 from build import AttncError
 
-DIGITS = {"×": 2, "%": 0, "GFLOP/s": 0, "GB/s": 1, "ms": 1, "µs": 1, "MiB": 2}
+DIGITS = {"×": 2, "%": 0, "GFLOP/s": 0, "TFLOP/s": 0, "GB/s": 1, "s": 0, "ms": 1, "µs": 1, "MiB": 2}
 
 
 @dataclass(frozen=True)
@@ -67,6 +68,17 @@ class Section:
             return self.cases[name]()
         except AttncError as error:
             return [Row(name, failure=str(error))]
+
+
+def summary(rows: list[Row]) -> str:
+    verdicts = [figure.met for row in rows for figure in row.figures()]
+    failures = sum(row.failure is not None for row in rows)
+    return f"Targets met: {verdicts.count(True)}. Missed: {verdicts.count(False)}. Failures: {failures}."
+
+
+def to_json(conditions: Mapping[str, object], results: Mapping[str, list[Row]]) -> str:
+    tables = {title: [row.to_json() for row in rows] for title, rows in results.items()}
+    return json.dumps({"conditions": conditions, "sections": tables}, indent=2) + "\n"
 
 
 def markdown(section: Section, rows: list[Row]) -> str:

@@ -4,11 +4,9 @@ The exit status is 1 if attnc fails or gives a wrong output. A missed target is 
 """
 
 import argparse
-import json
 import os
 import platform
 import sys
-from fnmatch import fnmatchcase
 from importlib.metadata import version
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -20,10 +18,12 @@ import memory
 import speed
 import torch
 import tuning
-from build import BRIDGE
 from ours import Setup
-from report import Row, Section, markdown
+from report import Row, Section, markdown, summary, to_json
+from selection import choose
 from workloads import THREADS
+
+from build import BRIDGE
 
 
 def make_parser() -> argparse.ArgumentParser:
@@ -45,10 +45,6 @@ def all_sections(setup: Setup) -> list[Section]:
         *(section for module in modules for section in module.sections(setup)),
         gpt2.section(setup.flags()),
     ]
-
-
-def matches(name: str, pattern: str) -> bool:
-    return fnmatchcase(name, pattern) or fnmatchcase(name, f"{pattern}-*")
 
 
 def processor() -> str:
@@ -86,23 +82,13 @@ def measure(sections: list[Section], chosen: list[str]) -> dict[str, list[Row]]:
     return results
 
 
-def summary(rows: list[Row]) -> str:
-    verdicts = [figure.met for row in rows for figure in row.figures()]
-    failures = sum(row.failure is not None for row in rows)
-    return f"Targets met: {verdicts.count(True)}. Missed: {verdicts.count(False)}. Failures: {failures}."
-
-
 def main() -> int:
     parser = make_parser()
     args = parser.parse_args()
     setup = Setup(args.rounds, args.peers, args.target, " ".join(args.pins))
     sections = all_sections(setup)
     names = [name for section in sections for name in section.cases]
-    patterns = args.only or ["*"]
-    for pattern in patterns:
-        if not any(matches(name, pattern) for name in names):
-            parser.error(f"no case matches '{pattern}'; there are: {', '.join(names)}")
-    chosen = [name for name in names if any(matches(name, pattern) for pattern in patterns)]
+    chosen = choose(parser, names, args.only)
     if args.list:
         print("\n".join(chosen))
         return 0
@@ -123,8 +109,7 @@ def main() -> int:
     rows = [row for rows in results.values() for row in rows]
     print(summary(rows))
     if args.json:
-        tables = {title: [row.to_json() for row in rows] for title, rows in results.items()}
-        args.json.write_text(json.dumps({"conditions": facts, "sections": tables}, indent=2) + "\n")
+        args.json.write_text(to_json(facts, results))
     return int(any(row.failure for row in rows))
 
 

@@ -4,8 +4,9 @@ from dataclasses import replace
 from functools import partial
 
 import ceilings
+from forms import Peers
 from ours import Setup, pose
-from peers import PEERS, Peers
+from peers import PEERS, forms
 from report import Figure, Row, Section, duration
 from timing import Entry, fastest, race
 from workloads import DECODE, PAGED, PREFILL, THREADS, Data, Reference, Workload
@@ -39,7 +40,7 @@ def _prefill(setup: Setup, w: Workload) -> list[Row]:
     data = Data.random(w)
     reference = Reference(w, data)
     ours = Entry("attnc", pose(w, data).checked_call(setup, reference))
-    peers = Peers(w, data, reference) if setup.peers else None
+    peers = Peers(forms(w), w, data, reference) if setup.peers else None
     fma = ceilings.fma_peak()
     bf16 = ceilings.bf16_peak() if w.dtype == "bf16" else None
     groups = [[ours], fma.loops, bf16.loops if bf16 else [], peers.entries if peers else []]
@@ -57,7 +58,7 @@ def _decode(setup: Setup, w: Workload) -> list[Row]:
     data = Data.random(w)
     reference, problem = Reference(w, data), pose(w, data)
     ours = Entry("attnc", problem.checked_call(setup, reference))
-    peers = Peers(w, data, reference) if setup.peers else None
+    peers = Peers(forms(w), w, data, reference) if setup.peers else None
     memory = ceilings.read_bandwidth() if w.cache_bytes() > CACHED_BYTES else None
     alone = None
     if w.scaling:

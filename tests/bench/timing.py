@@ -12,6 +12,9 @@ TURN_SECONDS = 0.04
 # A rival this many times slower than the best of its group leaves the race after that many rounds.
 CUTS = {1: 4.0, 2: 1.5}
 
+# Measures the seconds of a call.
+Turn = Callable[[Callable[[], object]], float]
+
 
 @dataclass
 class Entry:
@@ -34,14 +37,17 @@ def seconds_of(call: Callable[[], object]) -> float:
     return time.perf_counter() - start
 
 
-def race(groups: Sequence[Sequence[Entry]], rounds: int) -> dict[str, list[float]]:
-    """Gives each entry a sample a round, and returns them all. Of a group, only the fastest matters."""
+def race(groups: Sequence[Sequence[Entry]], rounds: int, turn: Turn | None = None) -> dict[str, list[float]]:
+    """Gives each entry a sample a round, and returns them all. Of a group, only the fastest matters.
+
+    Without `turn`, the host's clock takes the samples.
+    """
     samples = {entry.name: entry.samples for group in groups for entry in group}
     for done in range(1, rounds + 1):
         entries = [entry for group in groups for entry in group]
         # Changing direction keeps an entry from always following the same one.
         for entry in entries if done % 2 else reversed(entries):
-            entry.samples.append(_take_turn(entry.call))
+            entry.samples.append((turn or _take_turn)(entry.call))
         if done in CUTS:
             groups = [_survivors(group, CUTS[done]) for group in groups]
     return samples

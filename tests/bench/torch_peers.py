@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import torch
 from torch import Tensor
-from torch.nn.attention.flex_attention import create_block_mask, flex_attention
+from torch.nn.attention.flex_attention import BlockMask, create_block_mask, flex_attention
 from torch.nn.functional import scaled_dot_product_attention
 from workloads import Contender, Data, Workload
 
@@ -30,11 +30,18 @@ def _score_mod(w: Workload) -> Callable[[Tensor, Tensor, Tensor, Tensor, Tensor]
     return None
 
 
+def _block_mask(w: Workload) -> BlockMask | None:
+    lengths, sizes = w.lengths(), (w.q_len, w.kv_len)
+    if w.mixed:
+        return create_block_mask(lambda b, h, i, j: j < lengths[b], w.batch, None, *sizes, w.device)
+    if w.causal:
+        return create_block_mask(lambda b, h, i, j: w.visible(i, j), None, None, *sizes, w.device)
+    return None
+
+
 def flex(w: Workload, data: Data) -> Contender:
     q, k, v, score_mod, grouped = data.q, data.k, data.v, _score_mod(w), w.heads != w.kv_heads
-    blocks = None
-    if w.causal:
-        blocks = create_block_mask(lambda b, h, i, j: w.visible(i, j), None, None, w.q_len, w.kv_len, "cpu")
+    blocks = _block_mask(w)
     # Earlier workloads would add guards to each call, and use up the allowance of recompilations.
     torch.compiler.reset()
     compiled = torch.compile(flex_attention, dynamic=False, fullgraph=True)

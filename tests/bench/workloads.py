@@ -8,6 +8,7 @@ from torch import Tensor
 
 THREADS = 2
 DTYPES = {"f32": torch.float32, "bf16": torch.bfloat16, "f16": torch.float16}
+FP8 = torch.float8_e4m3fn
 # A row's error, relative to its length. Each is far below what a wrong mask or a narrower type gives.
 TOLERANCES = {"f32": 3e-4, "bf16": 3e-2, "f16": 4e-3}
 
@@ -28,6 +29,9 @@ class Workload:
     alibi: bool = False
     documents: int = 1  # Of equal length, end to end.
     page_size: int = 0
+    fp8: bool = False  # Whether the pages are quantised.
+    mixed: bool = False  # Whether the sequences of a decode batch differ in length, up to kv_len.
+    device: str = "cpu"
     # The targets: speed over the fastest peer's, percentage of the ceiling, and speed over one thread's.
     speedup: float | None = None
     percent: float | None = None
@@ -40,6 +44,9 @@ class Workload:
     def typed(self, dtype: str, speedup: float | None = None, percent: float | None = None) -> "Workload":
         return replace(self, name=f"{self.name}-{dtype}", dtype=dtype, speedup=speedup, percent=percent)
 
+    def indices(self, count: int) -> Tensor:
+        return torch.arange(count, device=self.device)
+
     def visible(self, i: Tensor, j: Tensor) -> Tensor:
         """Whether query i sees key j, in a causal workload."""
         seen = j <= i
@@ -51,27 +58,39 @@ class Workload:
         return seen
 
     def slopes(self) -> Tensor:
-        return torch.exp2(-8.0 * torch.arange(1, self.heads + 1) / self.heads)
+        return torch.exp2(-8.0 * (self.indices(self.heads) + 1) / self.heads)
+
+    def lengths(self) -> Tensor:
+        """The keys of each sequence. Mixed ones fall as the square of their place, to a few."""
+        share = (1 - self.indices(self.batch).double() / self.batch) ** (2 if self.mixed else 0)
+        return (self.kv_len * share).ceil().int()
+
+    def present(self) -> Tensor:
+        """Which slots hold a key, as [B, 1, 1, N]."""
+        return self.indices(self.kv_len) < self.lengths()[:, None, None, None]
 
     def bias(self, rows: Tensor) -> Tensor:
         """The mask and ALiBi as one f32 term for the scores of these queries, [H or 1, rows, N]."""
-        i, j = rows[None, :, None], torch.arange(self.kv_len)
-        bias = -self.slopes()[:, None, None] * (i - j).abs() if self.alibi else torch.zeros(1, len(rows), 1)
+        i, j = rows[None, :, None], self.indices(self.kv_len)
+        bias = -self.slopes()[:, None, None] * (i - j).abs() if self.alibi else torch.zeros_like(i).float()
         return torch.where(self.visible(i, j), bias, -torch.inf) if self.causal else bias
 
     def whole_bias(self) -> Tensor | None:
-        """The bias of every query, for a peer whose only other option is `causal`, if that falls short."""
-        return self.bias(torch.arange(self.q_len))[None] if self.window or self.alibi else None
+        """Every query's bias or mask, for a peer whose only other option is `causal`, if that falls short."""
+        if self.mixed:
+            return self.present()
+        return self.bias(self.indices(self.q_len))[None] if self.window or self.alibi else None
 
     def flops(self) -> int:
         """Only visible scores count as work."""
         scores = self.q_len * self.kv_len
         if self.causal:
-            scores = int(self.visible(torch.arange(self.q_len)[:, None], torch.arange(self.kv_len)).sum())
+            scores = int(self.visible(self.indices(self.q_len)[:, None], self.indices(self.kv_len)).sum())
         return 4 * self.width * self.batch * self.heads * scores
 
     def cache_bytes(self) -> int:
-        return int(2 * self.batch * self.kv_heads * self.kv_len * self.width * DTYPES[self.dtype].itemsize)
+        itemsize = 1 if self.fp8 else DTYPES[self.dtype].itemsize
+        return 2 * int(self.lengths().sum()) * self.kv_heads * self.width * itemsize
 
 
 _LLAMA = Workload("llama", 32, 8, 2048, 2048, 128, causal=True)
@@ -109,15 +128,17 @@ class Data:
     @staticmethod
     def unset(w: Workload) -> "Data":
         def empty(heads: int, length: int) -> Tensor:
-            return torch.empty(w.batch, heads, length, w.width, dtype=DTYPES[w.dtype])
+            return torch.empty(w.batch, heads, length, w.width, dtype=DTYPES[w.dtype], device=w.device)
 
         return Data(empty(w.heads, w.q_len), empty(w.kv_heads, w.kv_len), empty(w.kv_heads, w.kv_len))
 
     @staticmethod
     def random(w: Workload) -> "Data":
-        data, generator = Data.unset(w), torch.Generator().manual_seed(0)
+        data, generator = Data.unset(w), torch.Generator(w.device).manual_seed(0)
         for tensor in data.q, data.k, data.v:
             tensor.normal_(generator=generator)
+            if w.fp8:  # So that quantising loses nothing.
+                tensor.copy_(tensor.to(FP8))
         return data
 
 
@@ -132,13 +153,13 @@ class Reference:
 
     def __init__(self, w: Workload, data: Data) -> None:
         self._tolerance = TOLERANCES[w.dtype]
-        self._rows = torch.linspace(0, w.q_len - 1, min(w.q_len, 41)).long()
+        self._rows = torch.linspace(0, w.q_len - 1, min(w.q_len, 41), device=w.device).long()
         q = data.q[:, :, self._rows].double()
         grouped = (w.batch, w.kv_heads, -1)
         scores = (q.reshape(*grouped, w.width) @ data.k.double().mT).reshape(*q.shape[:3], -1) / w.width**0.5
         if w.softcap:
             scores = w.softcap * torch.tanh(scores / w.softcap)
-        weights = torch.softmax(scores + w.bias(self._rows), dim=-1)
+        weights = torch.softmax(torch.where(w.present(), scores + w.bias(self._rows), -torch.inf), dim=-1)
         self._out = (weights.reshape(*grouped, w.kv_len) @ data.v.double()).reshape(q.shape)
 
     def fault(self, out: Tensor) -> str | None:

@@ -1,0 +1,31 @@
+#!/usr/bin/env bash
+# usage: bundle.sh BUILD BUNDLE
+# Run from the project's root. Packs a build without LLVM into a folder that needs nothing else of this machine's.
+set -euo pipefail
+build=$1 bundle=$2
+programs=(attnc tests/cuda_tests tests/bench/libattnc_bench_bridge.so)
+most_megabytes=50
+
+# The bundle gets its name only when it is whole.
+packing=$bundle.new
+rm -rf "$packing"
+trap 'rm -rf "$packing"' EXIT
+mkdir -p "$packing"/{lib,tests/bench}
+
+for program in "${programs[@]}"; do
+  strip --strip-unneeded -o "$packing/$program" "$build/$program"
+  # The C and C++ runtimes must be the other machine's, since its driver and PyTorch share them.
+  ldd "$build/$program" | awk '$2 == "=>" && $1 !~ /^lib(c|m|dl|rt|pthread|gcc_s|stdc\+\+)\.so/ { print $3 }' |
+    xargs -r cp -L -t "$packing/lib"
+done
+cp --parents tests/bench/*.py tests/bench/gpu/*.py "$packing"
+cp tests/bench/gpu/gpu-check "$packing"
+
+megabytes=$(du -sm "$packing" | cut -f 1)
+if ((megabytes >= most_megabytes)); then
+  echo "the bundle takes $megabytes MB, but it must stay under $most_megabytes" >&2
+  exit 1
+fi
+rm -rf "$bundle"
+mv "$packing" "$bundle"
+echo "wrote $bundle, $megabytes MB"

@@ -1,0 +1,92 @@
+"""The CUDA tests, on the driver and under compute-sanitizer."""
+
+import re
+import shutil
+import time
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from pathlib import Path
+from typing import TextIO
+
+from report import Figure, Row, Section
+
+from build import FOLDER
+from gpu.options import SANITIZER, TESTS, Options
+from gpu.programs import Outcome, run_shards
+
+PROGRAM = FOLDER / "tests/cuda_tests"
+TOOLS = ("memcheck", "racecheck", "synccheck")
+# The shares of the whole time. The sanitizer checks as many tests as it can in its share.
+TESTS_SHARE, SANITIZER_SHARE = 0.3, 0.15
+SANITIZER_FLAGS = ["--error-exitcode", "1", "--report-api-errors", "no", "--require-cuda-init", "no"]
+REFUSAL = re.compile(r"Device not supported|Failed to initialize.*|.*not supported on this.*")
+# How much of a failure the report quotes. The log has it all.
+QUOTED_NAMES, QUOTED_LINES = 8, 12
+
+
+def section(options: Options, log: TextIO) -> Section:
+    cases = {TESTS: partial(_tests, options, log), SANITIZER: partial(_sanitizer, options, log)}
+    return Section("Tests", "", cases)
+
+
+def _seconds(options: Options, share: float) -> float:
+    """A section's time. One that runs alone has it all."""
+    return options.seconds * (share if len(options.sections) > 1 else 1)
+
+
+def _tests(options: Options, log: TextIO) -> list[Row]:
+    row = _run(TESTS, [], options.jobs, _seconds(options, TESTS_SHARE), options, log)
+    if row.notes and not row.failure:
+        row.failure = row.notes.pop()
+    return [row]
+
+
+def _sanitizer(options: Options, log: TextIO) -> list[Row]:
+    program = shutil.which("compute-sanitizer")
+    if program is None:
+        return [Row(SANITIZER, notes=["left out, since compute-sanitizer is not on the PATH"])]
+
+    def check(tool: str) -> Row:
+        shards, seconds = max(1, options.jobs // len(TOOLS)), _seconds(options, SANITIZER_SHARE)
+        return _run(tool, [program, "--tool", tool, *SANITIZER_FLAGS], shards, seconds, options, log)
+
+    with ThreadPoolExecutor(len(TOOLS)) as pool:
+        return list(pool.map(check, TOOLS))
+
+
+def _run(name: str, wrapper: list[str], shards: int, seconds: float, options: Options, log: TextIO) -> Row:
+    command: list[str | Path] = [*wrapper, PROGRAM, f"--gtest_filter={options.tests}", "--gtest_color=no"]
+    start = time.monotonic()
+    outcomes = run_shards(command, shards, start + seconds)
+    output = "".join(outcome.output for outcome in outcomes)
+    log.write(f"# {name}\n{output}")
+    if refusal := next(filter(None, map(REFUSAL.search, _sanitizer_lines(output))), None):
+        return Row(name, notes=[f"compute-sanitizer refused: {refusal[0].strip('= ')}"])
+
+    passed = sum(len(outcome.passed()) for outcome in outcomes)
+    failed = [test for outcome in outcomes for test in outcome.failed()]
+    row = Row(name, {"passed": str(passed), "failed": str(len(failed))})
+    row.cells["time"] = Figure(time.monotonic() - start, "s")
+    if any(outcome.status is None for outcome in outcomes):
+        row.notes.append(f"stopped after {seconds:.0f} s, before the last tests")
+    if bad := next(filter(_went_wrong, outcomes), None):
+        row.failure = "\n".join([" ".join(failed[:QUOTED_NAMES]), *_first_complaint(bad)])
+    elif not passed and not row.notes:
+        row.failure = f"no test matches '{options.tests}'"
+    return row
+
+
+def _sanitizer_lines(output: str) -> list[str]:
+    """Without its greeting and its summary."""
+    return re.findall(r"^========= (?!COMPUTE-SANITIZER|\w+ SUMMARY)(.+)", output, re.MULTILINE)
+
+
+def _went_wrong(outcome: Outcome) -> bool:
+    return bool(outcome.status or outcome.failed() or _sanitizer_lines(outcome.output))
+
+
+def _first_complaint(outcome: Outcome) -> list[str]:
+    lines = outcome.output.splitlines()
+    failures = [number for number, line in enumerate(lines) if line.endswith("Failure")]
+    quoted = _sanitizer_lines(outcome.output) or lines[failures[0] if failures else -QUOTED_LINES :]
+    return [f"    {line[:200]}" for line in quoted[:QUOTED_LINES]]

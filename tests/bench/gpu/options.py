@@ -1,0 +1,70 @@
+"""The command line of `./dev gpu-check`."""
+
+import argparse
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+DESCRIPTION = """Tests attnc on this machine's GPU, and times it beside PyTorch and the card's ceilings.
+
+The exit status is 1 if attnc fails or gives a wrong output. A missed target is only reported."""
+
+TESTS, SANITIZER, TUNE, SPEED = SECTIONS = ("tests", "sanitizer", "tune", "speed")
+FLASH, CUDNN, EFFICIENT, FLEX = PEERS = ("flash", "cudnn", "efficient", "flex")
+
+
+@dataclass(frozen=True)
+class Options:
+    sections: list[str]
+    only: list[str]
+    list_cases: bool
+    tests: str
+    peers: list[str]
+    schedules: list[str]
+    bridges: list[Path]
+    rounds: int
+    tune_seconds: float
+    seconds: float
+    jobs: int
+    out: Path | None
+
+
+def make_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="./dev gpu-check", description=DESCRIPTION)
+    add = parser.add_argument
+    add("sections", nargs="*", metavar="SECTION", help=f"any of {', '.join(SECTIONS)} (default: all)")
+    add("--only", action="append", default=[], metavar="GLOB", help="time these; 'paged' matches 'paged-*'")
+    add("--list", dest="list_cases", action="store_true", help="print the names of the workloads")
+    add("--tests", default="*", metavar="FILTER", help="a GoogleTest filter, for the sanitizer too")
+    add("--peer", dest="peers", action="append", choices=PEERS, help="time only these peers")
+    add("--no-peers", dest="peers", action="store_const", const=[], help="time only attnc and the ceilings")
+    add("--schedule", dest="schedules", action="append", default=[], metavar="PINS", help="time this one too")
+    add("--bridge", dest="bridges", action="append", default=[], type=_file, help="time this build too")
+    add("--rounds", type=_count, default=5, help="turns for each contender (default: %(default)s)")
+    add("--tune-seconds", type=_count, default=4, help="for each workload (default: %(default)s)")
+    add("--seconds", type=_count, default=460, help="stop by then, and report (default: %(default)s)")
+    add("--jobs", type=_count, default=len(os.sched_getaffinity(0)), help="(default: the processor's cores)")
+    add("--out", type=Path, metavar="FOLDER", help="also write report.md, results.json and log.txt there")
+    return parser
+
+
+def read_options(parser: argparse.ArgumentParser) -> Options:
+    args = parser.parse_intermixed_args()
+    for section in args.sections:
+        if section not in SECTIONS:
+            parser.error(f"there is no section '{section}'; there are: {', '.join(SECTIONS)}")
+    args.sections = args.sections or list(SECTIONS)
+    args.peers = list(PEERS) if args.peers is None else args.peers
+    return Options(**vars(args))
+
+
+def _count(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"it is '{text}', but it must be a whole number of at least 1")
+    return int(text)
+
+
+def _file(text: str) -> Path:
+    if not Path(text).is_file():
+        raise argparse.ArgumentTypeError(f"there is no file '{text}'")
+    return Path(text).resolve()
