@@ -1,9 +1,10 @@
-file(GLOB target_sources CONFIGURE_DEPENDS cpu/*.cpp cuda/*.cpp)
+file(GLOB target_sources CONFIGURE_DEPENDS host/*.cpp cpu/*.cpp cuda/*.cpp)
 attnc_layer(codegen ${target_sources})
 target_link_libraries(attnc_codegen PUBLIC attnc::dsl)
 
 # Files that generated code is built on become string literals, as "NAME.text".
-foreach(file abi.h cpu/prelude/vectors.inc cpu/prelude/memory.inc cpu/prelude/math.inc cpu/prelude/tasks.inc)
+foreach(file abi.h host/scalars.inc host/calls.inc cuda/launches.inc
+             cpu/prelude/vectors.inc cpu/prelude/memory.inc cpu/prelude/math.inc cpu/prelude/tasks.inc)
   file(READ ${file} text)
   cmake_path(GET file STEM name)
   file(CONFIGURE OUTPUT ${name}.text CONTENT "R\"text(@text@)text\"\n" @ONLY)

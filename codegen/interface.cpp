@@ -30,11 +30,12 @@ std::string abi_text() {
   return text;
 }
 
-void emit_summary(Writer& out, const std::string& name, const Algorithm& algorithm, std::string_view target) {
+void emit_summary(Writer& out, const std::string& name, const Algorithm& algorithm,
+                  const std::vector<std::string>& usage) {
   out.line("/* {}: the attnc spec '{}', compiled ahead of time. Generated code: do not edit.", name,
            algorithm.name);
   out.line(" *");
-  out.line(" * {}", target);
+  for (const std::string& sentence : usage) out.verbatim(" * " + sentence + "\n");
   for (const auto& [option, value] : algorithm.options) {
     if (std::ranges::find(algorithm.params, option, &ParamDecl::name) != algorithm.params.end()) continue;
     out.line(" * Compiled with {} = {}.", option, c_comment(describe(value)));
@@ -91,6 +92,7 @@ std::string describe(const Buffer& buffer) {
     if (buffer.strides[axis] == Stride::General) continue;
     text += fmt::format(", stride {} on axis {}", buffer.strides[axis] == Stride::Unit ? 1 : 0, axis);
   }
+  if (buffer.is_aligned) text += fmt::format(", rows aligned to {} bytes", kChunkBytes);
   return text;
 }
 
@@ -116,9 +118,9 @@ std::string c_declarations(const std::string& name, const Program& program) {
   return out.text();
 }
 
-std::string c_header(const std::string& name, const Program& program, std::string_view target) {
+std::string c_header(const std::string& name, const Program& program, const std::vector<std::string>& usage) {
   Writer out;
-  emit_summary(out, name, program.algorithm, target);
+  emit_summary(out, name, program.algorithm, usage);
   out.verbatim(
       fmt::format("#ifndef ATTNC_KERNEL_{0}\n#define ATTNC_KERNEL_{0}\n\n#include <stddef.h>\n#include "
                   "<stdint.h>\n#include <string.h>\n\n"

@@ -18,8 +18,8 @@ void check_kernel_name(const std::string& name);
 /// types of <stddef.h> and <stdint.h>.
 std::string c_declarations(const std::string& name, const Program& program);
 
-/// A documented C header for the kernel `name`. `target` is a sentence on where it runs.
-std::string c_header(const std::string& name, const Program& program, std::string_view target);
+/// A documented C header for the kernel `name`. `usage` has lines on where it runs and how to build it.
+std::string c_header(const std::string& name, const Program& program, const std::vector<std::string>& usage);
 
 /// What a tensor must be, as in "f32[batch, 8, q_len, 64], with stride 1 on axis 3".
 std::string describe(const Buffer& buffer);

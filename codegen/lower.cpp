@@ -12,7 +12,8 @@ bool has_chunked_rows(const Buffer& buffer) {
   return bytes % kChunkBytes == 0 && (buffer.strides.empty() || buffer.strides.back() == Stride::Unit);
 }
 
-std::vector<Buffer> buffers_of(const Algorithm& algorithm, const Strides& strides, Names& names) {
+std::vector<Buffer> buffers_of(const Algorithm& algorithm, const Plan& plan, Names& names) {
+  const Strides& strides = plan.strides;
   std::vector<Buffer> buffers;
   for (const InputDecl& input : algorithm.inputs) {
     buffers.push_back({input.name, Buffer::Role::Input, input.dtype, input.shape});
@@ -27,7 +28,7 @@ std::vector<Buffer> buffers_of(const Algorithm& algorithm, const Strides& stride
       buffer.strides.push_back(strides.of(buffer.name, axis, buffer.shape.size()));
       buffer.stride_names.push_back(names.fresh(buffer.name + "_stride" + std::to_string(axis)));
     }
-    buffer.is_aligned = has_chunked_rows(buffer) && !strides.is_misaligned(buffer.name);
+    buffer.is_aligned = plan.machine.gpu && has_chunked_rows(buffer) && !strides.is_misaligned(buffer.name);
   }
   return buffers;
 }
@@ -37,7 +38,7 @@ std::vector<Buffer> buffers_of(const Algorithm& algorithm, const Strides& stride
 Program lower(const Plan& plan) {
   const auto& [algorithm, stages] = plan.pipeline;
   Program program{.algorithm = algorithm, .names = Names(algorithm)};
-  program.buffers = buffers_of(algorithm, plan.strides, program.names);
+  program.buffers = buffers_of(algorithm, plan, program.names);
   for (size_t n = 0; n < stages.size(); ++n) tile_stage(stages[n], plan.machine, n == plan.main, program);
   for (TileKernel& kernel : program.kernels) {
     // Hoisting goes first: a tile that has been reused is written twice, and can no longer move.

@@ -131,7 +131,7 @@ struct Buffer {
   std::vector<Stride> strides;
   /// The scalars that hold them at run time.
   std::vector<std::string> stride_names;
-  /// Whether its rows are contiguous, and known to start and end on whole chunks. Only a GPU relies on it.
+  /// Whether its rows are contiguous, and known to start and end on whole chunks. Never set for a CPU.
   bool is_aligned = false;
 };
 

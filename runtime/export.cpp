@@ -121,7 +121,7 @@ std::map<std::string, std::string> export_kernel(const std::string& name,
   check_kernel_name(name);
   if (problems.empty()) refuse("the kernel '{}' needs at least one problem", name);
   const Planner planner(problems[0], settings);
-  std::vector<cpu::Case> cases;
+  std::vector<Case> cases;
   Json schedules = Json::array();
   const auto bake = [&](const Plan& plan, const Expr& when, const Json& bucket) {
     cases.push_back({lower(plan), when});
@@ -144,7 +144,7 @@ std::map<std::string, std::string> export_kernel(const std::string& name,
       fmt::format("It runs on {} processors. Build {}.cpp as C++17 at -O2, with GCC 12 or Clang 14 or later.",
                   planner.target().isa()->name, name);
   return {{name + ".cpp", cpu::emit(name, cases, *planner.target().isa())},
-          {name + ".h", c_header(name, program, target)},
+          {name + ".h", c_header(name, program, {target})},
           {name + ".json", manifest.dump(2) + "\n"}};
 }
 

@@ -8,7 +8,4 @@ namespace attnc::cpu {
 /// Writes the struct Arguments, which unpacks `NAME_args` into named members and checks them.
 void emit_arguments(Writer& out, const std::string& name, const Program& program);
 
-/// Writes `NAME_error`, which explains each status that those checks give.
-void emit_error_function(Writer& out, const std::string& name, const Program& program);
-
 }  // namespace attnc::cpu

@@ -1,16 +1,9 @@
 #pragma once
 
 #include "attnc/codegen/cpu/isa.h"
-#include "attnc/codegen/tile.h"
+#include "attnc/codegen/host/dispatch.h"
 
 namespace attnc::cpu {
-
-/// A program, and the shapes that it is for.
-struct Case {
-  Program program;
-  /// A condition on the run-time dimensions. The last case serves whatever is left, so its own is ignored.
-  Expr when = true;
-};
 
 /// C++ source for the kernel `name`, with the functions that c_header() declares. It includes nothing.
 ///

@@ -7,6 +7,7 @@
 
 #include "attnc/codegen/cpu/loops.h"
 #include "attnc/codegen/cpu/passes.h"
+#include "attnc/codegen/host/dispatch.h"
 #include "attnc/codegen/simplify.h"
 #include "attnc/codegen/tile_passes.h"
 #include "attnc/dsl/error.h"
@@ -194,11 +195,8 @@ void emit_program(Writer& out, const std::string& name, Program program, const I
   VectorPrinter printer(program, 1);
 
   out.open("struct {} : Arguments", name);
-  if (program.splits.defined()) out.line("i64 {};", printer.print(program.splits));
+  emit_plan_members(out, program);
   out.line("char* workers = nullptr;");
-  for (const Buffer& buffer : program.buffers) {
-    if (buffer.role == Buffer::Role::Workspace) out.line("real* {} = nullptr;", c_name(buffer.name));
-  }
   for (const Launch& launch : launches) {
     for (const Expr& extent : launch.extents) {
       if (!extent.is_const()) out.line("i64 {} = 0;", printer.print(extent));
@@ -220,15 +218,12 @@ void emit_program(Writer& out, const std::string& name, Program program, const I
   out.gap();
   out.open("void lay_out(Workspace& workspace, const attnc_context& context)");
   out.line("workers = workspace.take<char>(context.threads * {});", largest);
-  for (const Buffer& buffer : program.buffers) {
-    if (buffer.role != Buffer::Role::Workspace) continue;
-    out.line("{} = workspace.take<real>({});", c_name(buffer.name),
-             printer.print(simplify(product_of(buffer.shape, Type::Int))));
-  }
+  emit_workspace_buffers(out, printer, program);
   out.close();
   out.gap();
-  out.open("void run(const attnc_context& context)");
+  out.open("int run(const attnc_context& context)");
   for (const Launch& launch : launches) emit_launch(out, printer, name, launch);
+  out.line("return ATTNC_OK;");
   out.close(2, ";");
 }
 

@@ -6,7 +6,7 @@
 
 #include <functional>
 
-#include "attnc/codegen/prelude.h"
+#include "attnc/codegen/host/prelude.h"
 
 namespace attnc::cpu {
 namespace {
@@ -48,7 +48,7 @@ std::string prelude_for(std::string_view code, const Isa& isa, DType real) {
   const int lanes = isa.machine(real, 1).lanes;
   Words facts(isa.features.begin(), isa.features.end());
   facts.insert({std::string(to_string(real)), std::to_string(lanes)});
-  std::vector<Piece> pieces = pieces_of(kFiles, facts);
+  std::vector<Piece> pieces = host_pieces(kFiles, facts);
   const std::vector<Piece> shuffles = lane_pieces(lanes);
   pieces.insert(std::ranges::find(pieces, "vreal", &Piece::name) + 1, shuffles.begin(), shuffles.end());
 

@@ -32,16 +32,18 @@ enum {
   ATTNC_BOOL = 9 /* one byte; anything but zero is true */
 };
 
-/* What a kernel returns. With any status but ATTNC_OK, it has written nothing. */
+/* What a kernel returns. With any status but ATTNC_OK or a CUDA error, it has written nothing. */
 enum {
   ATTNC_OK = 0,
   ATTNC_BAD_CONTEXT = 1,     /* no arguments, or a thread or split count out of range */
   ATTNC_SMALL_WORKSPACE = 2, /* less than the kernel's workspace_size function asks for */
   ATTNC_OUT_OF_MEMORY = 3,   /* no workspace was given, and none could be allocated */
   ATTNC_UNSUPPORTED_CPU = 4, /* this processor lacks the kernel's instruction set */
+  ATTNC_UNSUPPORTED_GPU = 5, /* the kernel has no code for the current GPU, or outgrows its shared memory */
   ATTNC_BAD_TENSOR = 0x1000, /* plus the tensor's place in the arguments: its type, layout or address */
   ATTNC_BAD_VALUES = 0x2000, /* plus the tensor's place: an offset, length or index that it holds */
-  ATTNC_BAD_OPTION = 0x3000  /* plus a number: a dimension or parameter that breaks a requirement */
+  ATTNC_BAD_OPTION = 0x3000, /* plus a number: a dimension or parameter that breaks a requirement */
+  ATTNC_CUDA_ERROR = 0x10000 /* plus a cudaError_t */
 };
 
 /* Strides count elements. Entries past `rank` are ignored. */
@@ -68,7 +70,8 @@ attnc_row_major(attnc_tensor* tensor, const void* data, const int64_t* shape) {
 
 /* How to run. A null or zeroed context runs on the calling thread, and allocates its own workspace. */
 typedef struct attnc_context {
-  /* Scratch memory, at any alignment. Its contents never matter. Null makes the kernel call malloc. */
+  /* Scratch memory where the tensors are, at any alignment. Its contents never matter. Null makes the kernel
+   * allocate it: with malloc, or on a device in the order of the stream. */
   void* workspace;
   size_t workspace_bytes;
   /* The most calls that parallel_for is asked for at once. */
@@ -111,6 +114,19 @@ typedef int64_t i64;
 typedef float real;
 constexpr int kLanes = 4;
 
+constexpr real kInfinity = __builtin_inf();
+
+inline i64 min(i64 a, i64 b) { return a < b ? a : b; }
+
+inline i64 max(i64 a, i64 b) { return a > b ? a : b; }
+
+inline i64 floor_div(i64 a, i64 b) { return b == 0 ? 0 : a / b - (a % b != 0 && (a < 0) != (b < 0)); }
+
+inline i64 floor_mod(i64 a, i64 b) { return b == 0 ? 0 : a - floor_div(a, b) * b; }
+
+template <typename T>
+inline T greater(T a, T b) { return a > b ? a : b; }
+
 typedef real vreal __attribute__((vector_size(sizeof(real) * kLanes)));
 
 constexpr vreal kLaneNumbers = {0, 1, 2, 3};
@@ -128,19 +144,6 @@ typedef decltype(vreal{} < vreal{}) vmask;
 typedef unsigned vu32 __attribute__((vector_size(4 * kLanes)));
 
 typedef vu32 vbits;
-
-constexpr real kInfinity = __builtin_inf();
-
-inline i64 min(i64 a, i64 b) { return a < b ? a : b; }
-
-inline i64 max(i64 a, i64 b) { return a > b ? a : b; }
-
-inline i64 floor_div(i64 a, i64 b) { return b == 0 ? 0 : a / b - (a % b != 0 && (a < 0) != (b < 0)); }
-
-inline i64 floor_mod(i64 a, i64 b) { return b == 0 ? 0 : a - floor_div(a, b) * b; }
-
-template <typename T>
-inline T greater(T a, T b) { return a > b ? a : b; }
 
 inline vreal splat(real x) { return x - vreal{}; }
 
@@ -271,42 +274,6 @@ inline vreal log(vreal x) {
   return ((x > 0) & (x < kInfinity)) ? result : special;
 }
 
-inline bool is_extent(i64 n) { return n >= 0 && n <= 1ll << 48; }
-
-// `steps` has a letter for each stride: '1' or '0' if the kernel relies on that value, '*' for any, '+' for any but 0.
-template <typename T, typename... Extents>
-__attribute__((noinline)) bool matches(const attnc_tensor& tensor, int dtype, const char* steps, Extents... extents) {
-  const i64 shape[] = {extents..., 0};
-  if (tensor.dtype != dtype || tensor.rank != int(sizeof...(extents))) return false;
-  bool is_empty = false;
-  bool is_usable = size_t(tensor.data) % sizeof(T) == 0;
-  for (int axis = 0; axis < tensor.rank; ++axis) {
-    if (tensor.shape[axis] != shape[axis]) return false;
-    is_empty |= shape[axis] == 0;
-    if (shape[axis] == 1 || steps[axis] == '*') continue;
-    is_usable &= steps[axis] == '+' ? tensor.strides[axis] != 0 : tensor.strides[axis] == steps[axis] - '0';
-  }
-  return is_empty || is_usable;
-}
-
-// Hands out aligned pieces of the workspace, and counts them. With no memory, it only counts.
-class Workspace {
- public:
-  explicit Workspace(void* memory) : start_((size_t(memory) + 63) / 64 * 64) {}
-
-  template <typename T>
-  T* take(i64 count) {
-    const size_t offset = used_;
-    used_ += (count * sizeof(T) + 63) / 64 * 64;
-    return (T*)(start_ + offset);
-  }
-  size_t bytes() const { return used_ + 64; }
-
- private:
-  size_t start_;
-  size_t used_ = 0;
-};
-
 // Each worker has its own tiles, and takes the next task whenever it is free, or the next few if they are very many.
 template <typename Plan, typename Tiles>
 void run_tasks(const attnc_context& context, const Plan& plan, void (Plan::*task)(i64, Tiles&) const, i64 count) {
@@ -329,6 +296,56 @@ void run_tasks(const attnc_context& context, const Plan& plan, void (Plan::*task
   Job::work(&job, 0);
 }
 
+inline int allocate(void** memory, size_t bytes, const attnc_context&) {
+  *memory = __builtin_malloc(bytes);
+  return *memory != nullptr ? ATTNC_OK : ATTNC_OUT_OF_MEMORY;
+}
+
+inline int release(void* memory, const attnc_context&) {
+  __builtin_free(memory);
+  return ATTNC_OK;
+}
+
+inline bool is_extent(i64 n) { return n >= 0 && n <= 1ll << 48; }
+
+// `steps` has a letter for each stride: '1' or '0' if the kernel relies on that value, '*' for any, '+' for any but 0.
+// Elements have kBytes, and each row must start at a multiple of kAlignment.
+template <size_t kBytes, size_t kAlignment = kBytes, typename... Extents>
+__attribute__((noinline)) bool matches(const attnc_tensor& tensor, int dtype, const char* steps, Extents... extents) {
+  const i64 shape[] = {extents..., 0};
+  if (tensor.dtype != dtype || tensor.rank != int(sizeof...(extents))) return false;
+  bool is_empty = false;
+  bool is_usable = size_t(tensor.data) % kAlignment == 0;
+  for (int axis = 0; axis < tensor.rank; ++axis) {
+    if (tensor.shape[axis] != shape[axis]) return false;
+    is_empty |= shape[axis] == 0;
+    if (shape[axis] == 1) continue;
+    is_usable &= axis + 1 == tensor.rank || tensor.strides[axis] * kBytes % kAlignment == 0;
+    if (steps[axis] == '*') continue;
+    is_usable &= steps[axis] == '+' ? tensor.strides[axis] != 0 : tensor.strides[axis] == steps[axis] - '0';
+  }
+  return is_empty || is_usable;
+}
+
+// Hands out aligned pieces of the workspace, and counts them. With no memory, it only counts.
+class Workspace {
+ public:
+  explicit Workspace(void* memory) : start_((size_t(memory) + 63) / 64 * 64) {}
+
+  template <typename T>
+  T* take(i64 count) {
+    const size_t offset = used_;
+    used_ += (count * sizeof(T) + 63) / 64 * 64;
+    return (T*)(start_ + offset);
+  }
+  size_t bytes() const { return used_ + 64; }
+  bool is_empty() const { return used_ == 0; }
+
+ private:
+  size_t start_;
+  size_t used_ = 0;
+};
+
 // With `needed`, it stops once it knows the size of the workspace.
 template <typename Plan>
 int run_plan(Plan plan, const attnc_context& context, size_t* needed) {
@@ -339,13 +356,15 @@ int run_plan(Plan plan, const attnc_context& context, size_t* needed) {
     return ATTNC_OK;
   }
   if (context.workspace != nullptr && context.workspace_bytes < sizes.bytes()) return ATTNC_SMALL_WORKSPACE;
-  void* own = context.workspace == nullptr ? __builtin_malloc(sizes.bytes()) : nullptr;
-  if (context.workspace == nullptr && own == nullptr) return ATTNC_OUT_OF_MEMORY;
+  void* own = nullptr;
+  if (context.workspace == nullptr && !sizes.is_empty()) {
+    if (const int status = allocate(&own, sizes.bytes(), context)) return status;
+  }
   Workspace workspace(own != nullptr ? own : context.workspace);
   plan.lay_out(workspace, context);
-  plan.run(context);
-  __builtin_free(own);
-  return ATTNC_OK;
+  const int status = plan.run(context);
+  const int released = own != nullptr ? release(own, context) : ATTNC_OK;
+  return status != ATTNC_OK ? status : released;
 }
 
 struct Arguments {
@@ -386,30 +405,30 @@ struct Arguments {
 
   int check_shapes() const {
     if (!is_extent(total_q)) return ATTNC_BAD_TENSOR + 0;
-    if (!matches<real>(args.q, ATTNC_F32, "**1", total_q, 8, 64)) return ATTNC_BAD_TENSOR + 0;
+    if (!matches<4>(args.q, ATTNC_F32, "**1", total_q, 8, 64)) return ATTNC_BAD_TENSOR + 0;
     if (!is_extent(batch)) return ATTNC_BAD_TENSOR + 1;
-    if (!matches<int>(args.q_offsets, ATTNC_I32, "1", batch + 1)) return ATTNC_BAD_TENSOR + 1;
+    if (!matches<4>(args.q_offsets, ATTNC_I32, "1", batch + 1)) return ATTNC_BAD_TENSOR + 1;
     if (!is_extent(pages)) return ATTNC_BAD_TENSOR + 2;
-    if (!matches<real>(args.k_pages, ATTNC_F32, "***1", pages, 16, 2, 64)) return ATTNC_BAD_TENSOR + 2;
-    if (!matches<real>(args.v_pages, ATTNC_F32, "***1", pages, 16, 2, 64)) return ATTNC_BAD_TENSOR + 3;
-    if (!matches<int>(args.kv_lengths, ATTNC_I32, "1", batch)) return ATTNC_BAD_TENSOR + 4;
+    if (!matches<4>(args.k_pages, ATTNC_F32, "***1", pages, 16, 2, 64)) return ATTNC_BAD_TENSOR + 2;
+    if (!matches<4>(args.v_pages, ATTNC_F32, "***1", pages, 16, 2, 64)) return ATTNC_BAD_TENSOR + 3;
+    if (!matches<4>(args.kv_lengths, ATTNC_I32, "1", batch)) return ATTNC_BAD_TENSOR + 4;
     if (!is_extent(table_width)) return ATTNC_BAD_TENSOR + 5;
-    if (!matches<int>(args.page_table, ATTNC_I32, "*1", batch, table_width)) return ATTNC_BAD_TENSOR + 5;
-    if (!matches<real>(args.out, ATTNC_F32, "++1", total_q, 8, 64)) return ATTNC_BAD_TENSOR + 6;
-    if (!matches<real>(args.lse, ATTNC_F32, "+1", total_q, 8)) return ATTNC_BAD_TENSOR + 7;
+    if (!matches<4>(args.page_table, ATTNC_I32, "*1", batch, table_width)) return ATTNC_BAD_TENSOR + 5;
+    if (!matches<4>(args.out, ATTNC_F32, "++1", total_q, 8, 64)) return ATTNC_BAD_TENSOR + 6;
+    if (!matches<4>(args.lse, ATTNC_F32, "+1", total_q, 8)) return ATTNC_BAD_TENSOR + 7;
     if (!(-kInfinity < scale && scale < kInfinity)) return ATTNC_BAD_OPTION + 0;
     return ATTNC_OK;
   }
 
   int check_values() const {
-    if (q == nullptr && 0 < total_q) return ATTNC_BAD_TENSOR + 0;
-    if (q_offsets == nullptr) return ATTNC_BAD_TENSOR + 1;
-    if (k_pages == nullptr && 0 < pages) return ATTNC_BAD_TENSOR + 2;
-    if (v_pages == nullptr && 0 < pages) return ATTNC_BAD_TENSOR + 3;
-    if (kv_lengths == nullptr && 0 < batch) return ATTNC_BAD_TENSOR + 4;
-    if (page_table == nullptr && 0 < batch && 0 < table_width) return ATTNC_BAD_TENSOR + 5;
-    if (out == nullptr && 0 < total_q) return ATTNC_BAD_TENSOR + 6;
-    if (lse == nullptr && 0 < total_q) return ATTNC_BAD_TENSOR + 7;
+    if (args.q.data == nullptr && 0 < total_q) return ATTNC_BAD_TENSOR + 0;
+    if (args.q_offsets.data == nullptr) return ATTNC_BAD_TENSOR + 1;
+    if (args.k_pages.data == nullptr && 0 < pages) return ATTNC_BAD_TENSOR + 2;
+    if (args.v_pages.data == nullptr && 0 < pages) return ATTNC_BAD_TENSOR + 3;
+    if (args.kv_lengths.data == nullptr && 0 < batch) return ATTNC_BAD_TENSOR + 4;
+    if (args.page_table.data == nullptr && 0 < batch && 0 < table_width) return ATTNC_BAD_TENSOR + 5;
+    if (args.out.data == nullptr && 0 < total_q) return ATTNC_BAD_TENSOR + 6;
+    if (args.lse.data == nullptr && 0 < total_q) return ATTNC_BAD_TENSOR + 7;
     for (i64 n = 0; n < batch + 1; ++n) {
       if (!(n == 0 ? i64(q_offsets[n]) == 0 : i64(q_offsets[n - 1]) <= i64(q_offsets[n]) && i64(q_offsets[n]) <=
           total_q)) return ATTNC_BAD_VALUES + 1;
@@ -430,10 +449,10 @@ struct Arguments {
 
 struct Plan1 : Arguments {
   i64 splits;
-  char* workers = nullptr;
   real* compute_out_peak_parts = nullptr;
   real* compute_out_total_parts = nullptr;
   real* compute_out_acc_parts = nullptr;
+  char* workers = nullptr;
   i64 row_tile_extent1 = 0;
   i64 row_tile_extent2 = 0;
   i64 b_extent3 = 0;
@@ -907,7 +926,7 @@ struct Plan1 : Arguments {
     compute_out_acc_parts = workspace.take<real>(batch * 2 * splits * (total_q * 4) * 64);
   }
 
-  void run(const attnc_context& context) {
+  int run(const attnc_context& context) {
     row_tile_extent1 = max(row_tile_extent1, (max(total_q * 8 - i64(q_offsets[batch]) * 8, 0) + 15) / 16);
     run_tasks(context, *this, &Plan1::pad_out, row_tile_extent1);
 
@@ -926,6 +945,7 @@ struct Plan1 : Arguments {
       row_tile_extent4 = max(row_tile_extent4, (max(i64(q_offsets[b + 1]) * 4 - i64(q_offsets[b]) * 4, 0) + 15) / 16);
     }
     run_tasks(context, *this, &Plan1::compute_out_merge, b_extent4 * row_tile_extent4);
+    return ATTNC_OK;
   }
 };
 
@@ -961,6 +981,7 @@ extern "C" const char* paged_neon_error(int status) {
     case ATTNC_SMALL_WORKSPACE: return "the workspace is too small";
     case ATTNC_OUT_OF_MEMORY: return "there is no memory for a workspace";
     case ATTNC_UNSUPPORTED_CPU: return "this processor lacks the kernel's instruction set";
+    case ATTNC_UNSUPPORTED_GPU: return "the kernel has no code for the current GPU, or needs more shared memory";
     case ATTNC_BAD_TENSOR + 0: return "'q' must be f32[total_q, 8, 64], stride 1 on axis 2, at an aligned address that is not null";
     case ATTNC_BAD_TENSOR + 1: return "'q_offsets' must be i32[batch + 1], stride 1 on axis 0, at an aligned address that is not null";
     case ATTNC_BAD_VALUES + 1: return "the values of 'q_offsets' must be offsets that start at 0, never fall, and end at or before total_q";

@@ -36,16 +36,18 @@ enum {
   ATTNC_BOOL = 9 /* one byte; anything but zero is true */
 };
 
-/* What a kernel returns. With any status but ATTNC_OK, it has written nothing. */
+/* What a kernel returns. With any status but ATTNC_OK or a CUDA error, it has written nothing. */
 enum {
   ATTNC_OK = 0,
   ATTNC_BAD_CONTEXT = 1,     /* no arguments, or a thread or split count out of range */
   ATTNC_SMALL_WORKSPACE = 2, /* less than the kernel's workspace_size function asks for */
   ATTNC_OUT_OF_MEMORY = 3,   /* no workspace was given, and none could be allocated */
   ATTNC_UNSUPPORTED_CPU = 4, /* this processor lacks the kernel's instruction set */
+  ATTNC_UNSUPPORTED_GPU = 5, /* the kernel has no code for the current GPU, or outgrows its shared memory */
   ATTNC_BAD_TENSOR = 0x1000, /* plus the tensor's place in the arguments: its type, layout or address */
   ATTNC_BAD_VALUES = 0x2000, /* plus the tensor's place: an offset, length or index that it holds */
-  ATTNC_BAD_OPTION = 0x3000  /* plus a number: a dimension or parameter that breaks a requirement */
+  ATTNC_BAD_OPTION = 0x3000, /* plus a number: a dimension or parameter that breaks a requirement */
+  ATTNC_CUDA_ERROR = 0x10000 /* plus a cudaError_t */
 };
 
 /* Strides count elements. Entries past `rank` are ignored. */
@@ -72,7 +74,8 @@ attnc_row_major(attnc_tensor* tensor, const void* data, const int64_t* shape) {
 
 /* How to run. A null or zeroed context runs on the calling thread, and allocates its own workspace. */
 typedef struct attnc_context {
-  /* Scratch memory, at any alignment. Its contents never matter. Null makes the kernel call malloc. */
+  /* Scratch memory where the tensors are, at any alignment. Its contents never matter. Null makes the kernel
+   * allocate it: with malloc, or on a device in the order of the stream. */
   void* workspace;
   size_t workspace_bytes;
   /* The most calls that parallel_for is asked for at once. */

@@ -1,43 +1,4 @@
-// Argument checks, the workspace, and the sharing out of tasks.
-
-//@ is_extent
-inline bool is_extent(i64 n) { return n >= 0 && n <= 1ll << 48; }
-
-//@ matches
-// `steps` has a letter for each stride: '1' or '0' if the kernel relies on that value, '*' for any, '+' for any but 0.
-template <typename T, typename... Extents>
-__attribute__((noinline)) bool matches(const attnc_tensor& tensor, int dtype, const char* steps, Extents... extents) {
-  const i64 shape[] = {extents..., 0};
-  if (tensor.dtype != dtype || tensor.rank != int(sizeof...(extents))) return false;
-  bool is_empty = false;
-  bool is_usable = size_t(tensor.data) % sizeof(T) == 0;
-  for (int axis = 0; axis < tensor.rank; ++axis) {
-    if (tensor.shape[axis] != shape[axis]) return false;
-    is_empty |= shape[axis] == 0;
-    if (shape[axis] == 1 || steps[axis] == '*') continue;
-    is_usable &= steps[axis] == '+' ? tensor.strides[axis] != 0 : tensor.strides[axis] == steps[axis] - '0';
-  }
-  return is_empty || is_usable;
-}
-
-//@ Workspace
-// Hands out aligned pieces of the workspace, and counts them. With no memory, it only counts.
-class Workspace {
- public:
-  explicit Workspace(void* memory) : start_((size_t(memory) + 63) / 64 * 64) {}
-
-  template <typename T>
-  T* take(i64 count) {
-    const size_t offset = used_;
-    used_ += (count * sizeof(T) + 63) / 64 * 64;
-    return (T*)(start_ + offset);
-  }
-  size_t bytes() const { return used_ + 64; }
-
- private:
-  size_t start_;
-  size_t used_ = 0;
-};
+// The sharing out of tasks, and the memory for a call that brings no workspace.
 
 //@ run_tasks
 // Each worker has its own tiles, and takes the next task whenever it is free, or the next few if they are very many.
@@ -62,22 +23,14 @@ void run_tasks(const attnc_context& context, const Plan& plan, void (Plan::*task
   Job::work(&job, 0);
 }
 
-//@ run_plan
-// With `needed`, it stops once it knows the size of the workspace.
-template <typename Plan>
-int run_plan(Plan plan, const attnc_context& context, size_t* needed) {
-  Workspace sizes(nullptr);
-  plan.lay_out(sizes, context);
-  if (needed != nullptr) {
-    *needed = sizes.bytes();
-    return ATTNC_OK;
-  }
-  if (context.workspace != nullptr && context.workspace_bytes < sizes.bytes()) return ATTNC_SMALL_WORKSPACE;
-  void* own = context.workspace == nullptr ? __builtin_malloc(sizes.bytes()) : nullptr;
-  if (context.workspace == nullptr && own == nullptr) return ATTNC_OUT_OF_MEMORY;
-  Workspace workspace(own != nullptr ? own : context.workspace);
-  plan.lay_out(workspace, context);
-  plan.run(context);
-  __builtin_free(own);
+//@ allocate
+inline int allocate(void** memory, size_t bytes, const attnc_context&) {
+  *memory = __builtin_malloc(bytes);
+  return *memory != nullptr ? ATTNC_OK : ATTNC_OUT_OF_MEMORY;
+}
+
+//@ release
+inline int release(void* memory, const attnc_context&) {
+  __builtin_free(memory);
   return ATTNC_OK;
 }
