@@ -2,6 +2,8 @@
 
 #include <fmt/format.h>
 
+#include "attnc/runtime/cuda/context.h"
+#include "attnc/runtime/cuda/memory.h"
 #include "attnc/runtime/kernel.h"
 #include "attnc/runtime/kernel_cache.h"
 #include "attnc/runtime/planner.h"
@@ -16,6 +18,7 @@ namespace attnc::cli {
 namespace {
 
 constexpr double kDefaultSeconds = 1;
+constexpr int kLeastRounds = 5;
 
 struct Timings {
   /// The median of the calls that write into tensors that exist.
@@ -26,15 +29,19 @@ struct Timings {
   bool compiled = false;
 };
 
-Timings time_kernel(const Kernel& kernel, const Tensors& inputs, double seconds) {
+Timings time_kernel(const Kernel& kernel, const Tensors& inputs, Device device, double seconds) {
   Timings timings;
   const Stopwatch stopwatch;
   kernel.prepare(inputs);
   timings.preparation = stopwatch.seconds();
-  const Call call{.outputs = kernel(inputs)};
+  Call call{.outputs = kernel(inputs)};
+  if (!device.is_host()) cuda::synchronize(device);
   timings.first_call = stopwatch.seconds();
   timings.compiled = cache_info().compilations > 0;
-  timings.call = time_in_turn({[&] { kernel(inputs, call); }}, seconds).front();
+  const size_t bytes = kernel.workspace_size(inputs);
+  const Tensor workspace = empty_on(device, DType::I8, {static_cast<int64_t>(bytes)});
+  call.workspace = {static_cast<std::byte*>(workspace.data()), bytes};
+  timings.call = time_in_turn({[&] { kernel(inputs, call); }}, seconds, kLeastRounds, device).front();
   return timings;
 }
 
@@ -49,7 +56,9 @@ Report bench_kernel(const Arguments& arguments) {
   example.require_memory();
   const Tensors inputs = sample_inputs(example.problem, Sampling::Full);
 
-  const Timings timings = time_kernel(kernel, inputs, arguments.seconds.value_or(kDefaultSeconds));
+  const Device device = planner.target().device;
+  const Timings timings = time_kernel(kernel, device.is_host() ? inputs : cuda::upload(inputs, device),
+                                      device, arguments.seconds.value_or(kDefaultSeconds));
   const Work work = count_work(example.problem, inputs);
   const double gflops = work.flops / timings.call / 1e9;
   const double gigabytes = work.bytes / timings.call / 1e9;

@@ -91,7 +91,7 @@ class Flags {
 
   /// As spec(), for a command that has no tensors to take types and shapes from.
   CLI::Option* spec_without_data() const {
-    CLI::Option* name = spec("cpu (default), auto, or an instruction set such as cpu:avx2");
+    CLI::Option* name = spec("cpu (default), cuda, auto, or one such as cpu:avx2 or cuda:sm_80");
     value("--with", "NAME[=TYPE[SHAPE]]", "Switch on or describe an input: 'bias=f16[1,heads,q_len,kv_len]'",
           [&with = arguments_.request.with](const std::string& word) { with.push_back(word); });
     return name;
@@ -131,7 +131,7 @@ void add_show(CLI::App& app, Invocation& invocation) {
 
 void add_run(CLI::App& app, Invocation& invocation) {
   const Flags flags(app, "run", "Run a spec on tensors from files", run_on_files, invocation);
-  flags.spec("cpu (default), auto, reference, or an instruction set such as cpu:avx2")->required();
+  flags.spec("cpu (default), cuda, auto, reference, or one such as cpu:avx2")->required();
   flags.app()
       .add_option("-i,--input", invocation.arguments.inputs, "A .safetensors or .npz file, or NAME=FILE.npy")
       ->option_text("FILE...")

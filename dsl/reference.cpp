@@ -148,6 +148,7 @@ double share(double score, double largest) { return score == -kInfinity ? 0 : st
 const Tensor& given_input(const Tensors& inputs, const std::string& name) {
   const auto found = inputs.find(name);
   if (found == inputs.end()) refuse("the input '{}' is missing", name);
+  require_on_host(name, found->second);
   return found->second;
 }
 

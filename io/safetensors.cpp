@@ -178,6 +178,7 @@ Tensors parse_safetensors(Reader& reader) {
 }
 
 void serialize_safetensors(const Tensors& tensors, const std::function<void(std::string_view)>& write) {
+  for (const auto& [name, tensor] : tensors) require_on_host(name, tensor);
   // The format allows no padding, so widest first is the order that aligns every tensor.
   std::vector<Named> order;
   for (const size_t width : {8, 4, 2, 1}) {

@@ -1,13 +1,24 @@
-include(${PROJECT_SOURCE_DIR}/cmake/Clang.cmake)
-find_package(OpenMP REQUIRED COMPONENTS CXX)
+find_package(Threads REQUIRED)
 
-# Only cpu/ may use LLVM.
-file(GLOB cpu_sources CONFIGURE_DEPENDS cpu/*.cpp)
 file(GLOB cuda_sources CONFIGURE_DEPENDS cuda/*.cpp)
-attnc_layer(runtime ${cpu_sources} ${cuda_sources})
+attnc_layer(runtime cpu/host.cpp ${cuda_sources})
 target_link_libraries(attnc_runtime
   PUBLIC attnc::codegen attnc::io
-  PRIVATE attnc::clang nlohmann_json::nlohmann_json OpenMP::OpenMP_CXX ${CMAKE_DL_LIBS})
+  PRIVATE nlohmann_json::nlohmann_json Threads::Threads ${CMAKE_DL_LIBS})
+
+if(NOT EXISTS ${PROJECT_SOURCE_DIR}/codegen/cuda/emit.cpp)
+  target_sources(attnc_runtime PRIVATE cuda/pending/emit.cpp)
+endif()
+
+# Only these files may use LLVM and OpenMP.
+if(ATTNC_CPU)
+  include(${PROJECT_SOURCE_DIR}/cmake/Clang.cmake)
+  find_package(OpenMP REQUIRED COMPONENTS CXX)
+  target_sources(attnc_runtime PRIVATE cpu/compiler.cpp cpu/executable.cpp cpu/identify.cpp cpu/jit.cpp cpu/loader.cpp)
+  target_link_libraries(attnc_runtime PRIVATE attnc::clang OpenMP::OpenMP_CXX)
+else()
+  target_sources(attnc_runtime PRIVATE cpu/without_llvm.cpp)
+endif()
 
 if(ATTNC_SANITIZE AND CMAKE_CXX_COMPILER_ID STREQUAL "Clang")
   # This check reads the bytes before a called function, and a kernel may start its mapping.

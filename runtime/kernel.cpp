@@ -6,7 +6,8 @@
 #include "attnc/dsl/error.h"
 #include "attnc/dsl/reference.h"
 #include "attnc/runtime/append_list.h"
-#include "attnc/runtime/cpu/executable.h"
+#include "attnc/runtime/cuda/memory.h"
+#include "attnc/runtime/layout.h"
 #include "attnc/runtime/planner.h"
 #include "attnc/runtime/signature.h"
 #include "attnc/runtime/tuner.h"
@@ -19,7 +20,7 @@ constexpr int kMostThreads = 4096;
 /// The code for one shape bucket. Buckets with the same schedule share it through the kernel cache.
 struct Bucket {
   Symbols sizes;
-  cpu::Executable executable;
+  std::unique_ptr<const Executable> executable;
 
   bool holds(const Symbols& dims) const {
     return std::ranges::all_of(sizes, [&](const auto& size) {
@@ -30,6 +31,8 @@ struct Bucket {
 
 struct Specialisation {
   Signature signature;
+  /// Where its kernels run. Tensors on the host are copied to a GPU and back.
+  Device device;
   AppendList<Bucket> buckets;
 };
 
@@ -39,9 +42,10 @@ struct Specialisation {
 class Kernel::Dispatcher {
  public:
   struct Launch {
-    const cpu::Executable& executable;
+    const Specialisation& specialisation;
+    const Executable& executable;
     Tensors outputs;
-    std::vector<int64_t> args;
+    PackedCall packed;
   };
 
   Dispatcher(Variant variant, Options options, Settings settings)
@@ -50,9 +54,7 @@ class Kernel::Dispatcher {
     if (settings_.threads < 0 || settings_.threads > kMostThreads) {
       refuse("'threads' is {}, but it must be from 0 to {}", settings_.threads, kMostThreads);
     }
-    const Target target = resolve_target(settings_.target);
-    if (target.isa() == nullptr || !runs_here(*target.isa()))
-      refuse("this processor cannot run the target '{}'", settings_.target);
+    require_runnable(resolve_target(settings_.target));
   }
 
   const Settings& settings() const { return settings_; }
@@ -62,29 +64,64 @@ class Kernel::Dispatcher {
     Specialisation* found = specialisations_.find(
         [&](const Specialisation& one) { return one.signature.matches(inputs, call, dims); });
     if (found == nullptr) {
-      found = &specialisations_.add(Signature(problem_of(inputs, call), call));
+      found = &specialise(problem_of(inputs, call), call);
       if (!found->signature.matches(inputs, call, dims))
         internal_error("a call does not match its own signature");
     }
     const Bucket* bucket = found->buckets.find([&](const Bucket& one) { return one.holds(dims); });
     if (bucket == nullptr) bucket = &found->buckets.add(compile(inputs, call));
     Tensors outputs = found->signature.outputs(call, dims, allocate);
-    std::vector<int64_t> args = found->signature.pack(inputs, outputs, call.options);
-    return {bucket->executable, std::move(outputs), std::move(args)};
+    std::vector<int64_t> words = found->signature.pack(inputs, outputs, call.options);
+    return {*found, *bucket->executable, std::move(outputs), {std::move(dims), std::move(words)}};
+  }
+
+  void run(const Launch& launch, const Tensors& inputs, const Call& call) const {
+    const Device device = launch.specialisation.device;
+    const int status = device == launch.specialisation.signature.device()
+                           ? launch.executable.run(launch.packed, settings_, device, call)
+                           : run_on_copies(launch, inputs, call);
+    if (status != ATTNC_OK) explain(status, launch, inputs, call);
   }
 
   /// Compiled checks give only a status. The slow ones know the numbers, so they get the first word.
   [[noreturn]] void explain(int status, const Launch& launch, const Tensors& inputs, const Call& call) const {
-    const Problem problem = problem_of(inputs, call);
-    check_domains(problem.algorithm, problem.symbols, inputs);
+    check_slowly(inputs, call);
     if (status == ATTNC_SMALL_WORKSPACE) {
       refuse("the workspace has {} bytes, but this call needs {}", call.workspace.size(),
-             launch.executable.workspace_size(launch.args.data(), settings_));
+             launch.executable.workspace_size(launch.packed, settings_));
     }
     refuse("{}", launch.executable.explain(status));
   }
 
  private:
+  void check_slowly(const Tensors& inputs, const Call& call) const {
+    const Problem problem = problem_of(inputs, call);
+    if (problem.device.is_host()) check_domains(problem.algorithm, problem.symbols, inputs);
+  }
+
+  /// Runs a call whose tensors are on the host on a GPU. The copies keep their layout, so the same code fits.
+  int run_on_copies(const Launch& launch, const Tensors& inputs, const Call& call) const {
+    check_slowly(inputs, call);
+    const Device device = launch.specialisation.device;
+    const Tensors copies = cuda::upload(inputs, device);
+    Tensors results;
+    for (const auto& [name, output] : launch.outputs) results.emplace(name, cuda::empty_like(output, device));
+    const cuda::StatusWord word(device);
+    const PackedCall packed{launch.packed.dims,
+                            launch.specialisation.signature.pack(copies, results, call.options)};
+    if (const int status = launch.executable.run(packed, settings_, device, {.status = word.address()}))
+      return status;
+    if (const int status = word.take()) return status;
+    for (const auto& [name, result] : cuda::download(results)) copy_elements(result, launch.outputs.at(name));
+    return ATTNC_OK;
+  }
+
+  Specialisation& specialise(const Problem& problem, const Call& call) {
+    const Target target = resolve_target(settings_.target, problem.device);
+    require_runnable(target);
+    return specialisations_.add(Signature(problem, call, target.arch() != nullptr), target.device);
+  }
+
   Options options_of(const Call& call) const {
     Options options = call.options;
     options.insert(options_.begin(), options_.end());
@@ -103,8 +140,7 @@ class Kernel::Dispatcher {
       if (!planner.store().find(planner.key()))
         tune(variant_, options_of(call), inputs, settings_, {.seconds = settings_.tune_seconds});
     }
-    const Plan plan = planner.plan();
-    return {sizes_of(planner.key()), {planner.source(plan), kJitEntry, plan.schedule().splits.value_or(0)}};
+    return {sizes_of(planner.key()), planner.compile(planner.plan())};
   }
 
   Variant variant_;
@@ -122,20 +158,24 @@ Kernel::Kernel(Variant variant, Options options, Settings settings)
 Tensors Kernel::operator()(const Tensors& inputs, const Call& call) const {
   check_overlap(inputs, call);
   Dispatcher::Launch launch = dispatcher_->launch_for(inputs, call, true);
-  const int status = launch.executable.run(launch.args.data(), dispatcher_->settings(), call.workspace);
-  if (status != ATTNC_OK) dispatcher_->explain(status, launch, inputs, call);
+  dispatcher_->run(launch, inputs, call);
   return std::move(launch.outputs);
 }
 
 void Kernel::prepare(const Tensors& inputs, const Call& call) const {
-  dispatcher_->launch_for(inputs, call, false);
+  const Dispatcher::Launch launch = dispatcher_->launch_for(inputs, call, false);
+  launch.executable.load(launch.specialisation.device);
 }
 
 size_t Kernel::workspace_size(const Tensors& inputs, const Call& call) const {
   const Dispatcher::Launch launch = dispatcher_->launch_for(inputs, call, false);
-  const size_t bytes = launch.executable.workspace_size(launch.args.data(), dispatcher_->settings());
+  const size_t bytes = launch.executable.workspace_size(launch.packed, dispatcher_->settings());
   if (bytes == 0) dispatcher_->explain(ATTNC_BAD_CONTEXT, launch, inputs, call);
   return bytes;
+}
+
+std::string Kernel::explain(int32_t status, const Tensors& inputs, const Call& call) const {
+  return dispatcher_->launch_for(inputs, call, false).executable.explain(status);
 }
 
 }  // namespace attnc

@@ -11,6 +11,8 @@
 #include "attnc/dsl/error.h"
 #include "attnc/dsl/print.h"
 #include "attnc/dsl/rewrite.h"
+#include "attnc/runtime/cpu/executable.h"
+#include "attnc/runtime/cuda/executable.h"
 #include "attnc/runtime/digest.h"
 
 namespace attnc {
@@ -126,7 +128,14 @@ std::vector<Schedule> Planner::candidates() const {
 std::string Planner::source(const Plan& plan) const {
   Program program = lower(plan);
   program.default_splits = 1;
+  if (const cuda::Arch* arch = target_.arch())
+    return cuda::device_source(cuda::emit_kernels(program, *arch).kernels, program.algorithm, *arch);
   return cpu::emit(std::string(kJitEntry), {{std::move(program)}}, *target_.isa());
+}
+
+std::unique_ptr<const Executable> Planner::compile(const Plan& plan) const {
+  if (const cuda::Arch* arch = target_.arch()) return cuda::make_executable(lower(plan), *arch);
+  return cpu::make_executable(source(plan), kJitEntry, plan.schedule().splits.value_or(0));
 }
 
 }  // namespace attnc

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "attnc/codegen/plan.h"
+#include "attnc/runtime/executable.h"
 #include "attnc/runtime/problem.h"
 #include "attnc/runtime/settings.h"
 #include "attnc/runtime/target.h"
@@ -46,6 +47,8 @@ class Planner {
 
   /// The source that the JIT compiles for a plan. The split count is left to the call.
   std::string source(const Plan& plan) const;
+  /// Compiles that source, or takes it from the kernel cache.
+  std::unique_ptr<const Executable> compile(const Plan& plan) const;
 
  private:
   Settings settings_;

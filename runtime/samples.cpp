@@ -4,6 +4,7 @@
 #include <cmath>
 #include <cstring>
 #include <set>
+#include <thread>
 
 #include "attnc/dsl/reference.h"
 
@@ -20,11 +21,13 @@ class Random {
   }
 
   uint64_t bits() {
-    uint64_t x = state_ += 0x9e3779b97f4a7c15;
+    uint64_t x = state_ += kStep;
     x = (x ^ (x >> 30)) * 0xbf58476d1ce4e5b9;
     x = (x ^ (x >> 27)) * 0x94d049bb133111eb;
     return x ^ (x >> 31);
   }
+
+  void skip(uint64_t draws) { state_ += draws * kStep; }
 
   /// In [0, count), or 0 if that is empty.
   int64_t below(int64_t count) { return count > 0 ? static_cast<int64_t>(bits() % count) : 0; }
@@ -42,6 +45,8 @@ class Random {
   }
 
  private:
+  static constexpr uint64_t kStep = 0x9e3779b97f4a7c15;
+
   uint64_t state_;
 };
 
@@ -115,14 +120,27 @@ double draw_between(double low, double high, DType dtype, double spread, Random&
 
 constexpr int64_t kPoolSize = 1 << 16;
 
-/// Fills the elements after the first kPoolSize with random picks from those.
+/// Fills the elements from `begin` to `end` with random picks from the first kPoolSize. A draw serves four.
 template <size_t Bytes>
-void repeat_pool(std::byte* data, int64_t count, Random random) {
+void pick_from_pool(std::byte* data, int64_t begin, int64_t end, Random random) {
+  random.skip((begin - kPoolSize) / 4);
   uint64_t picks = 0;
-  for (int64_t n = kPoolSize; n < count; ++n, picks /= kPoolSize) {
+  for (int64_t n = begin; n < end; ++n, picks /= kPoolSize) {
     if (n % 4 == 0) picks = random.bits();
     std::memcpy(data + n * Bytes, data + picks % kPoolSize * Bytes, Bytes);
   }
+}
+
+/// Fills all the elements after the pool. A large tensor is shared out among threads, which changes no bit.
+template <size_t Bytes>
+void repeat_pool(std::byte* data, int64_t count, const Random& random) {
+  constexpr int64_t kLeastShare = 1 << 22;
+  const int64_t threads = std::max(std::thread::hardware_concurrency(), 1U);
+  const int64_t share = (count / threads / kLeastShare + 1) * kLeastShare;
+  std::vector<std::jthread> helpers;
+  for (int64_t begin = share; begin < count; begin += share)
+    helpers.emplace_back(pick_from_pool<Bytes>, data, begin, std::min(begin + share, count), random);
+  pick_from_pool<Bytes>(data, kPoolSize, std::min(share, count), random);
 }
 
 /// Drawing and rounding cost tens of times more than copying, so a large tensor reuses a pool of draws.

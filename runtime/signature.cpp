@@ -6,6 +6,7 @@
 
 #include "attnc/codegen/abi.h"
 #include "attnc/dsl/error.h"
+#include "attnc/runtime/cuda/memory.h"
 #include "attnc/runtime/layout.h"
 
 namespace attnc {
@@ -38,10 +39,12 @@ bool broadcasts_more(const Tensor& tensor, const InputDecl& input) {
 
 }  // namespace
 
-Signature::Signature(const Problem& problem, const Call& call)
+Signature::Signature(const Problem& problem, const Call& call, bool tells_alignment)
     : algorithm_(attnc::bind(problem.algorithm, problem.symbols)),
       sources_(find_dim_sources(algorithm_)),
-      strides_(problem.strides) {
+      strides_(problem.strides),
+      device_(problem.device),
+      tells_alignment_(tells_alignment) {
   for (const auto& [name, value] : call.options) {
     if (std::ranges::find(algorithm_.params, name, &ParamDecl::name) == algorithm_.params.end()) {
       refuse("'{}' is fixed when a kernel is made, so a call cannot set it", name);
@@ -52,7 +55,11 @@ Signature::Signature(const Problem& problem, const Call& call)
 
 bool Signature::fits(const std::string& name, const Tensor* tensor, DType dtype, const Exprs& shape,
                      const Symbols& dims) const {
-  if (tensor != nullptr && (tensor->dtype() != dtype || tensor->rank() != shape.size())) return false;
+  if (tensor != nullptr &&
+      (tensor->dtype() != dtype || tensor->rank() != shape.size() || tensor->device() != device_))
+    return false;
+  if (tells_alignment_ && (tensor != nullptr && is_misaligned(*tensor)) != strides_.is_misaligned(name))
+    return false;
   for (size_t axis = 0; axis < shape.size(); ++axis) {
     const Stride stride =
         tensor != nullptr ? classify_stride(*tensor, axis) : usual_stride(axis, shape.size());
@@ -92,12 +99,17 @@ bool Signature::matches(const Tensors& inputs, const Call& call, Symbols& dims) 
   return supplied == call.outputs.size();
 }
 
+Tensor Signature::new_output(DType dtype, Shape shape, const Call& call) const {
+  return device_.is_host() ? Tensor::empty(dtype, std::move(shape))
+                           : cuda::empty_in_stream(dtype, std::move(shape), device_, call.stream);
+}
+
 Tensors Signature::outputs(const Call& call, const Symbols& dims, bool allocate) const {
   Tensors all = call.outputs;
   for (const FuncDecl& func : algorithm_.funcs) {
     if (func.placement != Placement::Output || all.contains(func.name)) continue;
     Shape shape = evaluate_shape(func.shape, dims);
-    all.emplace(func.name, allocate ? Tensor::empty(func.dtype, std::move(shape))
+    all.emplace(func.name, allocate ? new_output(func.dtype, std::move(shape), call)
                                     : Tensor(func.dtype, std::move(shape), nullptr));
   }
   return all;

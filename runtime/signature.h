@@ -13,7 +13,8 @@ namespace attnc {
 class Signature {
  public:
   /// Generalises `problem`, which `call` posed, to all values of its run-time dimensions and parameters.
-  Signature(const Problem& problem, const Call& call);
+  /// Only code for a GPU depends on alignment.
+  Signature(const Problem& problem, const Call& call, bool tells_alignment);
 
   /// Whether it serves a call. If so, `dims` gets the run-time dimensions.
   bool matches(const Tensors& inputs, const Call& call, Symbols& dims) const;
@@ -22,16 +23,22 @@ class Signature {
   /// memory.
   Tensors outputs(const Call& call, const Symbols& dims, bool allocate) const;
 
+  /// Where the tensors of its calls lie.
+  Device device() const { return device_; }
+
   /// The kernel's argument struct, as 64-bit words.
   std::vector<int64_t> pack(const Tensors& inputs, const Tensors& outputs, const Options& options) const;
 
  private:
+  Tensor new_output(DType dtype, Shape shape, const Call& call) const;
   bool fits(const std::string& name, const Tensor* tensor, DType dtype, const Exprs& shape,
             const Symbols& dims) const;
 
   Algorithm algorithm_;
   std::vector<DimSource> sources_;
   Strides strides_;
+  Device device_;
+  bool tells_alignment_;
   std::vector<std::string> call_options_;
 };
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "attnc/dsl/error.h"
+#include "attnc/runtime/cpu/executable.h"
 #include "attnc/runtime/cpu/host.h"
 #include "attnc/runtime/cuda/compiler.h"
 #include "attnc/runtime/cuda/context.h"
@@ -91,6 +92,7 @@ bool runs_here(const cpu::Isa& isa) {
 void require_runnable(const Target& target) {
   if (const cpu::Isa* isa = target.isa()) {
     if (!runs_here(*isa)) refuse("this processor cannot run the target '{}'", target.name());
+    cpu::require_compiler();
     return;
   }
   const cuda::Properties& gpu = cuda::properties(target.device);

@@ -2,18 +2,34 @@
 
 #include <algorithm>
 
+#include "attnc/runtime/cuda/clock.h"
+
 namespace attnc {
 
-Timer::Timer(std::function<void()> run) : run_(std::move(run)) { run_(); }
+Meter meter_for(Device device) {
+  if (!device.is_host()) {
+    return [clock = cuda::ColdClock(device)](const std::function<void()>& run, int64_t count) {
+      return median(clock.time(run, count));
+    };
+  }
+  return [](const std::function<void()>& run, int64_t count) {
+    const Stopwatch watch;
+    for (int64_t call = 0; call < count; ++call) run();
+    return watch.seconds() / static_cast<double>(count);
+  };
+}
+
+Timer::Timer(std::function<void()> run, Meter meter) : run_(std::move(run)), meter_(std::move(meter)) {
+  run_();
+}
 
 double Timer::sample() {
   // Long enough to hide the clock's cost and a thread's waking, and short enough to dodge most interruptions.
   constexpr double kBatchSeconds = 1e-3;
   for (;; batch_ *= 2) {
     const Stopwatch watch;
-    for (int64_t call = 0; call < batch_; ++call) run_();
-    if (const double seconds = watch.seconds(); seconds >= kBatchSeconds)
-      return seconds / static_cast<double>(batch_);
+    const double seconds = meter_(run_, batch_);
+    if (watch.seconds() >= kBatchSeconds) return seconds;
   }
 }
 
@@ -36,9 +52,12 @@ bool is_clearly_faster(const std::vector<double>& times, const std::vector<doubl
 }
 
 std::vector<double> time_in_turn(const std::vector<std::function<void()>>& runs, double seconds,
-                                 int min_rounds) {
+                                 int min_rounds, Device device) {
   if (runs.empty()) return {};
-  std::vector<Timer> timers(runs.begin(), runs.end());
+  const Meter meter = meter_for(device);
+  std::vector<Timer> timers;
+  timers.reserve(runs.size());
+  for (const std::function<void()>& run : runs) timers.emplace_back(run, meter);
   std::vector<std::vector<double>> times(runs.size());
   const Stopwatch watch;
   for (int round = 0; round < std::max(min_rounds, 1) || watch.seconds() < seconds; ++round) {

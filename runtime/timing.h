@@ -5,6 +5,8 @@
 #include <functional>
 #include <vector>
 
+#include "attnc/dsl/tensor.h"
+
 namespace attnc {
 
 class Stopwatch {
@@ -17,17 +19,24 @@ class Stopwatch {
   Clock::time_point start_ = Clock::now();
 };
 
+/// Makes `count` calls of `run`, and gives the seconds that one takes.
+using Meter = std::function<double(const std::function<void()>& run, int64_t count)>;
+
+/// On the host, the wall clock. On a GPU, a cuda::ColdClock's median, for calls on the default stream.
+Meter meter_for(Device device);
+
 /// Times one callable. Calls that are too short to time alone are timed in batches.
 class Timer {
  public:
   /// Calls `run` once to warm it up, which takes in any compilation.
-  explicit Timer(std::function<void()> run);
+  explicit Timer(std::function<void()> run, Meter meter = meter_for({}));
 
   /// The seconds per call, over a batch of at least a millisecond.
   double sample();
 
  private:
   std::function<void()> run_;
+  Meter meter_;
   int64_t batch_ = 1;
 };
 
@@ -44,6 +53,6 @@ bool is_clearly_faster(const std::vector<double>& times, const std::vector<doubl
 /// The median seconds per call of each of `runs`, over about `seconds` in all and at least `min_rounds`
 /// rounds. A round times each of them once, so that a machine whose speed drifts treats them alike.
 std::vector<double> time_in_turn(const std::vector<std::function<void()>>& runs, double seconds = 1,
-                                 int min_rounds = 5);
+                                 int min_rounds = 5, Device device = {});
 
 }  // namespace attnc

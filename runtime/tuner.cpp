@@ -1,78 +1,16 @@
 #include "attnc/runtime/tuner.h"
 
 #include <algorithm>
-#include <cstring>
 #include <deque>
 #include <utility>
 
 #include "attnc/dsl/error.h"
-#include "attnc/runtime/check.h"
-#include "attnc/runtime/kernel.h"
-#include "attnc/runtime/layout.h"
 #include "attnc/runtime/planner.h"
-#include "attnc/runtime/samples.h"
+#include "attnc/runtime/test_bed.h"
 #include "attnc/runtime/timing.h"
 
 namespace attnc {
 namespace {
-
-/// Runs schedules on scratch tensors that stand in for the caller's.
-class TestBed {
- public:
-  TestBed(const Variant& variant, const Options& options, const Problem& problem, const Tensors& inputs,
-          Settings settings)
-      : variant_(variant), options_(options), problem_(problem), settings_(std::move(settings)) {
-    // A trial that tuned on first use would never end.
-    settings_.tune_seconds = 0;
-    for (const auto& [name, tensor] : inputs) inputs_.emplace(name, scratch_copy(tensor));
-    for (const FuncDecl* output : problem.algorithm.outputs()) {
-      call_.outputs.emplace(output->name, Tensor::empty(output->dtype, problem.shape_of(output->shape)));
-    }
-  }
-
-  /// One call with `schedule` pinned. All such calls share the outputs and the workspace.
-  std::function<void()> call_with(const Schedule& schedule) {
-    Settings pinned = settings_;
-    pinned.schedule = schedule;
-    const Kernel kernel(variant_, options_, std::move(pinned));
-    if (const size_t bytes = kernel.workspace_size(inputs_, call_); bytes > call_.workspace.size()) {
-      workspace_ = Tensor::empty(DType::I8, {static_cast<int64_t>(bytes)});
-      call_.workspace = {static_cast<std::byte*>(workspace_.data()), bytes};
-    }
-    return [this, kernel] { kernel(inputs_, call_); };
-  }
-
-  /// Throws unless `schedule` agrees with the reference.
-  ///
-  /// The caller's numbers may be NaN, or so large that a right kernel misses the tolerance, so samples
-  /// replace them. Lengths, offsets and indices stay.
-  void verify(const Schedule& schedule) {
-    constexpr int64_t kSteps = kCheckSteps / 8;
-    for (const auto& [name, sample] : sample_inputs(problem_, Sampling::Full)) {
-      const InputDecl& input = *problem_.algorithm.find_input(name);
-      if (is_float(input.dtype) || input.dtype == DType::I8) copy_elements(sample, inputs_.at(name));
-    }
-    // These bits are NaN in every float type, so an element that is never written cannot pass.
-    for (const auto& [name, output] : call_.outputs) {
-      std::memset(output.data(), 0xff, output.size() * size_of(output.dtype()));
-    }
-    call_with(schedule)();
-    for (const OutputCheck& check : check_outputs(problem_, inputs_, call_.outputs, kSteps)) {
-      if (check.passed()) continue;
-      throw Error(fmt::format("{} gives a wrong result with the schedule '{}', so nothing is stored\n  {}",
-                              variant_.name, to_string(schedule), to_string(check)));
-    }
-  }
-
- private:
-  const Variant& variant_;
-  const Options& options_;
-  const Problem& problem_;
-  Settings settings_;
-  Tensors inputs_;
-  Tensor workspace_{DType::I8, {0}, nullptr};
-  Call call_;
-};
 
 struct Trial {
   Schedule schedule;
@@ -103,12 +41,14 @@ class Search {
   }
 
   /// Times the new schedules among `schedules`, in short heats, for as long as the deadline allows.
-  void try_each(const std::vector<Schedule>& schedules, double deadline) {
+  void try_each(std::vector<Schedule> schedules, double deadline) {
     std::vector<Trial*> heat;
-    for (const Schedule& schedule : schedules) {
-      if (std::ranges::find(trials_, schedule, &Trial::schedule) != trials_.end()) continue;
+    std::erase_if(schedules, [&](const Schedule& schedule) { return has_tried(schedule); });
+    for (size_t n = 0; n < schedules.size(); ++n) {
+      const Schedule& schedule = schedules[n];
       // Each entrant runs in every round, and a new one warms up first.
       if (!can_afford((heat.size() + 2) * kHeatRounds + 1, deadline)) break;
+      if (has_tried(schedule) || !bed_.accepts(schedule, std::span(schedules).subspan(n + 1))) continue;
       heat.push_back(&admit(schedule));
       if (heat.size() == kHeatSize) run_heat(std::exchange(heat, {}));
     }
@@ -150,8 +90,12 @@ class Search {
   /// A ratio of times beyond which noise no longer explains a loss.
   static constexpr double kHopeless = 1.25;
 
+  bool has_tried(const Schedule& schedule) const {
+    return std::ranges::find(trials_, schedule, &Trial::schedule) != trials_.end();
+  }
+
   Trial& admit(const Schedule& schedule) {
-    return trials_.emplace_back(Trial{schedule, Timer(bed_.call_with(schedule))});
+    return trials_.emplace_back(Trial{schedule, bed_.timer_for(schedule)});
   }
 
   bool can_afford(size_t calls, double deadline) const {
@@ -270,7 +214,8 @@ TuningRecord tune(const Variant& variant, const Options& options, const Tensors&
   const Planner planner(problem, settings);
   const std::vector<Schedule> candidates = planner.candidates();
 
-  TestBed bed(variant, options, problem, inputs, settings);
+  require_runnable(planner.target());
+  TestBed bed(variant, options, problem, inputs, settings, planner.target().device);
   Search search(bed, candidates.at(0), how, watch);
   const Trial& winner = (how.exhaustive ? search_everything : search_in_stages)(search, planner, candidates);
   bed.verify(winner.schedule);

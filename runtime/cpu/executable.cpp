@@ -68,41 +68,65 @@ void look_up(Function& function, const Module& module, std::string_view entry, s
   function = reinterpret_cast<Function>(module.symbol(std::string(entry).append(suffix)));
 }
 
+class LinkedKernel final : public Executable {
+ public:
+  LinkedKernel(const std::string& source, std::string_view entry, int64_t splits)
+      : module_(load_source(source)), splits_(splits) {
+    look_up(run_, *module_, entry, "");
+    look_up(workspace_size_, *module_, entry, "_workspace_size");
+    look_up(error_, *module_, entry, "_error");
+  }
+
+  void load(Device /*device*/) const override {}
+
+  size_t workspace_size(const PackedCall& packed, const Settings& settings) const override {
+    const attnc_context context = context_for(settings);
+    return workspace_size_(packed.words.data(), &context);
+  }
+
+  int run(const PackedCall& packed, const Settings& settings, Device /*device*/,
+          const Call& call) const override {
+    const void* const args = packed.words.data();
+    attnc_context context = context_for(settings);
+    HostPool pool{settings.parallel_for};
+    if (settings.parallel_for) {
+      context.parallel_for = HostPool::run;
+      context.user = &pool;
+    }
+    std::optional<Loan> loan;
+    const bool borrows = call.workspace.empty();
+    context.workspace_bytes = borrows ? workspace_size_(args, &context) : call.workspace.size();
+    context.workspace =
+        borrows ? loan.emplace(static_cast<int64_t>(context.workspace_bytes)).data() : call.workspace.data();
+    const int status = run_(args, &context);
+    if (pool.failure) std::rethrow_exception(pool.failure);
+    return status;
+  }
+
+  std::string explain(int status) const override { return error_(status); }
+
+ private:
+  attnc_context context_for(const Settings& settings) const {
+    return {.threads = settings.threads > 0 ? settings.threads : omp_get_max_threads(),
+            .splits = splits_,
+            .parallel_for = openmp_for};
+  }
+
+  std::shared_ptr<const Module> module_;
+  int (*run_)(const void*, const attnc_context*);
+  size_t (*workspace_size_)(const void*, const attnc_context*);
+  const char* (*error_)(int);
+  int64_t splits_;
+};
+
 }  // namespace
 
-Executable::Executable(const std::string& source, std::string_view entry, int64_t splits)
-    : module_(load_source(source)), splits_(splits) {
-  look_up(run_, *module_, entry, "");
-  look_up(workspace_size_, *module_, entry, "_workspace_size");
-  look_up(error_, *module_, entry, "_error");
+std::unique_ptr<const Executable> make_executable(const std::string& source, std::string_view entry,
+                                                  int64_t splits) {
+  return std::make_unique<LinkedKernel>(source, entry, splits);
 }
 
-attnc_context Executable::context_for(const Settings& settings) const {
-  return {.threads = settings.threads > 0 ? settings.threads : omp_get_max_threads(),
-          .splits = splits_,
-          .parallel_for = openmp_for};
-}
-
-size_t Executable::workspace_size(const void* args, const Settings& settings) const {
-  const attnc_context context = context_for(settings);
-  return workspace_size_(args, &context);
-}
-
-int Executable::run(const void* args, const Settings& settings, std::span<std::byte> workspace) const {
-  attnc_context context = context_for(settings);
-  HostPool pool{settings.parallel_for};
-  if (settings.parallel_for) {
-    context.parallel_for = HostPool::run;
-    context.user = &pool;
-  }
-  std::optional<Loan> loan;
-  context.workspace_bytes = workspace.empty() ? workspace_size_(args, &context) : workspace.size();
-  context.workspace = workspace.empty() ? loan.emplace(static_cast<int64_t>(context.workspace_bytes)).data()
-                                        : workspace.data();
-  const int status = run_(args, &context);
-  if (pool.failure) std::rethrow_exception(pool.failure);
-  return status;
-}
+void require_compiler() {}
 
 }  // namespace attnc::cpu
 

@@ -23,4 +23,7 @@ struct HostCpu {
 /// The processor that this process runs on.
 const HostCpu& host_cpu();
 
+/// The part of that which the compiler knows: the triple, its own name for the processor, and the features.
+HostCpu identify_cpu();
+
 }  // namespace attnc

@@ -36,3 +36,13 @@ class StatusWord {
 };
 
 }  // namespace attnc::cuda
+
+namespace attnc {
+
+/// Tensor::empty() for the host, and cuda::empty() for a GPU.
+inline Tensor empty_on(Device device, DType dtype, Shape shape) {
+  return device.is_host() ? Tensor::empty(dtype, std::move(shape))
+                          : cuda::empty(dtype, std::move(shape), device);
+}
+
+}  // namespace attnc

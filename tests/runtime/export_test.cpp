@@ -35,13 +35,13 @@ class Export : public ::testing::Test {
   size_t run(const std::string& source, int64_t kv_len, int64_t splits = 0) const {
     const Problem problem = decode(kv_len);
     const Tensors inputs = sample_inputs(problem, Sampling::Full);
-    const Signature signature(problem, {});
+    const Signature signature(problem, {}, false);
     const Tensors outputs = signature.outputs({}, problem.symbols, true);
-    const std::vector<int64_t> args = signature.pack(inputs, outputs, {});
-    const cpu::Executable executable(source, "step", splits);
-    EXPECT_EQ(executable.run(args.data(), settings, {}), ATTNC_OK);
+    const PackedCall packed{.words = signature.pack(inputs, outputs, {})};
+    const auto executable = cpu::make_executable(source, "step", splits);
+    EXPECT_EQ(executable->run(packed, settings, {}, {}), ATTNC_OK);
     EXPECT_TRUE(matches_reference("decode", {}, inputs, outputs));
-    return executable.workspace_size(args.data(), settings);
+    return executable->workspace_size(packed, settings);
   }
 
   const ScratchFolder folder;

@@ -226,7 +226,7 @@ TEST(Settings, AreCheckedWhenAKernelIsMade) {
   EXPECT_REFUSED(Kernel(sdpa, {}, {.threads = -1}), "'threads' is -1");
   EXPECT_REFUSED(Kernel(sdpa, {}, {.schedule = {.splits = 0}}), "'splits' is 0");
   EXPECT_REFUSED(Kernel(sdpa, {}, {.target = "cpu:avx3"}), "'avx3'", "avx2");
-  EXPECT_REFUSED(Kernel(sdpa, {}, {.target = "cuda"}), "'cuda' is not available");
+  EXPECT_REFUSED(Kernel(sdpa, {}, {.target = "cuda:sm_81"}), "'sm_81'", "sm_80");
 #ifdef __aarch64__
   EXPECT_REFUSED(Kernel(sdpa, {}, {.target = "cpu:avx2"}), "cannot run the target 'cpu:avx2'");
 #else
