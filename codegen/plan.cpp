@@ -208,7 +208,7 @@ std::vector<Schedule> other_tiles(const Plan& plan, const Symbols& sizes) {
   if (own.few_stream)
     others.insert(others.begin(), {{.few_stream = *own.few_stream * 2}, {.few_stream = *own.few_stream * 4}});
   if (own.tile_tasks > 1) others.push_back({.tile_tasks = 1});
-  if (stage.contracts && own.lanes != Lanes::Mixed && work.rows > kFewRows / 4 && work.rows <= 4 * kFewRows) {
+  if (stage.contracts && own.lanes != Lanes::Mixed && 4 * work.rows > kFewRows && work.rows <= 4 * kFewRows) {
     others.push_back({.lanes = own.lanes == Lanes::Rows ? Lanes::Width : Lanes::Rows});
   }
   return others;

@@ -34,8 +34,8 @@ class TileBuilder {
   /// Builds `fill` under a condition, which may be constant.
   void when(const Expr& condition, const std::function<void()>& fill);
 
-  /// Computes the short reductions in `e`, and gives `e` in terms of their tiles.
-  Expr flatten_reductions(const Expr& e);
+  /// Computes the short reductions in `root`, and gives `root` in terms of their tiles.
+  Expr flatten_reductions(const Expr& root);
 
  private:
   Exprs ordered(Exprs axes) const;

@@ -8,7 +8,7 @@
 namespace attnc {
 namespace {
 
-const Exprs& checked_indices(const std::string& tensor, size_t rank, const Exprs& indices) {
+Exprs checked_indices(const std::string& tensor, size_t rank, const Exprs& indices) {
   if (indices.size() != rank)
     refuse("'{}' has {} axes, but is given {} indices", tensor, rank, indices.size());
   for (const Expr& index : indices) {
@@ -76,7 +76,8 @@ void Func::Element::operator=(const Expr& value) const {  // NOLINT(misc-unconve
   func.value = to_real(substitute(value, single));
 }
 
-void Func::Element::operator=(const Element& value) const {  // NOLINT(misc-unconventional-assign-operator)
+// NOLINTNEXTLINE(bugprone-unhandled-self-assignment): this defines a func, and changes no handle
+void Func::Element::operator=(const Element& value) const {
   *this = static_cast<const Expr&>(value);
 }
 

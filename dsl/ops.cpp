@@ -8,14 +8,14 @@
 namespace attnc {
 namespace {
 
-const Expr& expect(const Expr& x, Type type, std::string_view role) {
+Expr expect(const Expr& x, Type type, std::string_view role) {
   if (x.type() != type) {
     refuse("{} must be {}, but '{}' is {}", role, to_string(type), to_string(x), to_string(x.type()));
   }
   return x;
 }
 
-const Expr& expect_number(const Expr& x) {
+Expr expect_number(const Expr& x) {
   if (x.type() == Type::Int || x.type() == Type::Real) return x;
   refuse("'{}' is {}, not a number; use select() or to_real()", to_string(x), to_string(x.type()));
 }

@@ -18,7 +18,7 @@ Machine Isa::machine(DType real, int cores) const {
 }
 
 const std::vector<Isa>& all_isas() {
-  static const std::vector<Isa> kIsas = {
+  static const std::vector<Isa> isas = {
       {"avx512_bf16",
        64,
        32,
@@ -29,7 +29,7 @@ const std::vector<Isa>& all_isas() {
       {"sse2", 16, 16, {}},
       {"portable512", 64, 32, {}},
   };
-  return kIsas;
+  return isas;
 }
 
 const Isa& find_isa(std::string_view name) {

@@ -21,8 +21,8 @@ class VectorPrinter : public CPrinter {
   std::string zero_padded(const Expr& read);
   std::string address(const Expr& access);
 
-  /// Gives a variable to each subexpression that `e` uses more than once.
-  void share(const Expr& e, Writer& out, Names& names);
+  /// Gives a variable to each subexpression that `root` uses more than once.
+  void share(const Expr& root, Writer& out, Names& names);
   /// Writes the vector `value` to an element of a tile or tensor and those after it.
   void store(const Expr& target, const std::string& value, Writer& out);
 

@@ -72,7 +72,7 @@ class Vectorizer {
       const auto place = std::ranges::find_if(found, [&](const Expr& other) { return other.same(read); });
       return std::tuple(!kernel_.is_tile(read), -std::ssize(read.free_axes()), place);
     });
-    const Expr stored = contiguous_axis(assign.target, program_);
+    Expr stored = contiguous_axis(assign.target, program_);
     const auto is_whole = [&](const Expr& read) { return read.free_axes().size() == axes.size(); };
     if (stored.defined() && assign.kind == Assign::Kind::Map && std::ranges::none_of(reads, is_whole))
       return stored;

@@ -14,10 +14,10 @@
 namespace attnc::cpu {
 namespace {
 
-using testing::AllOf;
-using testing::Each;
-using testing::HasSubstr;
-using testing::ThrowsMessage;
+using ::testing::AllOf;
+using ::testing::Each;
+using ::testing::HasSubstr;
+using ::testing::ThrowsMessage;
 
 /// Compiles afresh, so that no test passes on a kernel cached by an earlier run.
 Module build(const std::string& source) { return Module(compile(recipe_for(source, host_cpu()))); }
