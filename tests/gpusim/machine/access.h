@@ -1,0 +1,51 @@
+#pragma once
+
+#include <cstring>
+
+#include "machine/warp.h"
+
+namespace gpusim {
+
+/// One access by some lanes of a warp. The functions below check it, count it and carry it out.
+struct Access {
+  Space space;
+  Mask mask;
+  /// For each lane: 1, 2, 4, 8 or 16 bytes.
+  int size;
+  Lanes<uint64_t> addresses;
+};
+
+using Chunk = std::array<uint8_t, 16>;
+
+template <class T>
+T element_of(const Chunk& chunk, int index) {
+  T value;
+  std::memcpy(&value, &chunk[index * sizeof(T)], sizeof(T));
+  return value;
+}
+
+/// Where a space lies among the generic addresses.
+constexpr uint64_t window_of(Space space) {
+  return space == Space::Global || space == Space::Generic ? 0 : static_cast<uint64_t>(space) << 50;
+}
+
+constexpr Space space_of(uint64_t generic_address) {
+  for (const Space space : {Space::Shared, Space::Local, Space::Param}) {
+    if ((generic_address - window_of(space)) >> 32 == 0) return space;
+  }
+  return Space::Global;
+}
+
+void load(Warp& warp, const Access& access, Lanes<Chunk>& values);
+void store(Warp& warp, const Access& access, const Lanes<Chunk>& values);
+
+/// A load whose values go to other lanes than those that give the addresses.
+void load_for_warp(Warp& warp, const Access& access, Lanes<Chunk>& values);
+
+/// A global load in which each lane reads only its first `sizes[lane]` bytes, and gets zeros for the others.
+void load_prefixes(Warp& warp, const Access& access, const Lanes<uint32_t>& sizes, Lanes<Chunk>& values);
+
+/// Lets one lane after another change its bytes in place.
+void update(Warp& warp, const Access& access, const std::function<void(int lane, uint8_t* bytes)>& change);
+
+}  // namespace gpusim
