@@ -6,6 +6,11 @@ build=$1 bundle=$2
 programs=(attnc tests/cuda_tests tests/bench/libattnc_bench_bridge.so)
 most_megabytes=50
 
+# The C and C++ runtimes must be the other machine's, since its driver and PyTorch share them.
+libraries_of() {
+  ldd "$1" | awk '$2 == "=>" && $1 !~ /^lib(c|m|dl|rt|pthread|gcc_s|stdc\+\+)\.so/ { print $3 }'
+}
+
 # The bundle gets its name only when it is whole.
 packing=$bundle.new
 rm -rf "$packing"
@@ -14,9 +19,11 @@ mkdir -p "$packing"/{lib,tests/bench}
 
 for program in "${programs[@]}"; do
   strip --strip-unneeded -o "$packing/$program" "$build/$program"
-  # The C and C++ runtimes must be the other machine's, since its driver and PyTorch share them.
-  ldd "$build/$program" | awk '$2 == "=>" && $1 !~ /^lib(c|m|dl|rt|pthread|gcc_s|stdc\+\+)\.so/ { print $3 }' |
-    xargs -r cp -L -t "$packing/lib"
+  libraries_of "$build/$program" | xargs -r cp -L -t "$packing/lib"
+  if libraries_of "$packing/$program" | grep -vF "$packing/" >&2; then
+    echo "$program looks for these outside the bundle" >&2
+    exit 1
+  fi
 done
 cp --parents tests/bench/*.py tests/bench/gpu/*.py "$packing"
 cp tests/bench/gpu/gpu-check "$packing"
