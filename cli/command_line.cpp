@@ -124,7 +124,7 @@ class Flags {
 void add_show(CLI::App& app, Invocation& invocation) {
   const Flags flags(app, "show", "Print a spec at one stage of compilation", show_stage, invocation);
   flags.spec_without_data()->required();
-  flags.text("--stage", "STAGE", "signature (default), algorithm, schedule, tiles or source",
+  flags.text("--stage", "STAGE", "signature (default), algorithm, schedule, tiles, source, ptx or registers",
              invocation.arguments.stage);
   flags.example("attnc show paged\n  attnc show sdpa -D causal=true --with sinks --stage tiles");
 }

@@ -4,6 +4,7 @@
 #include "attnc/codegen/tile_print.h"
 #include "attnc/dsl/error.h"
 #include "attnc/dsl/print.h"
+#include "attnc/runtime/cuda/module.h"
 #include "attnc/runtime/planner.h"
 #include "attnc/specs/catalogue.h"
 #include "commands.h"
@@ -67,16 +68,30 @@ View view_source(const Example& example, const Arguments& arguments) {
   return {planner.source(planner.plan())};
 }
 
+cuda::Binary binary_of(const Example& example, const Arguments& arguments) {
+  const Planner planner = planner_of(example, arguments);
+  const cuda::Arch* arch = planner.target().arch();
+  if (arch == nullptr) refuse("the stage '{}' needs a CUDA target, such as cuda:sm_80", arguments.stage);
+  return cuda::load_source(planner.source(planner.plan()), *arch)->binary();
+}
+
+View view_ptx(const Example& example, const Arguments& arguments) {
+  return {binary_of(example, arguments).ptx};
+}
+
+View view_registers(const Example& example, const Arguments& arguments) {
+  return {binary_of(example, arguments).log};
+}
+
 struct Viewer {
   std::string_view stage;
   View (*view)(const Example&, const Arguments&);
 };
 
-constexpr Viewer kViewers[] = {{"signature", view_signature},
-                               {"algorithm", view_algorithm},
-                               {"schedule", view_schedule},
-                               {"tiles", view_tiles},
-                               {"source", view_source}};
+constexpr Viewer kViewers[] = {{"signature", view_signature}, {"algorithm", view_algorithm},
+                               {"schedule", view_schedule},   {"tiles", view_tiles},
+                               {"source", view_source},       {"ptx", view_ptx},
+                               {"registers", view_registers}};
 
 const Viewer& find_viewer(std::string_view stage) {
   std::vector<std::string> known;

@@ -6,9 +6,7 @@
 #include "attnc/dsl/ops.h"
 
 namespace attnc {
-namespace {
 
-/// The spec's requirements, after those that hold for every spec.
 std::vector<Requirement> requirements_of(const Algorithm& algorithm) {
   std::vector<Requirement> all;
   for (const ParamDecl& param : algorithm.params) {
@@ -21,7 +19,9 @@ std::vector<Requirement> requirements_of(const Algorithm& algorithm) {
   return all;
 }
 
-}  // namespace
+std::string explain_bad_values(const InputDecl& input) {
+  return fmt::format("the values of '{}' must be {}", input.name, to_string(input.domain));
+}
 
 void emit_scalars(Writer& out, CPrinter& printer, const Program& program) {
   const Algorithm& algorithm = program.algorithm;
@@ -102,8 +102,7 @@ void emit_error_function(Writer& out, const std::string& name, const Program& pr
             fmt::format("'{}' must be {}, {}at an aligned address that is not null", buffer->name,
                         describe(*buffer), input != nullptr ? "" : "with no stride of 0, "));
     if (input != nullptr && input->domain.kind != Domain::Kind::Any) {
-      explain(fmt::format("ATTNC_BAD_VALUES + {}", place),
-              fmt::format("the values of '{}' must be {}", buffer->name, to_string(input->domain)));
+      explain(fmt::format("ATTNC_BAD_VALUES + {}", place), explain_bad_values(*input));
     }
     ++place;
   }

@@ -8,6 +8,12 @@
 /// caller's `NAME_args`. None of them reads a tensor's elements.
 namespace attnc {
 
+/// The spec's requirements, after those that hold for every spec. ATTNC_BAD_OPTION counts them.
+std::vector<Requirement> requirements_of(const Algorithm& algorithm);
+
+/// Says what ATTNC_BAD_VALUES means for an input that has a domain.
+std::string explain_bad_values(const InputDecl& input);
+
 /// Writes a member for each run-time dimension and parameter.
 void emit_scalars(Writer& out, CPrinter& printer, const Program& program);
 

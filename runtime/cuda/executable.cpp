@@ -6,9 +6,8 @@
 #include <limits>
 #include <optional>
 
+#include "attnc/codegen/host/checks.h"
 #include "attnc/codegen/interface.h"
-#include "attnc/dsl/ops.h"
-#include "attnc/dsl/print.h"
 #include "attnc/runtime/append_list.h"
 #include "attnc/runtime/cuda/memory.h"
 #include "attnc/runtime/cuda/module.h"
@@ -25,18 +24,6 @@ constexpr int64_t kMostBlocks = std::numeric_limits<int32_t>::max();
 static_assert(std::endian::native == std::endian::little, "a float is passed in the low half of a word");
 
 size_t aligned(size_t bytes) { return (bytes + kBufferAlignment - 1) / kBufferAlignment * kBufferAlignment; }
-
-std::vector<Requirement> requirements_to_check(const Algorithm& algorithm) {
-  std::vector<Requirement> all;
-  for (const ParamDecl& param : algorithm.params) {
-    if (param.type != Type::Real) continue;
-    const Expr value = symbol(param.name, Type::Real);
-    all.push_back({-kInfinity < value && value < kInfinity,
-                   fmt::format("'{}' must be finite in {}", param.name, to_string(algorithm.real_type()))});
-  }
-  all.insert(all.end(), algorithm.requirements.begin(), algorithm.requirements.end());
-  return all;
-}
 
 /// Where a kernel's parameter is found at each call.
 struct Source {
@@ -74,7 +61,7 @@ class DeviceProgram final : public Executable {
   DeviceProgram(const Program& program, const Arch& arch)
       : algorithm_(program.algorithm),
         real_type_(algorithm_.real_type()),
-        requirements_(requirements_to_check(algorithm_)),
+        requirements_(requirements_of(algorithm_)),
         splits_(program.splits),
         split_count_(program.default_splits) {
     for (const Buffer* buffer : argument_buffers(program)) tensors_.push_back(*buffer);
@@ -141,8 +128,7 @@ class DeviceProgram final : public Executable {
       return requirements_[status - ATTNC_BAD_OPTION].message;
     if (within(ATTNC_BAD_VALUES, algorithm_.inputs.size())) {
       const InputDecl& input = algorithm_.inputs[status - ATTNC_BAD_VALUES];
-      if (input.domain.kind != Domain::Kind::Any)
-        return fmt::format("the values of '{}' must be {}", input.name, to_string(input.domain));
+      if (input.domain.kind != Domain::Kind::Any) return explain_bad_values(input);
     }
     return status == ATTNC_OK ? "done" : "not a status of this kernel";
   }
