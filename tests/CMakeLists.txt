@@ -17,5 +17,8 @@ target_compile_definitions(runtime_tests PRIVATE ATTNC_FIXTURES="${CMAKE_CURRENT
 find_package(ZLIB REQUIRED)
 attnc_tests(io attnc::io ZLIB::ZLIB)
 add_subdirectory(gpusim)
+attnc_tests(gpusim gpusim attnc::runtime attnc::specs nlohmann_json::nlohmann_json)
+target_compile_definitions(gpusim_tests PRIVATE GPUSIM_LIBRARY="$<TARGET_FILE:gpusim>"
+                                                GPUSIM_TRITON="${CMAKE_CURRENT_SOURCE_DIR}/gpusim/triton")
 add_subdirectory(generated)
 add_subdirectory(bench)

@@ -1,7 +1,7 @@
 # A stand-in for the CUDA driver, as build/libgpusim.so.
 file(GLOB sources CONFIGURE_DEPENDS ptx/*.cpp machine/*.cpp instructions/*.cpp driver/*.cpp)
 add_library(gpusim SHARED ${sources})
-target_include_directories(gpusim PRIVATE .)
+target_include_directories(gpusim PUBLIC .)
 set_target_properties(gpusim PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR} CXX_VISIBILITY_PRESET hidden
                                         VISIBILITY_INLINES_HIDDEN ON)
 # Every CUDA test waits for the interpreter, so it is built for speed, and for the machine that builds it. Each PTX

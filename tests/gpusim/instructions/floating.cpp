@@ -33,7 +33,7 @@ Action with_function(Decoder& d, Make make) {
 
   const bool approximates = d.accept("approx");
   if (opcode == "div" && approximates) {
-    return make([](T a, T b) { return a * (std::abs(b) > T(0x1p126) ? 0 / b : 1 / b); });
+    return make([](T a, T b) { return std::abs(b) > T(0x1p126) ? a * (1 / b) * 0 : a / b; });
   }
   if (opcode == "div") {
     d.accept("full");

@@ -1,0 +1,194 @@
+// Each kernel here is sound, until its last argument plants a fault.
+
+#include <fmt/core.h>
+
+#include "harness.h"
+
+namespace gpusim::tests {
+namespace {
+
+using testing::AllOf;
+using testing::ContainsRegex;
+using testing::HasSubstr;
+
+struct Planted {
+  const char* name;
+  Result result;
+  const char* complaint;
+  const char* body;
+};
+
+void PrintTo(const Planted& planted, std::ostream* out) { *out << planted.name; }
+
+constexpr char kCheckedPrelude[] = R"(
+extern __shared__ __align__(16) int s[];
+#define t threadIdx.x
+__device__ unsigned address(const void* p) { return __cvta_generic_to_shared(p); }
+__device__ void copy(int* to, const int* from, int bytes = 16) {
+  asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" :: "r"(address(to)), "l"(from), "r"(bytes) : "memory");
+}
+__device__ void commit() { asm volatile("cp.async.commit_group;" ::: "memory"); }
+template <int N> __device__ void wait() { asm volatile("cp.async.wait_group %0;" :: "n"(N) : "memory"); }
+__device__ int matrix(const int* row) {
+  int x;
+  asm volatile("ldmatrix.sync.aligned.m8n8.x1.shared.b16 {%0}, [%1];" : "=r"(x) : "r"(address(row)) : "memory");
+  return x;
+}
+#define v ((volatile int*)s)
+)";
+
+/// They run as two blocks of 64 threads. `in` has 256 written ints, `out` has 64 unwritten ones, and `s` has
+/// 512.
+constexpr Planted kPlanted[] = {
+    {"read_past_end", IllegalAddress, "4 bytes at offset 1024 of an allocation of 1024 bytes",
+     "out[t] = in[192 + t + bad];"},
+    {"write_before_start", IllegalAddress, "at offset -4 of an allocation of 256 bytes",
+     "out[int(t) - bad] = 0;"},
+    {"null_pointer", IllegalAddress, "in no allocation", "out[t] = *(const int*)((size_t)in * (1 - bad));"},
+    {"shared_past_end", IllegalAddress, "at offset 2048 of shared memory", "s[448 + t + bad] = 0;"},
+    {"local_past_end", IllegalAddress, "of local memory",
+     "volatile int a[8]; for (int i = 0; i < 8; ++i) a[i] = i; out[t] = a[t % 8 + bad];"},
+    {"copy_past_end", IllegalAddress, "of an allocation of 1024 bytes",
+     "if (t == 0) copy(s, in + 256, 4 * bad); commit(); wait<0>();"},
+    {"misaligned_global", MisalignedAddress, "misaligned access of 16 bytes",
+     "const int4 x = *(const int4*)(in + bad); out[t] = x.x + x.y + x.z + x.w;"},
+    {"misaligned_shared", MisalignedAddress, "misaligned access of 8 bytes",
+     "*(long long*)(s + 2 * t + bad) = 1;"},
+    {"misaligned_copy", MisalignedAddress, "misaligned access of 16 bytes",
+     "copy(s + 4 * t + bad, in); commit(); wait<0>();"},
+    {"misaligned_matrix", MisalignedAddress, "misaligned access of 16 bytes",
+     "s[t] = t; __syncthreads(); out[t] = matrix(s + t % 8 * 4 + bad);"},
+    {"unwritten_global", LaunchFailed, "read of unwritten global memory at offset 0",
+     "if (!bad) out[t] = 1; __syncthreads(); s[t] = out[t];"},
+    {"unwritten_shared", LaunchFailed, "read of unwritten shared memory at byte 256",
+     "s[t] = t; __syncthreads(); out[t] = s[t + bad];"},
+    {"left_by_another_block", LaunchFailed, "read of unwritten shared memory",
+     "if (blockIdx.x == 0 || !bad) s[t] = t; __syncthreads(); out[t] = s[t];"},
+    {"read_after_write", LaunchFailed, "this read and a write by thread 0 have no barrier",
+     "v[t] = t; if (!bad) __syncthreads(); out[t] = v[t % 32];"},
+    {"read_before_write", LaunchFailed, "this write and a read by thread 0 have no barrier",
+     "v[t] = t; __syncthreads(); out[t] = v[t | 32]; if (!bad) __syncthreads(); v[t] = 0;"},
+    {"write_after_write", LaunchFailed, "this write and a write by thread 0 have no barrier",
+     "v[t % 32] = 1 + bad * t;"},
+    {"race_within_warp", LaunchFailed, "this read and a write by thread 1 have no barrier",
+     "v[t] = t; if (!bad) __syncwarp(); out[t] = v[t ^ 1];"},
+    {"warp_barrier_between_warps", LaunchFailed, "have no barrier",
+     "v[t] = t; __syncwarp(); out[t] = v[t % (bad ? 32 : 64)];"},
+    {"overwritten_matrix", LaunchFailed, "this write and a read by warp 0",
+     "v[t] = t; __syncthreads(); out[t] = matrix(s + (t & 32) + t % 8 * 4); if (!bad) __syncwarp(); v[t] = "
+     "0;"},
+    {"read_during_atomics", LaunchFailed, "this read and a write by warp 0",
+     "if (t == 0) s[0] = 0; __syncthreads(); atomicAdd(s, t); if (!bad) __syncthreads(); out[t] = v[0];"},
+    {"missing_wait", LaunchFailed, "asynchronous copy that has not been waited for",
+     "copy(s + 4 * t, in + 4 * t); commit(); if (!bad) wait<0>(); __syncthreads(); out[t] = s[t];"},
+    {"missing_commit", LaunchFailed, "asynchronous copy that has not been waited for",
+     "copy(s + 4 * t, in + 4 * t); if (!bad) commit(); wait<0>(); out[t] = s[4 * t];"},
+    {"wait_leaves_newest_group", LaunchFailed, "at byte 1024: this read meets an asynchronous copy",
+     "copy(s + 4 * t, in); commit(); copy(s + 256 + 4 * t, in); commit(); wait<1>(); out[t] = s[256 * bad + "
+     "4 * t];"},
+    {"wait_after_barrier", LaunchFailed, "have no barrier",
+     "copy(s + 4 * t, in); commit(); if (!bad) wait<0>(); __syncthreads(); wait<0>(); out[t] = s[t];"},
+    {"copy_over_unread_stage", LaunchFailed, "this write and a read by",
+     "s[t + 128] = t; __syncthreads(); out[t] = s[128 + t % 32]; if (!bad) __syncthreads();"
+     "if (t >= 32) copy(s + 4 * t, in); commit(); wait<0>();"},
+    {"warp_skips_barrier", LaunchFailed, "divergent barrier: this thread has exited",
+     "if (t < 32 || !bad) __syncthreads(); out[t] = 0;"},
+    {"lane_skips_barrier", LaunchFailed, "divergent barrier",
+     "if (t != 5 || !bad) __syncthreads(); out[t] = 0;"},
+    {"different_barriers", LaunchFailed, "divergent barrier: this thread waits at PTX line",
+     "if (t < 32 || !bad) { __syncthreads(); out[t] = 0; } else { out[t] = __syncthreads_or(t); }"},
+    {"shuffle_from_absent_lane", LaunchFailed, "shuffles from one that takes no part",
+     "if (t % 32 < 16) out[t] = __shfl_xor_sync(0xffff, t, 8 << bad);"},
+    {"lane_outside_its_mask", LaunchFailed, "not in its own member mask",
+     "out[t] = __ballot_sync(~0u << bad, t & 1);"},
+    {"matrix_in_half_a_warp", LaunchFailed, "divergent warp operation",
+     "s[t] = t; __syncthreads(); if (t % 32 < 16 || !bad) out[t] = matrix(s + t % 8 * 4);"},
+    {"trap", LaunchFailed, "trap", "if (bad) __trap();"},
+};
+
+const std::string& planted_ptx() {
+  std::string source = kCheckedPrelude;
+  for (const Planted& each : kPlanted) {
+    source +=
+        fmt::format("extern \"C\" __global__ void {}_kernel(const int* in, int* out, int bad) {{ {} }}\n",
+                    each.name, each.body);
+  }
+  return ptx_of(source);
+}
+
+Result run_planted(const std::string& name, int bad) {
+  check(launch(load(planted_ptx(), name + "_kernel"), shape(2, 64, 2048), Buffer(std::vector<int>(256)),
+               Buffer<int>(64), bad));
+  return cuCtxSynchronize();
+}
+
+struct Check : SimulatorTest, testing::WithParamInterface<Planted> {};
+
+TEST_P(Check, FiresOnlyOnTheFault) {
+  const Planted& planted = GetParam();
+  ASSERT_EQ(run_planted(planted.name, 0), Success);
+  EXPECT_THAT(complaints_of([&] { EXPECT_EQ(run_planted(planted.name, 1), planted.result); }),
+              HasSubstr(planted.complaint));
+}
+
+INSTANTIATE_TEST_SUITE_P(Planted, Check, testing::ValuesIn(kPlanted), testing::PrintToStringParamName());
+
+using Faults = SimulatorTest;
+
+TEST_F(Faults, SayWhereTheyHappened) {
+  const std::string& ptx = planted_ptx();
+  const size_t load = ptx.find("ld.global", ptx.find(".entry read_past_end_kernel"));
+  const auto line = 1 + std::count(ptx.begin(), ptx.begin() + load, '\n');
+  EXPECT_THAT(
+      complaints_of([] { run_planted("read_past_end", 1); }),
+      HasSubstr(fmt::format(
+          "in kernel read_past_end_kernel, block (0, 0, 0), thread (63, 0, 0), PTX line {}: ld.global",
+          line)));
+  const ScopedContext fresh;
+  EXPECT_THAT(complaints_of([] { run_planted("left_by_another_block", 1); }), HasSubstr("block (1, 0, 0)"));
+}
+
+TEST_F(Faults, StickToTheirContext) {
+  complaints_of([] { run_planted("null_pointer", 1); });
+  Pointer pointer = 0;
+  EXPECT_EQ(cuMemAlloc_v2(&pointer, 4), IllegalAddress);
+  EXPECT_EQ(cuStreamSynchronize(nullptr), IllegalAddress);
+  const ScopedContext fresh;
+  EXPECT_EQ(run_planted("null_pointer", 0), Success);
+}
+
+TEST_F(Faults, IncludeFreedAndForeignMemory) {
+  const auto read_from = [](Pointer in) {
+    return complaints_of(
+        [&] { launch(load(planted_ptx(), "read_past_end_kernel"), shape(1, 1), in, Buffer<int>(1), 0); });
+  };
+  const Buffer kept(std::vector<int>(256)), freed(std::vector<int>(256));
+  check(cuMemFree_v2(freed.pointer));
+  EXPECT_THAT(read_from(freed.pointer), HasSubstr("in no allocation"));
+  const ScopedContext other(Sm90);
+  EXPECT_THAT(read_from(kept.pointer), HasSubstr("belongs to another device"));
+}
+
+std::string refusal_of_module(const std::string& body) {
+  const std::string ptx =
+      ".version 8.0\n.target sm_80\n.address_size 64\n.entry k() {\n.reg .b32 %r<4>;\n" + body + "\n}";
+  Module* module = nullptr;
+  return complaints_of([&] { EXPECT_EQ(cuModuleLoadData(&module, ptx.c_str()), InvalidPtx); });
+}
+
+using UnmodelledPtx = SimulatorTest;
+
+TEST_F(UnmodelledPtx, IsRefusedWithItsLine) {
+  EXPECT_THAT(refusal_of_module("sad.s32 %r0, %r1, %r2, %r3;"), HasSubstr("line 6: sad.s32 is not modelled"));
+  EXPECT_THAT(refusal_of_module("add.sat.s32 %r0, %r1, %r2;"), HasSubstr("the modifier .sat"));
+  EXPECT_THAT(refusal_of_module("bar.sync 1, 64;"), HasSubstr("too many operands"));
+  EXPECT_THAT(refusal_of_module("mov.u32 %r0, %clock;"),
+              AllOf(HasSubstr("%clock"), HasSubstr("not modelled")));
+  EXPECT_THAT(refusal_of_module("add.s64 %r0, %r1, %r2;"), HasSubstr("%r0 is too narrow"));
+  EXPECT_THAT(refusal_of_module("call vprintf;"), HasSubstr("vprintf has no body"));
+  EXPECT_THAT(refusal_of_module(".texref t;"), HasSubstr("the directive .texref is not modelled"));
+  EXPECT_THAT(refusal_of_module("{"), ContainsRegex("line [0-9]: the text ends too soon"));
+}
+
+}  // namespace
+}  // namespace gpusim::tests

@@ -1,0 +1,78 @@
+"""Two Triton kernels that the interpreter is held to. Running this file rewrites their PTX, and needs no GPU."""
+
+import re
+from pathlib import Path
+
+import triton
+import triton.language as tl
+from triton.backends.compiler import GPUTarget
+from triton.compiler import ASTSource
+
+
+@triton.jit
+def matmul(a, b, c, rows, columns, depth, TILE: tl.constexpr, STEP: tl.constexpr):
+    """c = a @ b, from row-major bf16 to f32."""
+    i = tl.program_id(0) * TILE + tl.arange(0, TILE)[:, None]
+    j = tl.program_id(1) * TILE + tl.arange(0, TILE)[None, :]
+    total = tl.zeros((TILE, TILE), tl.float32)
+    for first in range(0, depth, STEP):
+        k = first + tl.arange(0, STEP)
+        left = tl.load(a + i * depth + k[None, :], (i < rows) & (k[None, :] < depth), 0.0)
+        right = tl.load(b + k[:, None] * columns + j, (k[:, None] < depth) & (j < columns), 0.0)
+        total = tl.dot(left, right, total)
+    tl.store(c + i * columns + j, total, (i < rows) & (j < columns))
+
+
+@triton.jit
+def attend(total, peak, mass, queries, k, v, i, first, last, scale, STEP: tl.constexpr, MASKED: tl.constexpr):
+    """Folds the keys from first to last into a running softmax."""
+    WIDTH: tl.constexpr = queries.shape[1]
+    offsets = tl.arange(0, STEP)[:, None] * WIDTH + tl.arange(0, WIDTH)[None, :]
+    for start in range(first, last, STEP):
+        scores = tl.dot(queries, tl.load(k + start * WIDTH + offsets).T)
+        if MASKED:
+            scores = tl.where(start + tl.arange(0, STEP)[None, :] <= i[:, None], scores, -float("inf"))
+        new_peak = tl.maximum(peak, tl.max(scores, 1) * scale)
+        weights = tl.exp2(scores * scale - new_peak[:, None])
+        decay = tl.exp2(peak - new_peak)
+        mass = mass * decay + tl.sum(weights, 1)
+        total = tl.dot(weights.to(tl.float16), tl.load(v + start * WIDTH + offsets), total * decay[:, None])
+        peak = new_peak
+    return total, peak, mass
+
+
+@triton.jit
+def attention(q, k, v, out, length, scale, ROWS: tl.constexpr, STEP: tl.constexpr, WIDTH: tl.constexpr):
+    """Causal attention on f16[heads, length, WIDTH], where ROWS divides length."""
+    head = tl.program_id(1).to(tl.int64) * length * WIDTH
+    first = tl.program_id(0) * ROWS
+    i = first + tl.arange(0, ROWS)
+    offsets = head + i[:, None] * WIDTH + tl.arange(0, WIDTH)[None, :]
+    queries = tl.load(q + offsets)
+    k += head
+    v += head
+    scale *= 1.4426950408889634
+    total = tl.zeros((ROWS, WIDTH), tl.float32)
+    peak = tl.full((ROWS,), -float("inf"), tl.float32)
+    mass = tl.zeros((ROWS,), tl.float32)
+    total, peak, mass = attend(total, peak, mass, queries, k, v, i, 0, first, scale, STEP, False)
+    total, peak, mass = attend(total, peak, mass, queries, k, v, i, first, first + ROWS, scale, STEP, True)
+    tl.store(out + offsets, (total * (1 / mass)[:, None]).to(tl.float16))
+
+
+def write_ptx(kernel, types, constants):
+    signature = dict(zip(kernel.arg_names, types + ["constexpr"] * len(constants), strict=True))
+    # Triton uses cp.async only if it knows that pointers and sizes are multiples of 16.
+    hints = {(index,): [["tt.divisibility", 16]] for index, kind in enumerate(types) if kind != "fp32"}
+    source = ASTSource(kernel, signature, constants, hints)
+    compiled = triton.compile(source, GPUTarget("cuda", 80, 32), {"num_warps": 4, "num_stages": 3, "enable_fp_fusion": True})
+    code = re.split(r"\n\s*\.(?:file|section)\s", compiled.asm["ptx"])[0]
+    lines = (" ".join(line.split("//")[0].split()) for line in code.splitlines())
+    kept = [line for line in lines if line and not line.startswith((".loc ", "$L__tmp", "$L__func"))]
+    header = f"// Compiled from kernels.py by Triton {triton.__version__}. Shared bytes: {compiled.metadata.shared}"
+    Path(__file__).with_name(f"{kernel.__name__}.ptx").write_text("\n".join([header, *kept, ""]))
+
+
+if __name__ == "__main__":
+    write_ptx(matmul, ["*bf16", "*bf16", "*fp32", "i32", "i32", "i32"], {"TILE": 64, "STEP": 32})
+    write_ptx(attention, ["*fp16"] * 4 + ["i32", "fp32"], {"ROWS": 128, "STEP": 64, "WIDTH": 128})
