@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <limits>
+#include <numbers>
 
 #include "attnc/codegen/simplify.h"
 #include "attnc/dsl/ops.h"
@@ -19,6 +20,12 @@ bool has_offset(const Reduction& reduction) {
   return reduction.op == Op::Softmax && (reduction.value.op() == Op::Add || reduction.value.op() == Op::Sub);
 }
 
+/// `x` times log2(e), which joins a scale that `x` already has.
+Expr in_bits(const Expr& x) {
+  const bool is_scaled = x.op() == Op::Mul && x[1].free_axes().empty();
+  return is_scaled ? x[0] * (x[1] * std::numbers::log2e) : x * std::numbers::log2e;
+}
+
 }  // namespace
 
 Accumulators::Accumulators(TileBuilder& builder, const Exprs& reductions, DType real) : builder_(builder) {
@@ -30,6 +37,7 @@ Accumulators::Accumulators(TileBuilder& builder, const Exprs& reductions, DType 
     const Exprs axes = node.free_axes();
     if (node.op() == Op::Softmax) {
       entry.peak = builder_.map("peak", lowest, axes);
+      entry.is_binary = builder_.on_gpu() && builder_.is_coarse() && !has_offset(entry.reduction);
       entry.total = builder_.map("total", 0.0, axes);
     } else {
       entry.total = builder_.map("acc", node.op() == Op::Sum ? 0.0 : -kInfinity, axes);
@@ -48,7 +56,9 @@ Exprs Accumulators::tiles() const {
 }
 
 bool Accumulators::skips_weightless_steps() const {
-  return std::ranges::any_of(entries_, [](const Entry& entry) { return has_offset(entry.reduction); });
+  // The warps of a block would have to agree on it, which costs more than it saves.
+  return !builder_.on_gpu() &&
+         std::ranges::any_of(entries_, [](const Entry& entry) { return has_offset(entry.reduction); });
 }
 
 Expr Accumulators::common_mask() const {
@@ -65,9 +75,10 @@ Expr Accumulators::hide(const Expr& tile, const Expr& visible, const Expr& unmas
 
 Accumulators::Rescaling Accumulators::raise_peak(const Entry& entry, const Expr& new_peak,
                                                  const Expr& incoming) {
-  const Expr keep = builder_.map("keep", decay(entry.peak - new_peak));
+  const auto weigh = entry.is_binary ? binary_decay : decay;
+  const Expr keep = builder_.map("keep", weigh(entry.peak - new_peak));
   builder_.assign(entry.peak, new_peak);
-  return {keep, builder_.map("weight", decay(incoming - new_peak))};
+  return {keep, builder_.map("weight", weigh(incoming - new_peak))};
 }
 
 void Accumulators::step(const ExprMap<Expr>& at, const Expr& over, const Expr& unmasked) {
@@ -78,7 +89,9 @@ void Accumulators::step(const ExprMap<Expr>& at, const Expr& over, const Expr& u
     const Reduction& reduction = entry.reduction;
     if (reduction.op == Op::Softmax) {
       const Expr own = here(select(without(reduction.where, common), reduction.value, -kInfinity));
-      const Expr score = builder_.map("score", own, unite(entry.peak.operands(), {over}));
+      const Expr score =
+          builder_.map("score", entry.is_binary ? in_bits(builder_.flatten_reductions(own)) : own,
+                       unite(entry.peak.operands(), {over}));
       hide(score, here(common), unmasked, -kInfinity);
       const Expr new_peak = builder_.tile("new_peak", entry.peak.operands());
       builder_.reduce(new_peak, Op::MaxOver, over, score, entry.peak);
@@ -94,7 +107,7 @@ void Accumulators::step(const ExprMap<Expr>& at, const Expr& over, const Expr& u
 
 /// If no weight is left in a step, the peak did not rise either, so the step changes no sum.
 Accumulators::Rescaling Accumulators::add_weights(const Entry& entry, Rescaling scale, const Expr& over) {
-  if (!has_offset(entry.reduction)) {
+  if (!has_offset(entry.reduction) || !skips_weightless_steps()) {
     builder_.reduce(entry.total, Op::Sum, over, scale.weight, entry.total * scale.keep);
     return scale;
   }
@@ -152,22 +165,25 @@ void Accumulators::step_plain(const Entry& entry, const ExprMap<Expr>& at, const
   builder_.reduce(entry.total, reduction.op, over, value, entry.total);
 }
 
-void Accumulators::merge(const ExprMap<Expr>& other) {
+void Accumulators::merge(const ExprMap<Expr>& other, const Expr& over) {
+  const auto join = [&](const Expr& target, Op op, const Expr& own, const Expr& theirs) {
+    if (over.defined()) return builder_.reduce(target, op, over, theirs, own);
+    builder_.assign(target, op == Op::Sum ? own + theirs : max(own, theirs));
+  };
   ExprMap<Rescaling> softmaxes;
   for (const Entry& entry : entries_) {
     const Expr& theirs = other.at(entry.total);
     if (entry.peak.defined()) {
-      const Expr& their_peak = other.at(entry.peak);
-      softmaxes[entry.node] =
-          raise_peak(entry, builder_.map("new_peak", max(entry.peak, their_peak)), their_peak);
+      const Expr new_peak = builder_.tile("new_peak", entry.peak.operands());
+      join(new_peak, Op::MaxOver, entry.peak, other.at(entry.peak));
+      softmaxes[entry.node] = raise_peak(entry, new_peak, other.at(entry.peak));
     }
     const Expr& softmax = entry.peak.defined() ? entry.node : entry.reduction.softmax;
     if (softmax.defined()) {
       const Rescaling& scale = softmaxes.at(softmax);
-      builder_.assign(entry.total, entry.total * scale.keep + theirs * scale.weight);
+      join(entry.total, Op::Sum, entry.total * scale.keep, theirs * scale.weight);
     } else {
-      builder_.assign(entry.total,
-                      entry.node.op() == Op::Sum ? entry.total + theirs : max(entry.total, theirs));
+      join(entry.total, entry.node.op(), entry.total, theirs);
     }
   }
 }
@@ -185,14 +201,16 @@ ExprMap<Expr> Accumulators::finish() {
       continue;
     }
     Expr keep = 1.0;
-    if (const Expr& sink = entry.node[3]; !sink.is(-kInfinity)) {
+    if (!entry.node[3].is(-kInfinity)) {
+      const Expr sink = entry.is_binary ? in_bits(entry.node[3]) : entry.node[3];
       const Rescaling scale = raise_peak(entry, builder_.map("new_peak", max(entry.peak, sink)), sink);
       builder_.assign(entry.total, entry.total * scale.keep + scale.weight);
       keep = scale.keep;
     }
     const Expr empty = entry.total == 0.0;
     norms[entry.node] = builder_.map("norm", select(empty, 0.0, keep / entry.total));
-    values[Expr::make(Op::SoftmaxMax, Type::Real, {entry.node})] = select(empty, -kInfinity, entry.peak);
+    values[Expr::make(Op::SoftmaxMax, Type::Real, {entry.node})] =
+        select(empty, -kInfinity, entry.is_binary ? entry.peak * std::numbers::ln2 : entry.peak);
     values[Expr::make(Op::SoftmaxSum, Type::Real, {entry.node})] = entry.total;
   }
   return values;

@@ -28,8 +28,8 @@ class Accumulators {
   /// Takes in one step along `over`. `at` gives each streamed axis's position, and `unmasked` is a condition
   /// under which the common mask holds for the whole step.
   void step(const ExprMap<Expr>& at, const Expr& over, const Expr& unmasked);
-  /// Takes in another state, given for each of tiles().
-  void merge(const ExprMap<Expr>& other);
+  /// Takes in another state, given for each of tiles(), or with `over` one for each position of that axis.
+  void merge(const ExprMap<Expr>& other, const Expr& over = {});
   /// Gives the value of each sum, maximum and softmax statistic.
   ExprMap<Expr> finish();
 
@@ -41,6 +41,9 @@ class Accumulators {
     Expr total;
     /// For a softmax, the largest score.
     Expr peak;
+    /// Whether its scores and peak count powers of two, which saves a GPU one multiplication for each. Scores
+    /// with an added term never do: a bias of the lowest float would overflow.
+    bool is_binary = false;
   };
 
   /// What one step or merge makes of a softmax: the factor for the state so far, and the weight of what comes

@@ -154,4 +154,16 @@ Expr longest(const Expr& axis, const Algorithm& algorithm) {
   return simplify(max(most, 0));
 }
 
+std::optional<PackedRuns> packed_runs(const Expr& count, const Algorithm& algorithm) {
+  for (const auto& [offset, factor] : Linear::of(count).terms) {
+    const InputDecl* input = offset.op() == Op::Read ? algorithm.find_input(offset.name()) : nullptr;
+    if (factor > 0 || input == nullptr || input->domain.kind != Domain::Kind::Offsets) continue;
+    const Expr& axis = offset[0];
+    if (axis.op() != Op::Axis || varies(axis.extent())) continue;
+    if (simplify((offset - offset.with({axis + 1})) * factor == count).is(true))
+      return PackedRuns{axis, offset * -factor, to_int(input->domain.high) * -factor};
+  }
+  return std::nullopt;
+}
+
 }  // namespace attnc

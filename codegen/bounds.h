@@ -30,4 +30,14 @@ Interval limits(const Expr& e, const Algorithm& algorithm);
 /// The largest that an axis's extent can be. Refuses one that no domain limits.
 Expr longest(const Expr& axis, const Algorithm& algorithm);
 
+/// Runs that lie end to end: the one at `axis` begins at `start`, and all of them end by `total`.
+struct PackedRuns {
+  Expr axis;
+  Expr start;
+  Expr total;
+};
+
+/// The runs whose length is `count`, if that is a multiple of the difference between neighbouring offsets.
+std::optional<PackedRuns> packed_runs(const Expr& count, const Algorithm& algorithm);
+
 }  // namespace attnc

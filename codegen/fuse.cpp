@@ -162,7 +162,7 @@ bool is_interleaved(const Expr& read, const Expr& axis, const Exprs& stream) {
 void choose_rows(Stage& stage) {
   const Exprs outer = outer_axes(stage);
   Exprs every = unite(stage.stores[0].target.free_axes(), stage.stream);
-  const Exprs shared = shared_operands(stage);
+  const Exprs& shared = stage.operands = shared_operands(stage);
   Exprs rows = outer;
   std::erase_if(
       rows, [&](const Expr& axis) { return shapes_another(axis, every) || any_depends_on(shared, axis); });

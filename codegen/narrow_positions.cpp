@@ -52,7 +52,7 @@ std::optional<Split> split(const Expr& e, const Expr& lanes) {
 }
 
 Expr narrow(const Expr& e, const Expr& lanes) {
-  if (!e.depends_on(lanes) || e.op() == Op::Read) return e;
+  if (!e.depends_on(lanes) || e.op() == Op::Read || e.op() == Op::Load) return e;
   if (e.operands().empty() || e[0].type() != Type::Int) return {};
   if (e.op() == Op::ToReal) {
     if (const std::optional<Split> parts = split(e[0], lanes))

@@ -1,30 +1,17 @@
 #include "attnc/codegen/plan.h"
 
 #include <algorithm>
-#include <bit>
+
 #include <cmath>
 
 #include "attnc/codegen/bounds.h"
-#include "attnc/dsl/error.h"
+#include "attnc/codegen/estimate.h"
 #include "attnc/dsl/rewrite.h"
 
 namespace attnc {
 namespace {
 
-/// Tasks per core that even out the cores' finishing times.
-constexpr double kTasksPerCore = 4;
-/// Streamed positions below which a split costs more to start and merge than it saves.
-constexpr double kShortestSplit = 256;
-constexpr int64_t kWideStep = 128;
 constexpr int64_t kInvariantSplitLength = 1024;
-
-/// A stage's typical extents.
-struct Workload {
-  double tasks = 1;
-  double rows = 1;
-  double stream = 1;
-  bool ragged_rows = false;
-};
 
 double typical_extent(const Expr& axis, const Algorithm& algorithm, const Symbols& sizes) {
   const Expr most = limits(axis.extent(), algorithm).high;
@@ -47,64 +34,39 @@ Workload workload_of(const Stage& stage, const Algorithm& algorithm, const Symbo
   for (const Expr& axis : stage.rows) work.rows *= typical_extent(axis, algorithm, sizes);
   if (!stage.stream.empty()) work.stream = typical_extent(stage.stream[0], algorithm, sizes);
   work.ragged_rows = !stage.row_count().free_axes().empty();
+  work.ragged_stream = !stage.stream.empty() && !stage.stream[0].extent().free_axes().empty();
   return work;
 }
 
-Lanes estimate_lanes(const Stage& stage, const Workload& work, bool invariant) {
-  if (!stage.contracts) return Lanes::Width;
+std::unique_ptr<Estimator> estimator_for(const Stage& stage, const Workload& work, const Plan& plan) {
+  return plan.machine.gpu ? gpu_estimator(stage, work, plan.machine, plan.pipeline.algorithm)
+                          : cpu_estimator(stage, work, plan.machine);
+}
 
-  if (work.ragged_rows || (invariant && !stage.row_count().is_const())) return Lanes::Mixed;
+Lanes estimate_lanes(const Stage& stage, const Workload& work) {
+  if (!stage.contracts) return Lanes::Width;
+  if (work.ragged_rows || (work.is_invariant && !stage.row_count().is_const())) return Lanes::Mixed;
   return work.rows <= kFewRows ? Lanes::Width : Lanes::Rows;
 }
 
-int64_t estimate_rows(const Stage& stage, const Workload& work, const Machine& machine, Lanes lanes,
-                      bool invariant) {
-  if (lanes == Lanes::Width) return few_rows_tile(stage);
-  const int64_t block = int64_t{machine.lanes} * machine.block_vectors;
-  const bool size_is_known = !work.ragged_rows && (!invariant || stage.row_count().is_const());
-  if (size_is_known && work.rows <= 2.0 * machine.lanes) return 2 * int64_t{machine.lanes};
-  return block * std::max<int64_t>(64 / block, 1);
-}
-
-int64_t estimate_splits(const Workload& work, const Schedule& tiles, const Machine& machine) {
-  const double row_tiles = tiles.lanes == Lanes::Mixed
-                               ? 1
-                               : std::ceil(work.rows / static_cast<double>(tiles.tile_rows.value_or(1)));
-  const double wanted =
-      machine.cores == 1 ? 1
-                         : kTasksPerCore * machine.cores /
-                               (work.tasks / static_cast<double>(tiles.tile_tasks.value_or(1)) * row_tiles);
-  const double splits = std::clamp(std::ceil(wanted), 1.0, std::max(work.stream / kShortestSplit, 1.0));
-  return static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(splits)));
-}
-
-Schedule complete(Schedule schedule, const Stage& stage, const Workload& work, const Machine& machine,
-                  bool is_main) {
-  const bool invariant = schedule.batch_invariant.value_or(false);
+Schedule complete(Schedule schedule, const Stage& stage, const Plan& plan, const Symbols& sizes) {
+  Workload work = workload_of(stage, plan.pipeline.algorithm, sizes);
+  work.is_invariant = schedule.batch_invariant.value_or(false);
+  const std::unique_ptr<Estimator> estimator = estimator_for(stage, work, plan);
   // Without rows there is only the width to put along the lanes.
-  const Lanes lanes =
-      stage.rows.empty() ? Lanes::Width : schedule.lanes.value_or(estimate_lanes(stage, work, invariant));
-  schedule.lanes = lanes;
-  const int64_t tasks =
-      stage.interleaved.defined() ? std::clamp<int64_t>(stage.interleaved.extent().integer(), 1, 8) : 1;
-  // A step of several heads is already a lot of memory.
-  const int64_t narrow_step = tasks > 2 ? 16 : 32;
-  const bool is_narrow = lanes == Lanes::Width || (lanes == Lanes::Mixed && stage.row_multiple() <= kFewRows);
-  schedule = schedule.over({.tile_rows = estimate_rows(stage, work, machine, lanes, invariant),
-                            .tile_stream = lanes == Lanes::Width ? narrow_step : kWideStep,
-                            .tile_columns = 256,
-                            .tile_tasks = tasks,
-                            .few_stream = is_narrow ? narrow_step : kWideStep});
-  if (lanes != Lanes::Mixed) schedule.few_stream.reset();
-  if (!is_narrow || !stage.interleaved.defined()) schedule.tile_tasks.reset();
+  schedule.lanes = stage.rows.empty() ? Lanes::Width : schedule.lanes.value_or(estimate_lanes(stage, work));
+  schedule = estimator->with_tiles(schedule);
+  if (schedule.lanes != Lanes::Mixed) schedule.few_stream = schedule.few_warps = std::nullopt;
   if (!stage.tiled_column.defined()) schedule.tile_columns.reset();
   if (stage.stream.empty()) {
-    schedule.tile_stream = schedule.few_stream = schedule.splits = schedule.split_length = std::nullopt;
+    schedule.tile_stream = schedule.few_stream = schedule.stages = schedule.splits = schedule.split_length =
+        std::nullopt;
     return schedule;
   }
-  if (!is_main || (invariant && lanes == Lanes::Rows)) return schedule.over({.splits = 1});
-  if (invariant) return schedule.over({.split_length = kInvariantSplitLength});
-  return schedule.over({.splits = estimate_splits(work, schedule, machine)});
+  const bool is_main = &stage == &plan.pipeline.stages[plan.main];
+  if (!is_main || (work.is_invariant && schedule.lanes == Lanes::Rows)) return schedule.over({.splits = 1});
+  return schedule.over(work.is_invariant ? Schedule{.split_length = kInvariantSplitLength}
+                                         : estimator->splitting(schedule));
 }
 
 size_t main_stage(const std::vector<Stage>& stages) {
@@ -117,7 +79,9 @@ size_t main_stage(const std::vector<Stage>& stages) {
 
 }  // namespace
 
-int64_t few_rows_tile(const Stage& stage) {
+int64_t few_rows_tile(const Stage& stage, const Machine& machine) {
+  // Without matrix instructions, a GPU pays for every row of a tile, in use or not.
+  if (machine.gpu && !machine.native_dot) return std::min(stage.row_multiple(), kFewRows);
   return stage.row_multiple() > kFewRows ? kFewRows : kFewRows - kFewRows % stage.row_multiple();
 }
 
@@ -143,8 +107,7 @@ Plan make_plan(Pipeline pipeline, Strides strides, const Machine& machine, const
     const Stage& main = stages[plan.main];
     if (&stage > &main && stage.stream.empty() && stage.contracts && stage.row_count().same(main.row_count()))
       given = given.over({.lanes = main.schedule.lanes});
-    stage.schedule =
-        complete(given, stage, workload_of(stage, plan.pipeline.algorithm, sizes), machine, is_main);
+    stage.schedule = complete(given, stage, plan, sizes);
   }
   return plan;
 }
@@ -167,10 +130,7 @@ std::vector<Schedule> other_splits(const Plan& plan, const Symbols& sizes) {
   if (!stage.schedule.splits) return {};
   const int64_t estimate = *stage.schedule.splits;
   const Workload work = workload_of(stage, plan.pipeline.algorithm, sizes);
-  const double tasks = work.tasks / static_cast<double>(stage.schedule.tile_tasks.value_or(1));
-  const double row_tiles = stage.schedule.lanes == Lanes::Rows ? std::ceil(work.rows / 128) : 1;
-  const double most =
-      std::min(4 * work.stream / kShortestSplit, 64.0 * plan.machine.cores / (tasks * row_tiles));
+  const double most = estimator_for(stage, work, plan)->most_splits(stage.schedule);
   std::vector<int64_t> counts;
   for (int64_t count = 1; count == 1 || static_cast<double>(count) <= most; count *= 2) {
     if (count != estimate) counts.push_back(count);
@@ -188,27 +148,8 @@ std::vector<Schedule> other_tiles(const Plan& plan, const Symbols& sizes) {
   const Stage& stage = plan.pipeline.stages[plan.main];
   const Schedule& own = stage.schedule;
   const Workload work = workload_of(stage, plan.pipeline.algorithm, sizes);
-  const int64_t block = int64_t{plan.machine.lanes} * plan.machine.block_vectors;
-  const int64_t own_rows = own.tile_rows.value_or(1);
-  const int64_t own_step = own.tile_stream.value_or(1);
-
-  // In a batch of single tokens, only the few-rows kernel runs.
-  const bool has_tiles = own.lanes != Lanes::Mixed || work.rows > static_cast<double>(stage.row_multiple());
-  std::vector<int64_t> rows = {own_rows};
-  if (own.lanes != Lanes::Width && (work.ragged_rows || work.rows > static_cast<double>(own_rows))) {
-    rows.insert(rows.end(), {2 * own_rows, std::max(own_rows / 2 / block, int64_t{1}) * block, 3 * block});
-  }
-  std::vector<Schedule> others;
-  for (const int64_t step : {own_step, own_step / 2, own_step * 2, own_step / 4, own_step * 4}) {
-    for (const int64_t count : rows) {
-      if (has_tiles && step >= 16 && step <= 256 && count <= 512)
-        others.push_back({.tile_rows = count, .tile_stream = step});
-    }
-  }
-  if (own.few_stream)
-    others.insert(others.begin(), {{.few_stream = *own.few_stream * 2}, {.few_stream = *own.few_stream * 4}});
-  if (own.tile_tasks > 1) others.push_back({.tile_tasks = 1});
-  if (stage.contracts && own.lanes != Lanes::Mixed && 4 * work.rows > kFewRows && work.rows <= 4 * kFewRows) {
+  std::vector<Schedule> others = estimator_for(stage, work, plan)->other_tiles(own);
+  if (stage.contracts && own.lanes != Lanes::Mixed && work.rows > kFewRows / 4 && work.rows <= 4 * kFewRows) {
     others.push_back({.lanes = own.lanes == Lanes::Rows ? Lanes::Width : Lanes::Rows});
   }
   return others;

@@ -9,15 +9,14 @@ namespace attnc {
 /// The most rows that count as few. Lanes::Mixed also counts one whole group of heads as few, however large.
 inline constexpr int64_t kFewRows = 16;
 
-/// The rows in a few-rows tile: whole groups of heads, where a group fits.
-int64_t few_rows_tile(const Stage& stage);
-
 /// What scheduling needs to know of a GPU.
 struct Gpu {
   /// The most shared memory that one block may have.
   int64_t shared_bytes;
   /// Whether copies into shared memory run in the background.
   bool async_copies;
+  /// Whether four warps can share one matrix instruction, which reads its operands from shared memory.
+  bool warpgroup_dots;
 };
 
 /// What scheduling needs to know of a processor.
@@ -32,6 +31,9 @@ struct Machine {
   /// Set for a GPU, whose multiprocessors are the cores.
   std::optional<Gpu> gpu;
 };
+
+/// The rows in a few-rows tile: whole groups of heads, where a group fits.
+int64_t few_rows_tile(const Stage& stage, const Machine& machine);
 
 /// Schedule choices from outside the spec. They apply to the main stage.
 struct Choices {

@@ -156,6 +156,8 @@ Exprs streamed_reductions(const Expr& e) {
 
 Expr decay(const Expr& x) { return Expr::make(Op::Intrinsic, Type::Real, {x}, "decay"); }
 
+Expr binary_decay(const Expr& x) { return Expr::make(Op::Intrinsic, Type::Real, {x}, "binary_decay"); }
+
 Separated separate_reductions(const Algorithm& algorithm) { return Separator(algorithm).result(); }
 
 }  // namespace attnc

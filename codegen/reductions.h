@@ -27,6 +27,8 @@ Exprs streamed_reductions(const Expr& e);
 
 /// exp(x) for x <= 0. Targets may flush results too small to matter beside 1.
 Expr decay(const Expr& x);
+/// The same for 2^x.
+Expr binary_decay(const Expr& x);
 
 struct Separated {
   Algorithm algorithm;

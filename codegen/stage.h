@@ -30,6 +30,8 @@ struct Stage {
   Expr tiled_column;
   /// The axes of the streamed reductions, outermost first. The last is tiled.
   Exprs stream;
+  /// The reads that a contraction multiplies by every row.
+  Exprs operands;
   /// Whether the rows share an operand of a contraction, so that holding more of them saves loads.
   bool contracts = false;
   Schedule schedule;

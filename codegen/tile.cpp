@@ -33,6 +33,7 @@ const Block* Statement::body() const { return const_cast<Statement*>(this)->body
 std::vector<Expr*> Statement::expressions() {
   if (auto* loop = std::get_if<Loop>(this)) return {&loop->begin, &loop->end};
   if (auto* branch = std::get_if<If>(this)) return {&branch->condition};
+  if (assign() == nullptr) return {};
   Assign& own = *assign();
   std::vector<Expr*> held = {&own.target, &own.value, &own.initial};
   std::erase_if(held, [](const Expr* e) { return !e->defined(); });
@@ -76,8 +77,14 @@ NameSet writes_of(const Statement& statement) {
   if (const Assign* assign = statement.assign()) return {assign->target.name()};
   NameSet names;
   if (const auto* loop = std::get_if<Loop>(&statement)) names.insert(loop->index.name());
-  for (const Statement& nested : *statement.body()) names.merge(writes_of(nested));
+  if (const Block* body = statement.body()) {
+    for (const Statement& nested : *body) names.merge(writes_of(nested));
+  }
   return names;
+}
+
+bool overlap(const NameSet& a, const NameSet& b) {
+  return std::ranges::any_of(a, [&](const std::string& name) { return b.contains(name); });
 }
 
 Expr TileKernel::declare(const std::string& hint, const Exprs& axes, Type type) {

@@ -46,6 +46,8 @@ struct Assign {
   std::optional<DType> operand_type;
   /// Set by a target: the axis along which it vectorises this statement, if any.
   Expr lanes;
+  /// Set by a target: how many neighbours along the lanes are stored as one.
+  int64_t run = 1;
   /// Set by a target: memory that is needed soon, to ask for while this statement runs.
   std::vector<Prefetch> prefetches;
 
@@ -70,7 +72,21 @@ struct If {
   Block body;
 };
 
-struct Statement : std::variant<Assign, Loop, If> {
+/// Made by a target whose threads share a task.
+struct Sync {
+  enum class Kind : uint8_t {
+    Barrier,      ///< each thread sees what the others have written
+    Commit,       ///< closes a group of background copies
+    AwaitCopies,  ///< at most `pending` groups are left unfinished, or no copy at all if that is unset
+    AwaitDot,     ///< the background dot into `tile` has finished
+  };
+
+  Kind kind;
+  std::optional<int64_t> pending;
+  Expr tile;
+};
+
+struct Statement : std::variant<Assign, Loop, If, Sync> {
   using variant::variant;
 
   Assign* assign() { return std::get_if<Assign>(this); }
@@ -91,11 +107,24 @@ using NameSet = std::set<std::string, std::less<>>;
 /// The scalars, tiles and tensors that a statement reads or writes, its nested ones included.
 NameSet reads_of(const Statement& statement);
 NameSet writes_of(const Statement& statement);
+bool overlap(const NameSet& a, const NameSet& b);
 
 struct GridAxis {
   Expr index;
   /// It is ragged if it uses an earlier index.
   Expr extent;
+  /// A limit on the extent that reads no tensor and uses no index. Undefined if nothing limits it.
+  Expr most;
+
+  /// Where the extents come from runs that are packed end to end, their sum has a far lower limit than `most`
+  /// gives. The tasks of the run at the earlier index `run` fit in places of their own from `first` on, and
+  /// all of them in `total` places.
+  struct Packing {
+    Expr run;
+    Expr first;
+    Expr total;
+  };
+  std::optional<Packing> packing;
 };
 
 struct TileKernel {
@@ -107,6 +136,9 @@ struct TileKernel {
   /// The axis of packed rows, and a number that divides its count.
   Expr row;
   int64_t row_multiple = 1;
+  /// On a GPU, as in Schedule.
+  int64_t warps = 1;
+  int64_t stages = 1;
   /// Each tile, as a read at its own axes.
   Exprs tiles;
   Block body;

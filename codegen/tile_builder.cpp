@@ -102,8 +102,15 @@ void TileBuilder::reduce(const Expr& target, Op op, const Expr& over, const Expr
 /// rest.
 std::optional<Assign> TileBuilder::as_dot(const Expr& target, const Expr& over, const Exprs& factors) {
   if (target.operands().empty()) return std::nullopt;
+  const Expr& column = target.operands().back();
   Exprs left_factors = factors;
-  const Expr right = product_of(take_dependent(left_factors, target.operands().back()), Type::Real);
+  Expr right = product_of(take_dependent(left_factors, column), Type::Real);
+  const bool converts = is_converted(right, over, column);
+  if (converts) {
+    // A quantised value takes its scale along, which could push the other operand out of the type's range.
+    const Exprs by_row = take_dependent(left_factors, kernel_.row);
+    right = simplify(right * product_of(std::exchange(left_factors, by_row), Type::Real));
+  }
   const Expr left = product_of(left_factors, Type::Real);
   const Exprs own = subtract(target.operands(), right.free_axes());
   const bool is_reused = own.size() == 1 && left.depends_on(own[0]);
@@ -111,14 +118,26 @@ std::optional<Assign> TileBuilder::as_dot(const Expr& target, const Expr& over, 
       !(is_reused || (own.empty() && is_plain_read(right)))) {
     return std::nullopt;
   }
-  // Rounding is free for a value that came from that type, and harmless when the result goes back to it.
-  const auto rounds = [&](const FuncDecl* output) { return output->dtype == native_dot_; };
-  const bool may_round = holds_native(left) || rounds(program_.algorithm.outputs()[0]);
   const Expr first = kernel_.is_tile(left) ? left : operand(left);
-  const Expr second = is_plain_read(right) ? right : operand(right);
+  const Expr second = is_plain_read(right) && !converts ? right : operand(right);
   Assign dot{target, first * second, Assign::Kind::Dot, {over}};
-  if (holds_native(right) && may_round) dot.operand_type = native_dot_;
+  // Rounding is free for a value that came from that type, and harmless when the result goes back to it.
+  if (converts || (holds_native(right) && (holds_native(left) || is_coarse())))
+    dot.operand_type = native_dot_;
   return dot;
+}
+
+/// A GPU's matrix instructions are worth a pass that rounds a right operand, if it is made of no finer stuff.
+bool TileBuilder::is_converted(const Expr& operand, const Expr& over, const Expr& column) const {
+  const Exprs reads = collect(operand, [&](const Expr& e) {
+    return e.op() == Op::Read && e.depends_on(over) && e.depends_on(column);
+  });
+  const auto is_narrow = [&](const Expr& read) {
+    const Buffer* buffer = program_.find(read.name());
+    return buffer != nullptr && (buffer->dtype == native_dot_ || size_of(buffer->dtype) == 1);
+  };
+  return on_gpu_ && is_coarse() && capacity_of(kernel_.row) > 1 && !holds_native(operand) &&
+         std::ranges::any_of(reads, is_narrow);
 }
 
 Expr TileBuilder::operand(const Expr& value) {

@@ -19,10 +19,6 @@ Counts count_writes(const Block& block) {
   return writes;
 }
 
-bool overlap(const NameSet& a, const NameSet& b) {
-  return std::ranges::any_of(a, [&](const std::string& name) { return b.contains(name); });
-}
-
 /// Moves the statements of `body` that use nothing in `changing` to `out`, looking inside conditions too.
 /// That is safe because no expression can fault.
 void extract_invariants(Block& body, NameSet& changing, const NameSet& movable, Block& out) {

@@ -14,12 +14,17 @@ namespace {
 
 using Rank = TileBuilder::Rank;
 
+/// On a GPU, the splits that one step of a merge takes in, and the warps that share them.
+constexpr int64_t kMergedAtOnce = 64;
+constexpr int64_t kMergeWarps = 4;
+
 /// One way to run a stage, for the sequences that satisfy `applies`.
 struct Tiling {
   std::string name;
   Lanes lanes;
   int64_t rows;
   int64_t step;
+  int64_t warps;
   Expr applies = true;
   /// A limit on the rows of those sequences, if there is one.
   Expr most_rows;
@@ -36,13 +41,15 @@ class StageTiler {
         program_(program),
         kernel_{.lanes = tiling.lanes,
                 .row_multiple = std::gcd(stage.row_multiple(), tiling.rows),
+                .warps = tiling.warps,
+                .stages = stage.schedule.stages.value_or(1),
                 .names = program.names},
-        builder_(kernel_, program, tiling.lanes == Lanes::Rows ? machine.native_dot : std::nullopt) {
+        builder_(kernel_, program, machine) {
     for (const Expr& axis : stage.tasks) {
       const bool is_tiled = axis.same(stage.interleaved) && tiling.lanes == Lanes::Width;
       const int64_t size = is_tiled ? stage.schedule.tile_tasks.value_or(1) : 1;
-      place(axis, size > 1 ? tile_across_grid(axis, size, Rank::Outer)
-                           : grid_axis(axis.name(), here(axis.extent())));
+      place(axis,
+            size > 1 ? tile_across_grid(axis, size, Rank::Outer) : grid_axis(axis.name(), axis.extent()));
     }
     place_rows();
     for (const Expr& axis : stage.columns) {
@@ -62,7 +69,7 @@ class StageTiler {
 
   /// Streams one split, and leaves its state in new workspace buffers, whose names are added to `partials`.
   TileKernel partial(std::vector<std::string>& partials) && {
-    const Expr split = grid_axis("split", here(tiling_.splits));
+    const Expr split = grid_axis("split", tiling_.splits);
     Accumulators state = start();
     stream(state, 0, {}, split);
     for (const Expr& tile : state.tiles()) {
@@ -77,15 +84,22 @@ class StageTiler {
   }
 
   TileKernel merge(const std::vector<std::string>& partials) && {
-    kernel_.lanes = Lanes::Width;
     Accumulators state = start();
     const Expr split = natural(kernel_.names.fresh("split"));
-    ExprMap<Expr> stored;
-    for (const Expr& tile : state.tiles()) {
-      const std::string& name = partials[stored.size()];
-      stored[tile] = Expr::make(Op::Read, Type::Real, slot_of(tile, split).indices, name);
-    }
-    builder_.nest(Loop{split, 0, here(tiling_.splits), 1}, [&] { state.merge(stored); });
+    const Expr count = here(tiling_.splits);
+    const int64_t step = builder_.on_gpu() ? kMergedAtOnce : 1;
+    builder_.nest(Loop{split, 0, count, step}, [&] {
+      // A GPU has hundreds of splits and few rows, so a task takes one row, and the splits take the rows'
+      // place.
+      const Tiled parts = step > 1 ? tile_from("part", split, count, step, Rank::Row) : Tiled{{}, split};
+      if (step > 1) kernel_.row = parts.axis;
+      ExprMap<Expr> stored;
+      for (const Expr& tile : state.tiles()) {
+        const std::string& name = partials[stored.size()];
+        stored[tile] = Expr::make(Op::Read, Type::Real, slot_of(tile, parts.position).indices, name);
+      }
+      state.merge(stored, parts.axis);
+    });
     store(state.finish());
     return finish("_merge");
   }
@@ -104,9 +118,11 @@ class StageTiler {
   Expr here(const Expr& e) const { return simplify(substitute(e, positions_)); }
   void place(const Expr& axis, const Expr& position) { positions_[axis] = position; }
 
-  Expr grid_axis(const std::string& hint, const Expr& extent) {
-    if (simplify(extent).is(1)) return 0;
-    return kernel_.grid.emplace_back(GridAxis{natural(kernel_.names.fresh(hint)), simplify(extent)}).index;
+  /// `extent` is in the stage's own terms, and so is `most` if it is given, which limits it more plainly.
+  Expr grid_axis(const std::string& hint, const Expr& extent, const Expr& most = {}) {
+    if (here(extent).is(1)) return 0;
+    const Expr limit = limits(most.defined() ? most : extent, program_.algorithm).high;
+    return kernel_.grid.emplace_back(GridAxis{natural(kernel_.names.fresh(hint)), here(extent), limit}).index;
   }
 
   /// The tile of up to `size` positions from `first`, which stops short at `end`.
@@ -121,22 +137,39 @@ class StageTiler {
   }
 
   Expr tile_across_grid(const Expr& axis, int64_t size, Rank rank) {
-    const Expr extent = here(axis.extent());
-    const Expr first = grid_axis(axis.name() + "_tile", ceil_div(max(extent, 0), size)) * size;
-    return tile_from(axis.name(), first, extent, size, rank).position;
+    const Expr first = grid_axis(axis.name() + "_tile", ceil_div(max(axis.extent(), 0), size)) * size;
+    return tile_from(axis.name(), first, here(axis.extent()), size, rank).position;
+  }
+
+  Expr row_tiles() {
+    const auto tiles_of = [&](const Expr& rows) { return ceil_div(max(rows, 0), tiling_.rows); };
+    const Expr rows = stage_.row_count();
+    const Expr tiles = select(tiling_.applies, tiles_of(rows), 0);
+    if (!any_node(rows, [](const Expr& e) { return e.op() == Op::Read || e.op() == Op::Axis; }))
+      return grid_axis("row_tile", tiles);
+    if (tiling_.most_rows.defined())
+      return grid_axis("row_tile", tiles, tiles_of(min(rows, tiling_.most_rows)));
+    Expr index = grid_axis("row_tile", tiles, tiles_of(rows));
+    // A run has at most one tile more than fit whole between its start and the next one's.
+    if (const auto runs = packed_runs(rows, program_.algorithm); runs && !here(runs->axis).is_const()) {
+      kernel_.grid.back().packing = {here(runs->axis), here(runs->start / tiling_.rows + runs->axis),
+                                     simplify(runs->total / tiling_.rows + runs->axis.extent())};
+    }
+    return index;
   }
 
   void place_rows() {
     const Expr count = here(stage_.row_count());
-    const Expr tiles = simplify(select(here(tiling_.applies), ceil_div(max(count, 0), tiling_.rows), 0));
     // Under a causal mask the last rows have the most work, so they start first.
-    const Expr from_last = grid_axis("row_tile", tiles);
+    const Expr from_last = row_tiles();
     const Expr first =
         from_last.is(0) ? from_last : (ceil_div(count, tiling_.rows) - 1 - from_last) * tiling_.rows;
     const Tiled rows = tile_from("row", first, count, tiling_.rows, Rank::Row);
     kernel_.row = rows.axis;
-    packed_row_ = rows.position;
-    Expr rest = rows.position;
+    // On a GPU, an axis of one position would take lanes from the others.
+    packed_row_ =
+        builder_.on_gpu() && tiling_.rows == 1 ? simplify(rows.position - rows.axis) : rows.position;
+    Expr rest = packed_row_;
     for (size_t n = stage_.rows.size(); n-- > 0;) {
       const Expr& axis = stage_.rows[n];
       place(axis, n == 0 ? rest : rest % axis.extent());
@@ -203,10 +236,12 @@ class StageTiler {
   Slot slot_of(const Expr& tile, const Expr& split) const {
     const Algorithm& algorithm = program_.algorithm;
     Slot slot;
-    // A tile that is the same along one of the kernel's axes is kept at that axis's first position.
+    // A tile that is the same along one of the kernel's axes is kept at that axis's first position. A GPU's
+    // merge has other rows to a tile, so there every row gets its copy.
+    const Exprs kept = builder_.on_gpu() ? unite(tile.operands(), {kernel_.row}) : tile.operands();
     const auto add = [&](const Expr& position, const Expr& extent) {
       ExprMap<Expr> absent;
-      for (const Expr& axis : subtract(position.free_axes(), tile.operands())) absent[axis] = 0;
+      for (const Expr& axis : subtract(position.free_axes(), kept)) absent[axis] = 0;
       slot.indices.push_back(simplify(substitute(position, absent)));
       slot.shape.push_back(simplify(extent));
     };
@@ -258,30 +293,39 @@ void tile_stage(const Stage& stage, const Machine& machine, bool runtime_splits,
   const Lanes lanes = stage.schedule.lanes.value_or(Lanes::Width);
   const int64_t rows = stage.schedule.tile_rows.value_or(1);
   const int64_t step = stage.schedule.tile_stream.value_or(1);
+  const int64_t warps = stage.schedule.warps.value_or(1);
   const Expr splits = split_count(stage, runtime_splits, program);
 
   std::vector<Tiling> tilings = {
-      {.name = name, .lanes = lanes, .rows = rows, .step = step, .splits = splits}};
+      {.name = name, .lanes = lanes, .rows = rows, .step = step, .warps = warps, .splits = splits}};
   if (lanes == Lanes::Mixed) {
     const int64_t most = std::max(kFewRows, stage.row_multiple());
     const Expr few = stage.row_count() <= most;
     const int64_t few_step = stage.schedule.few_stream.value_or(1);
     // A large group of heads fills the lanes by itself, and still gains by splitting.
     const bool is_wide = most > kFewRows;
-    tilings = {{name + "_many", Lanes::Rows, rows, step, !few},
-               {name + "_few", is_wide ? Lanes::Rows : Lanes::Width, is_wide ? rows : few_rows_tile(stage),
-                few_step, few, most, splits}};
+    tilings = {{name + "_many", Lanes::Rows, rows, step, warps, !few},
+               {name + "_few", is_wide ? Lanes::Rows : Lanes::Width,
+                !is_wide      ? few_rows_tile(stage, machine)
+                : machine.gpu ? std::min(rows, most)
+                              : rows,
+                few_step, stage.schedule.few_warps.value_or(1), few, most, splits}};
   }
   for (const Tiling& tiling : tilings) {
-    const auto tiler = [&] { return StageTiler(stage, tiling, machine, program); };
     if (simplify(tiling.applies).is(false)) continue;
     if (!tiling.splits.defined()) {
-      program.kernels.push_back(tiler().whole());
+      program.kernels.push_back(StageTiler(stage, tiling, machine, program).whole());
       continue;
     }
     std::vector<std::string> partials;
-    program.kernels.push_back(tiler().partial(partials));
-    program.kernels.push_back(tiler().merge(partials));
+    program.kernels.push_back(StageTiler(stage, tiling, machine, program).partial(partials));
+    Tiling merging = tiling;
+    merging.lanes = Lanes::Width;
+    if (machine.gpu) {
+      merging.rows = 1;
+      merging.warps = kMergeWarps;
+    }
+    program.kernels.push_back(StageTiler(stage, merging, machine, program).merge(partials));
   }
 }
 

@@ -137,7 +137,8 @@ void emit_task(const Loops& loops, const Launch& launch) {
   out.open("__attribute__((noinline)) void {}(i64 task, {}& __restrict tiles) const", c_name(kernel.name),
            launch.tiles_type);
   for (size_t n = 0; n < kernel.grid.size(); ++n) {
-    const auto& [index, extent] = kernel.grid[n];
+    const Expr& index = kernel.grid[n].index;
+    const Expr& extent = kernel.grid[n].extent;
     // No extent is zero here, or there would be no task.
     std::string position = "task";
     for (size_t inner = kernel.grid.size(); inner-- > n + 1;)
@@ -157,8 +158,8 @@ void emit_launch(Writer& out, VectorPrinter& printer, const std::string& plan, c
   for (size_t n = 0; n < kernel.grid.size(); ++n) {
     if (launch.extents[n].is_const()) continue;
     const std::vector<GridAxis> outer = ragged_over(kernel.grid[n].extent, kernel.grid);
-    for (const auto& [index, extent] : outer)
-      out.open("for (i64 {0} = 0; {0} < {1}; ++{0})", printer.print(index), printer.print(extent));
+    for (const GridAxis& axis : outer)
+      out.open("for (i64 {0} = 0; {0} < {1}; ++{0})", printer.print(axis.index), printer.print(axis.extent));
     out.line("{0} = max({0}, {1});", printer.print(launch.extents[n]), printer.print(kernel.grid[n].extent));
     out.close(outer.size());
   }
@@ -175,8 +176,9 @@ Launch prepare(TileKernel kernel, Program& program, size_t number) {
   remove_unused(kernel, program);
 
   Launch launch{.tiles_type = fmt::format("Tiles{}", number)};
-  for (const auto& [index, extent] : kernel.grid) {
-    const std::string hint = fmt::format("{}_extent{}", index.name(), number);
+  for (const GridAxis& axis : kernel.grid) {
+    const Expr& extent = axis.extent;
+    const std::string hint = fmt::format("{}_extent{}", axis.index.name(), number);
     launch.extents.push_back(extent.is_const() ? simplify(max(extent, 0))
                                                : natural(program.names.fresh(kernel.names.fresh(hint))));
   }

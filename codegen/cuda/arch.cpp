@@ -7,7 +7,7 @@
 namespace attnc::cuda {
 
 Machine Arch::machine(const Algorithm& algorithm, int cores) const {
-  Machine machine{.cores = cores, .gpu = Gpu{shared_bytes, has_tensor_pipeline()}};
+  Machine machine{.cores = cores, .gpu = Gpu{shared_bytes, has_tensor_pipeline(), has_warpgroups()}};
   const auto is_half = [](const InputDecl& input) {
     return is_float(input.dtype) && size_of(input.dtype) == 2;
   };

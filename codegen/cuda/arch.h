@@ -21,6 +21,8 @@ struct Arch {
 
   /// Whether it has mma.sync for both 16-bit types, and cp.async.
   bool has_tensor_pipeline() const { return capability >= 80; }
+  /// Whether it has wgmma, which only code for sm_90a may use, and which no later GPU has.
+  bool has_warpgroups() const { return name == "sm_90a"; }
   Machine machine(const Algorithm& algorithm, int cores) const;
 };
 

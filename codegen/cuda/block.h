@@ -1,0 +1,95 @@
+#pragma once
+
+#include <map>
+
+#include "attnc/codegen/tile.h"
+#include "attnc/dsl/rewrite.h"
+
+/// A task as one block of threads runs it.
+///
+/// The threads form a grid of rows and columns. The kernel's row axis is spread down it, each statement
+/// spreads one more axis across it (its `lanes`), and any others are plain loops. A tile stays in registers
+/// if every statement spreads it alike, with a copy in each thread along a side that it lacks. Otherwise it
+/// lives in shared memory. Nothing is inferred and nothing is converted: a kernel has one layout.
+namespace attnc::cuda {
+
+inline constexpr int64_t kWarpLanes = 32;
+/// The side of the square that the matrix instructions work on.
+inline constexpr int64_t kFragment = 16;
+
+/// How the positions of an axis are dealt to threads. Each lane takes `run` neighbours, the lanes of a warp
+/// do that `repeats` times, then the next warp has its turn, and then the first one again.
+///
+/// The columns of a matrix instruction's result have 4 lanes, a run of 2 and 2 repeats. With two warps:
+///
+///     position   0 1 2 3 4 5 6 7   8 9 10 11 12 13 14 15   16 17 ...   32 33 ...
+///     warp       0 0 0 0 0 0 0 0   0 0  0  0  0  0  0  0    1  1        0  0
+///     lane       0 0 1 1 2 2 3 3   0 0  1  1  2  2  3  3    0  0        0  0
+///     slot       0 1 0 1 0 1 0 1   2 3  2  3  2  3  2  3    0  1        4  5
+///
+/// A slot is an index into a thread's registers.
+struct Spread {
+  int64_t lanes = 1;
+  int64_t run = 1;
+  int64_t repeats = 1;
+  int64_t warps = 1;
+  /// The scalar that holds this thread's first position.
+  Expr origin;
+
+  /// The positions of one warp's turn, and of a round of all the warps.
+  int64_t span() const { return lanes * run * repeats; }
+  int64_t granule() const { return span() * warps; }
+  /// How many positions of an axis a thread holds.
+  int64_t slots(const Expr& axis) const { return capacity_of(axis) / granule() * run * repeats; }
+  /// How far a slot's position lies past the origin.
+  Expr offset(const Expr& slot) const;
+};
+
+struct SharedTile {
+  DType dtype;
+  /// With several, each access has one more index in front, which picks the copy.
+  int64_t copies = 1;
+};
+
+struct BlockKernel : TileKernel {
+  Spread rows;
+  Spread columns;
+  /// The scalars that hold the thread's and the block's index.
+  Expr thread;
+  Expr block;
+  /// The size of the grid.
+  Expr blocks;
+  /// Whether its dots are run by groups of four warps, in the background.
+  bool has_warpgroup_dots = false;
+  bool has_async_copies = false;
+  std::map<std::string, SharedTile, std::less<>> shared;
+  /// Once axes have been padded: the count of each that is not all in use.
+  ExprMap<Expr> counts;
+
+  int64_t threads() const { return kWarpLanes * warps; }
+  bool is_shared(const Expr& e) const { return e.op() == Op::Read && shared.contains(e.name()); }
+  bool in_registers(const Expr& e) const { return is_tile(e) && !is_shared(e); }
+  /// A tile as it was declared.
+  const Expr& declared(const Expr& tile) const;
+  /// Declares a tile in shared memory.
+  Expr declare_shared(const std::string& hint, const Exprs& axes, DType dtype, Type type = Type::Real);
+
+  /// How a statement spreads an axis, or null if it loops over it.
+  const Spread* spread_of(const Expr& axis, const Assign& assign) const;
+  /// Whether a statement touches no tile in registers, so that all threads can share out its elements in
+  /// memory order.
+  bool is_flat(const Assign& assign) const;
+  /// Whether it moves elements of a tensor to shared memory as they are.
+  bool is_copy(const Assign& assign, const Program& program) const;
+  bool is_async(const Assign& assign, const Program& program) const {
+    return has_async_copies && assign.run > 1 && is_copy(assign, program);
+  }
+};
+
+/// Calls `each` on every assignment.
+void for_assigns(Block& block, const std::function<void(Assign&)>& each);
+
+/// Replaces each assignment by the statements that `expand` appends to its second argument.
+void expand_assigns(Block& block, const std::function<void(Assign, Block&)>& expand);
+
+}  // namespace attnc::cuda

@@ -1,0 +1,79 @@
+#include <algorithm>
+
+#include "attnc/codegen/cuda/passes.h"
+#include "attnc/codegen/memory.h"
+#include "attnc/codegen/simplify.h"
+#include "attnc/dsl/ops.h"
+
+namespace attnc::cuda {
+namespace {
+
+/// What each axis must be a multiple of. They are all powers of two.
+ExprMap<int64_t> granules_of(BlockKernel& kernel) {
+  ExprMap<int64_t> granules = {{kernel.row, kernel.rows.granule()}};
+  const auto require = [&](const Expr& axis, int64_t granule) {
+    granules[axis] = std::max(granules[axis], granule);
+  };
+  for_assigns(kernel.body, [&](const Assign& assign) {
+    for (const Expr& axis : assign.axes()) require(axis, 1);
+    if (assign.lanes.defined())
+      require(assign.lanes, kernel.is_flat(assign) ? assign.run : kernel.columns.granule());
+    if (assign.kind == Assign::Kind::Dot) require(assign.over[0], kFragment);
+  });
+  return granules;
+}
+
+/// Clamping cannot bring an index into an empty range, so what is read through one is guarded against that.
+Expr has_room(const Expr& access, const Algorithm& algorithm) {
+  Expr holds = true;
+  for (const Expr& index : access.operands()) {
+    for (const Expr& read : collect(index, [](const Expr& e) { return e.op() == Op::Read; })) {
+      const InputDecl* input = algorithm.find_input(read.name());
+      if (input != nullptr && input->domain.kind == Domain::Kind::Index)
+        holds = holds && to_int(input->domain.low) <= to_int(input->domain.high);
+    }
+  }
+  return holds;
+}
+
+Expr guard_and_flatten(const Expr& root, const BlockKernel& kernel, const Program& program) {
+  return rewrite(root, [&](const Expr& e) -> Expr {
+    if (e.op() != Op::Read || kernel.is_tile(e)) return {};
+    Expr in_use = has_room(e, program.algorithm);
+    for (const Expr& axis : e.free_axes()) {
+      const auto count = kernel.counts.find(axis);
+      if (count != kernel.counts.end() && varies_along(e, axis, program))
+        in_use = axis < count->second && in_use;
+    }
+    Exprs indices;
+    for (const Expr& index : e.operands()) indices.push_back(guard_and_flatten(index, kernel, program));
+    const Expr load = flatten_reads(e.with(indices), program);
+    return load.with({load[0], simplify(in_use && load[1])});
+  });
+}
+
+}  // namespace
+
+void pad_axes(BlockKernel& kernel, const Program& program) {
+  ExprMap<Expr> padded;
+  for (const auto& [axis, granule] : granules_of(kernel)) {
+    const int64_t extent = (capacity_of(axis) + granule - 1) / granule * granule;
+    padded[axis] = tile_axis(axis.name(), extent, extent);
+    if (!axis.extent().is(static_cast<double>(extent))) kernel.counts[padded[axis]] = axis.extent();
+  }
+  walk(kernel.body, [&](Statement& statement) {
+    ExprMap<Expr> here = padded;
+    if (Assign* assign = statement.assign()) {
+      // A plain loop of a reduction just stops at the count.
+      for (const Expr& axis : assign->over) {
+        if (assign->kind != Assign::Kind::Dot && kernel.spread_of(axis, *assign) == nullptr) here.erase(axis);
+      }
+      if (assign->lanes.defined()) assign->lanes = padded.at(assign->lanes);
+    }
+    for (Expr* e : statement.expressions()) *e = guard_and_flatten(substitute(*e, here), kernel, program);
+  });
+  for (Expr& tile : kernel.tiles) tile = substitute(tile, padded);
+  kernel.row = padded.at(kernel.row);
+}
+
+}  // namespace attnc::cuda

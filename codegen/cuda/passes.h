@@ -1,0 +1,52 @@
+#pragma once
+
+#include "attnc/codegen/cuda/block.h"
+
+/// The passes that take a tile kernel to one that a block of threads can run as it stands, in their order.
+namespace attnc::cuda {
+
+/// Gives a name to each tensor read that is the same all along a row, so that it can leave its loop, and
+/// turns a division by such a value into a product.
+void name_reads(BlockKernel& kernel, const Program& program);
+
+/// Lays the tasks along one grid axis, whose size depends on shapes alone. A block with no task leaves at
+/// once.
+void flatten_grid(BlockKernel& kernel);
+
+/// Clamps each offset, length and index that `root` reads into its domain, which the host cannot check. The
+/// proofs that accesses are in range then hold, whatever the tensors contain.
+Expr confine_indices(const Expr& root, const Algorithm& algorithm);
+
+/// For operands too wide for shared memory: turns dots into sums that read them where they are.
+void read_in_place(BlockKernel& kernel);
+
+/// Chooses the grid of threads, each statement's lanes, and the tiles that must be in shared memory.
+void place_tiles(BlockKernel& kernel, const Program& program, bool has_warpgroups);
+
+/// Puts the operands of dots where they can be read. The dots that are left are those for matrix
+/// instructions. The others become sums over shared memory, which a thread adds up for a block of registers
+/// at a time.
+void stage_operands(BlockKernel& kernel, const Program& program);
+
+/// Sets the `run` of each statement that can store several aligned neighbours at once.
+void widen_stores(BlockKernel& kernel, const Program& program);
+
+/// Pads each axis to a constant that its threads divide, and flattens tensor accesses. Maps then run over the
+/// padding too, where a load gives zero and a store to a tensor is dropped.
+void pad_axes(BlockKernel& kernel, const Program& program);
+
+/// Keeps padding out of reductions and dots. It follows what each tile's padding holds, so a softmax sets its
+/// scores to -inf once, in the last step, and its weights are then known to be zero.
+void mask_padding(BlockKernel& kernel);
+
+/// Splits each reduction that crosses warps in two: within each warp, then over their results in shared
+/// memory.
+void join_warps(BlockKernel& kernel, const Program& program);
+
+/// Has each loop start its copies `stages` - 1 steps early, into as many more buffers.
+void pipeline_copies(BlockKernel& kernel, const Program& program);
+
+/// Waits and synchronises wherever one thread may touch shared memory that another has touched.
+void insert_barriers(BlockKernel& kernel, const Program& program);
+
+}  // namespace attnc::cuda

@@ -1,0 +1,55 @@
+#pragma once
+
+#include <memory>
+
+#include "attnc/codegen/plan.h"
+
+/// The cost models: what a stage's schedule is when nobody has said, and what else is worth timing.
+namespace attnc {
+
+/// Streamed positions below which a split costs more to start and merge than it saves.
+inline constexpr double kShortestSplit = 256;
+
+/// A stage's typical extents.
+struct Workload {
+  double tasks = 1;
+  double rows = 1;
+  double stream = 1;
+  bool ragged_rows = false;
+  bool ragged_stream = false;
+  /// Whether no choice may depend on the run-time dimensions.
+  bool is_invariant = false;
+};
+
+/// One kind of machine's advice on one stage.
+class Estimator {
+ public:
+  Estimator(const Stage& stage, const Workload& work, const Machine& machine)
+      : stage_(stage), work_(work), machine_(machine) {}
+  virtual ~Estimator() = default;
+
+  /// `given`, whose lanes are chosen, with every size that this machine uses, and no other.
+  virtual Schedule with_tiles(Schedule given) const = 0;
+  /// How to split the stream of such a schedule.
+  virtual Schedule splitting(const Schedule& tiles) const = 0;
+  /// The most splits that are worth timing.
+  virtual double most_splits(const Schedule& own) const = 0;
+  /// Changes to the tiles that are worth timing, the likeliest first.
+  virtual std::vector<Schedule> other_tiles(const Schedule& own) const = 0;
+
+ protected:
+  /// In a mixed batch of single tokens, only the few-rows kernel runs.
+  bool is_all_few(const Schedule& own) const {
+    return own.lanes == Lanes::Mixed && work_.rows <= static_cast<double>(stage_.row_multiple());
+  }
+
+  const Stage& stage_;
+  Workload work_;
+  const Machine& machine_;
+};
+
+std::unique_ptr<Estimator> cpu_estimator(const Stage& stage, const Workload& work, const Machine& machine);
+std::unique_ptr<Estimator> gpu_estimator(const Stage& stage, const Workload& work, const Machine& machine,
+                                         const Algorithm& algorithm);
+
+}  // namespace attnc
