@@ -27,7 +27,14 @@ constexpr std::string_view kReserved =
     " lesser load log magnitude matches max max_of_lanes min noinline pair pair_at per_lane positions"
     " prefetch real round_to round_to_fp8 round_up run run_tasks scatter sin splat splat_mask sqrt square"
     " store sum_each sum_of_lanes sums tanh task tiles to_int totals transpose u8 vectors vmask vreal widen"
-    " workers workspace ";
+    " workers workspace"
+    // Those of CUDA code, and macros of its compiler's headers.
+    " any_thread await_all_copies await_copies await_dot barrier begin_dot binary_decay commit_copies "
+    "commit_dot"
+    " copy_chunk copy_or_zero fault find_run fragment fragments half isinf isnan larger left_fragment "
+    "max_across mma multiply operand"
+    " report right_fragment shared_tile signbit status store_run sum_across to_fragment u16 u64 warpgroup "
+    "wgmma ";
 
 }  // namespace
 
@@ -44,7 +51,7 @@ CPrinter::Code CPrinter::constant(const Expr& e) const {
   const int precedence = std::signbit(e.number()) ? kUnary : kAtom;
   if (e.type() != Type::Real) return {to_string(e), precedence};
   const double value = real_ == DType::F64 ? e.number() : static_cast<float>(e.number());
-  if (std::isnan(value)) return {"real(__builtin_nan(\"\"))"};
+  if (std::isnan(value)) return {"(kInfinity - kInfinity)"};
   if (std::isinf(value)) return {value < 0 ? "-kInfinity" : "kInfinity", precedence};
   std::string text =
       real_ == DType::F64 ? fmt::format("{}", value) : fmt::format("{}", static_cast<float>(value));
@@ -71,7 +78,39 @@ CPrinter::Code CPrinter::call(std::string_view name, const Exprs& arguments) {
   return {fmt::format("{}({})", name, text)};
 }
 
+CPrinter::Code CPrinter::from_element(const std::string& element, DType dtype, Type type) const {
+  if (type == Type::Bool) return {element + " != 0", notation(Op::NotEqual).precedence};
+  if (dtype == real_ || dtype == DType::I64) return {element};
+  return {fmt::format("{}({})", type == Type::Int ? "i64" : dtype == DType::F32 ? "real" : "widen", element)};
+}
+
+CPrinter::Code CPrinter::load_element(const Expr& e, DType dtype) {
+  const Code value = from_element(fmt::format("{}[{}]", c_name(e.name()), print(e[0])), dtype, e.type());
+  return e[1].is(true) ? value : choose(code(e[1]), value, code(Expr::constant(e.type(), 0)));
+}
+
+void CPrinter::share(const Expr& root, Writer& out, Names& names) {
+  shared_.clear();
+  ExprMap<int> uses;
+  Exprs order;
+  const std::function<void(const Expr&)> count = [&](const Expr& e) {
+    // Indices are printed apart, and a guarded one may not be computed at all.
+    const bool is_access = e.op() == Op::Read || e.op() == Op::Load;
+    if (e.type() == Type::Int || e.operands().empty() || is_access || uses[e]++ > 0) return;
+    std::ranges::for_each(e.operands(), std::cref(count));
+    order.push_back(e);
+  };
+  count(root);
+  for (const Expr& e : order) {
+    if (uses[e] == 1) continue;
+    const std::string name = c_name(names.fresh("value"));
+    out.line("const {} {} = {};", value_type(e), name, print(e));
+    shared_[e] = name;
+  }
+}
+
 CPrinter::Code CPrinter::code(const Expr& e) {
+  if (const auto found = shared_.find(e); found != shared_.end()) return {found->second};
   const bool is_int = e.type() == Type::Int;
   switch (e.op()) {
     case Op::Const: return constant(e);

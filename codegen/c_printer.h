@@ -1,5 +1,7 @@
 #pragma once
 
+#include "attnc/codegen/names.h"
+#include "attnc/codegen/writer.h"
 #include "attnc/dsl/dtype.h"
 #include "attnc/dsl/print.h"
 #include "attnc/dsl/rewrite.h"
@@ -26,6 +28,8 @@ class CPrinter {
   virtual ~CPrinter() = default;
 
   std::string print(const Expr& e) { return code(e).text; }
+  /// Gives a variable to each subexpression that `root` uses more than once, until the next call.
+  void share(const Expr& root, Writer& out, Names& names);
 
  protected:
   virtual Code code(const Expr& e);
@@ -34,6 +38,16 @@ class CPrinter {
   /// A real function of real operands.
   virtual Code function(const Expr& e) = 0;
 
+  /// The type of a variable that holds a real or a condition.
+  virtual std::string_view value_type(const Expr& e) const {
+    return e.type() == Type::Real ? "real" : "bool";
+  }
+
+  bool is_shared(const Expr& e) const { return shared_.contains(e); }
+  /// An element that is stored as `dtype`, converted to `type`.
+  Code from_element(const std::string& element, DType dtype, Type type) const;
+  /// A Load of one element from a tensor of that type.
+  Code load_element(const Expr& e, DType dtype);
   static Code infix(const Expr& e, const Code& a, const Code& b, std::string_view spelling = {});
   static Code choose(const Code& condition, const Code& yes, const Code& no);
   Code call(std::string_view name, const Exprs& arguments);
@@ -42,6 +56,7 @@ class CPrinter {
   Code constant(const Expr& e) const;
 
   DType real_;
+  ExprMap<std::string> shared_;
 };
 
 }  // namespace attnc

@@ -149,7 +149,7 @@ std::vector<Schedule> other_tiles(const Plan& plan, const Symbols& sizes) {
   const Schedule& own = stage.schedule;
   const Workload work = workload_of(stage, plan.pipeline.algorithm, sizes);
   std::vector<Schedule> others = estimator_for(stage, work, plan)->other_tiles(own);
-  if (stage.contracts && own.lanes != Lanes::Mixed && work.rows > kFewRows / 4 && work.rows <= 4 * kFewRows) {
+  if (stage.contracts && own.lanes != Lanes::Mixed && 4 * work.rows > kFewRows && work.rows <= 4 * kFewRows) {
     others.push_back({.lanes = own.lanes == Lanes::Rows ? Lanes::Width : Lanes::Rows});
   }
   return others;

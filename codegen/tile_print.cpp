@@ -62,6 +62,15 @@ std::string to_string(const Assign& assign) {
   return fmt::format("{} = {}", to_string(assign.target), value);
 }
 
+std::string summary(const Assign& assign) {
+  const std::string axes = to_string(assign.target.free_axes());
+  const char* how = assign.kind == Assign::Kind::Dot   ? "dot"
+                    : assign.kind == Assign::Kind::Sum ? "sum"
+                                                       : "max";
+  return assign.target.name() + (axes.empty() ? "" : "(" + axes + ")") +
+         (assign.over.empty() ? "" : fmt::format(": {} over {}", how, to_string(assign.over)));
+}
+
 std::string to_string(const Program& program) {
   std::string text;
   for (const Buffer& buffer : program.buffers) {

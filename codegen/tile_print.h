@@ -8,4 +8,7 @@ namespace attnc {
 std::string to_string(const Assign& assign);
 std::string to_string(const Program& program);
 
+/// A statement in brief, as in "s(j, row) = dot over d".
+std::string summary(const Assign& assign);
+
 }  // namespace attnc

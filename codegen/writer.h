@@ -9,6 +9,9 @@ namespace attnc {
 /// Builds indented source text.
 class Writer {
  public:
+  /// `depth` is the number of braces that the text will stand inside.
+  explicit Writer(size_t depth = 0) : depth_(depth) {}
+
   template <typename... Args>
   void line(fmt::format_string<Args...> text, Args&&... args) {
     add(fmt::format(text, std::forward<Args>(args)...));
@@ -17,7 +20,8 @@ class Writer {
   /// A line that ends in an opening brace.
   template <typename... Args>
   void open(fmt::format_string<Args...> text, Args&&... args) {
-    add(fmt::format(text, std::forward<Args>(args)...) + " {");
+    const std::string head = fmt::format(text, std::forward<Args>(args)...);
+    add(head.empty() ? "{" : head + " {");
     ++depth_;
   }
 
@@ -34,7 +38,7 @@ class Writer {
   void add(std::string_view line);
 
   std::string text_;
-  size_t depth_ = 0;
+  size_t depth_;
 };
 
 /// `text` as a C string literal.

@@ -1,10 +1,10 @@
 #include "attnc/codegen/cpu/arguments.h"
 
 #include "attnc/codegen/cpu/vector_printer.h"
+#include "attnc/codegen/domain_check.h"
 #include "attnc/codegen/host/checks.h"
 #include "attnc/codegen/interface.h"
 #include "attnc/codegen/memory.h"
-#include "attnc/codegen/prepare.h"
 #include "attnc/codegen/simplify.h"
 #include "attnc/dsl/ops.h"
 
@@ -26,26 +26,12 @@ void emit_tensors(Writer& out, const Program& program) {
 }
 
 void emit_domain_check(Writer& out, const InputDecl& input, size_t place, const Program& program) {
-  const Domain& domain = input.domain;
-  Names names = program.names;
-  Exprs axes;
-  ExprMap<Expr> renamed;
-  for (size_t n = 0; n < input.shape.size(); ++n) {
-    axes.push_back(Axis(names.fresh(domain.axes.empty() ? "n" : domain.axes[n].name()), input.shape[n]));
-    if (!domain.axes.empty()) renamed[domain.axes[n]] = axes[n];
-  }
-  const Expr value = Expr::make(Op::Read, is_float(input.dtype) ? Type::Real : Type::Int, axes, input.name);
-  Expr holds = domain.low <= value && value <= domain.high;
-  if (domain.kind == Domain::Kind::Offsets) {
-    holds = select(axes[0] == 0, value == 0, value.with({axes[0] - 1}) <= value && value <= domain.high);
-  }
-  const Expr used = guard_accesses(substitute(domain.where, renamed), program.algorithm);
-
+  const auto [axes, is_outside, is_used] = domain_check(input, program.algorithm, program.names);
   VectorPrinter printer(program, 1);
   for (const Expr& axis : axes)
     out.open("for (i64 {0} = 0; {0} < {1}; ++{0})", printer.print(axis), printer.print(axis.extent()));
   out.line("if ({}) return ATTNC_BAD_VALUES + {};",
-           printer.print(flatten_reads(simplify(!holds && used), program)), place);
+           printer.print(flatten_reads(simplify(is_outside && is_used), program)), place);
   out.close(axes.size());
 }
 

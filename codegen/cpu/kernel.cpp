@@ -10,6 +10,7 @@
 #include "attnc/codegen/host/dispatch.h"
 #include "attnc/codegen/simplify.h"
 #include "attnc/codegen/tile_passes.h"
+#include "attnc/codegen/tile_print.h"
 #include "attnc/dsl/error.h"
 #include "attnc/dsl/ops.h"
 
@@ -18,16 +19,6 @@ namespace {
 
 /// The most that one worker may have.
 constexpr double kMostTileElements = 1 << 27;
-
-/// A statement in brief, as in "s(j, row) = dot over d".
-std::string summary(const Assign& assign) {
-  const std::string axes = to_string(assign.target.free_axes());
-  const char* how = assign.kind == Assign::Kind::Dot   ? "dot"
-                    : assign.kind == Assign::Kind::Sum ? "sum"
-                                                       : "max";
-  return assign.target.name() + (axes.empty() ? "" : "(" + axes + ")") +
-         (assign.over.empty() ? "" : fmt::format(": {} over {}", how, to_string(assign.over)));
-}
 
 void open_loop(const Loops& loops, const Loop& loop) {
   const std::string index = loops.scalar(loop.index);

@@ -71,8 +71,7 @@ CPrinter::Code VectorPrinter::vector_code(const Expr& e) {
 }
 
 CPrinter::Code VectorPrinter::code(const Expr& e) {
-  if (const auto found = shared_.find(e); found != shared_.end()) return {found->second};
-  if (!varies(e)) return CPrinter::code(e);
+  if (!varies(e) || is_shared(e)) return CPrinter::code(e);
   if (is_access(e)) {
     if (!is_contiguous(e)) return lane_by_lane(e);
     if (e.type() == Type::Real) return vector_load(e);
@@ -102,20 +101,11 @@ CPrinter::Code VectorPrinter::code(const Expr& e) {
   }
 }
 
-CPrinter::Code VectorPrinter::load(const Expr& e) {
-  const std::string element = fmt::format("{}[{}]", c_name(e.name()), print(e[0]));
-  const std::string_view type = type_of(e);
-  Code value{element};
-  if (e.type() == Type::Bool) {
-    value = {element + " != 0", notation(Op::NotEqual).precedence};
-  } else if (type != "real" && type != "i64") {
-    value = {fmt::format("{}({})",
-                         e.type() == Type::Int ? "i64"
-                         : type == "float"     ? "real"
-                                               : "widen",
-                         element)};
-  }
-  return e[1].is(true) ? value : choose(code(e[1]), value, code(Expr::constant(e.type(), 0)));
+CPrinter::Code VectorPrinter::load(const Expr& e) { return load_element(e, program_.find(e.name())->dtype); }
+
+std::string_view VectorPrinter::value_type(const Expr& e) const {
+  if (!varies(e)) return CPrinter::value_type(e);
+  return e.type() == Type::Real ? "vreal" : "vmask";
 }
 
 /// The helpers work on vectors alone, so a scalar gets the same bits as a lane would.
@@ -131,27 +121,6 @@ CPrinter::Code VectorPrinter::function(const Expr& e) {
   std::string arguments;
   for (const Expr& operand : e.operands()) arguments += (arguments.empty() ? "" : ", ") + vector(operand);
   return {fmt::format("{}({}){}", name, arguments, varies(e) ? "" : "[0]")};
-}
-
-void VectorPrinter::share(const Expr& root, Writer& out, Names& names) {
-  shared_.clear();
-  ExprMap<int> uses;
-  Exprs order;
-  const std::function<void(const Expr&)> count = [&](const Expr& e) {
-    // Indices are printed apart, and a guarded one may not be computed at all.
-    if (e.type() == Type::Int || e.operands().empty() || is_access(e) || uses[e]++ > 0) return;
-    std::ranges::for_each(e.operands(), std::cref(count));
-    order.push_back(e);
-  };
-  count(root);
-  for (const Expr& e : order) {
-    if (uses[e] == 1) continue;
-    const std::string name = c_name(names.fresh("value"));
-    const bool is_real = e.type() == Type::Real;
-    out.line("const {} {} = {};", varies(e) ? (is_real ? "vreal" : "vmask") : (is_real ? "real" : "bool"),
-             name, print(e));
-    shared_[e] = name;
-  }
 }
 
 void VectorPrinter::store(const Expr& target, const std::string& value, Writer& out) {

@@ -21,8 +21,6 @@ class VectorPrinter : public CPrinter {
   std::string zero_padded(const Expr& read);
   std::string address(const Expr& access);
 
-  /// Gives a variable to each subexpression that `root` uses more than once.
-  void share(const Expr& root, Writer& out, Names& names);
   /// Writes the vector `value` to an element of a tile or tensor and those after it.
   void store(const Expr& target, const std::string& value, Writer& out);
 
@@ -33,6 +31,7 @@ class VectorPrinter : public CPrinter {
   Code code(const Expr& e) override;
   Code load(const Expr& e) override;
   Code function(const Expr& e) override;
+  std::string_view value_type(const Expr& e) const override;
 
   bool varies(const Expr& e) const { return lanes_.defined() && e.depends_on(lanes_); }
   bool is_contiguous(const Expr& access) const;
@@ -46,7 +45,6 @@ class VectorPrinter : public CPrinter {
   const Program& program_;
   int width_;
   Expr lanes_;
-  ExprMap<std::string> shared_;
 };
 
 }  // namespace attnc::cpu

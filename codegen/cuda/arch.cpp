@@ -18,10 +18,10 @@ Machine Arch::machine(const Algorithm& algorithm, int cores) const {
 }
 
 const std::vector<Arch>& all_archs() {
-  static const std::vector<Arch> archs = {{"sm_75", 75, 64 << 10, 40},   {"sm_80", 80, 163 << 10, 108},
-                                          {"sm_86", 86, 99 << 10, 84},   {"sm_89", 89, 99 << 10, 128},
-                                          {"sm_90", 90, 227 << 10, 132}, {"sm_100", 100, 227 << 10, 148},
-                                          {"sm_120", 120, 99 << 10, 170}};
+  static const std::vector<Arch> archs = {{"sm_75", 75, 64 << 10, 40},     {"sm_80", 80, 163 << 10, 108},
+                                          {"sm_86", 86, 99 << 10, 84},     {"sm_89", 89, 99 << 10, 128},
+                                          {"sm_90", 90, 227 << 10, 132},   {"sm_90a", 90, 227 << 10, 132},
+                                          {"sm_100", 100, 227 << 10, 148}, {"sm_120", 120, 99 << 10, 170}};
   return archs;
 }
 

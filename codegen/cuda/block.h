@@ -16,6 +16,8 @@ namespace attnc::cuda {
 inline constexpr int64_t kWarpLanes = 32;
 /// The side of the square that the matrix instructions work on.
 inline constexpr int64_t kFragment = 16;
+/// The widest result of a warpgroup's instruction.
+inline constexpr int64_t kWarpgroupColumns = 256;
 
 /// How the positions of an axis are dealt to threads. Each lane takes `run` neighbours, the lanes of a warp
 /// do that `repeats` times, then the next warp has its turn, and then the first one again.

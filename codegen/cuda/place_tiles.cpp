@@ -2,13 +2,9 @@
 #include <bit>
 
 #include "attnc/codegen/cuda/passes.h"
-#include "attnc/codegen/simplify.h"
 
 namespace attnc::cuda {
 namespace {
-
-/// The widest result of a warpgroup's instruction.
-constexpr int64_t kWarpgroupColumns = 256;
 
 bool has_axes(const Expr& e, const Exprs& axes) {
   const Exprs own = e.free_axes();
@@ -72,16 +68,17 @@ void place_tiles(BlockKernel& kernel, const Program& program, bool has_warpgroup
   const int64_t rows = capacity_of(kernel.row);
   if (widest_mma > 0 || (kernel.lanes == Lanes::Rows && rows > 1)) {
     // As a matrix instruction leaves its result. Two such results side by side are its next left operand.
-    kernel.rows = {.lanes = 8, .repeats = 2, .warps = warps_for(rows, kFragment, kernel.warps)};
-    kernel.columns = {.lanes = 4, .run = 2, .repeats = 2};
+    kernel.rows = {.lanes = 8,
+                   .repeats = 2,
+                   .warps = warps_for(rows, kFragment, kernel.warps),
+                   .origin = kernel.rows.origin};
+    kernel.columns = {.lanes = 4, .run = 2, .repeats = 2, .origin = kernel.columns.origin};
   } else {
     // The few rows of a dot stay in one thread, which then loads each element of the right operand once.
-    kernel.rows = {.warps = has_dots ? 1 : warps_for(rows, 1, kernel.warps)};
-    kernel.columns = {.lanes = kWarpLanes};
+    kernel.rows.warps = has_dots ? 1 : warps_for(rows, 1, kernel.warps);
+    kernel.columns.lanes = kWarpLanes;
   }
   kernel.columns.warps = kernel.warps / kernel.rows.warps;
-  kernel.rows.origin = natural(kernel.names.fresh("thread_row"));
-  kernel.columns.origin = natural(kernel.names.fresh("thread_column"));
   kernel.has_warpgroup_dots = has_warpgroups && widest_mma > 0 && widest_mma <= kWarpgroupColumns &&
                               kernel.rows.warps >= 4 && kernel.columns.warps == 1;
 }

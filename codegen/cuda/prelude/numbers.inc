@@ -1,0 +1,178 @@
+// One thread's arithmetic, and the types that elements are stored in.
+//
+// A piece's conditions are the real type, the 16-bit type of dots, and each architecture that the target has caught up with.
+
+//@ DEVICE
+#define DEVICE __device__ __forceinline__
+
+//@ UNROLL
+#define UNROLL _Pragma("unroll")
+
+//@ UNROLL_PARTLY
+#define UNROLL_PARTLY _Pragma("unroll 8")
+
+//@ NO_UNROLL
+#define NO_UNROLL _Pragma("unroll 1")
+
+//@ u8
+typedef unsigned char u8;
+
+//@ i8
+typedef signed char i8;
+
+//@ u16
+typedef unsigned short u16;
+
+//@ u64
+typedef unsigned long long u64;
+
+//@ kInfinity
+#define kInfinity real(__int_as_float(0x7f800000))
+
+//@ min
+DEVICE i64 min(i64 a, i64 b) { return a < b ? a : b; }
+
+//@ max
+DEVICE i64 max(i64 a, i64 b) { return a > b ? a : b; }
+
+//@ distance
+DEVICE i64 distance(i64 a) { return a < 0 ? -a : a; }
+
+//@ floor_div
+DEVICE i64 floor_div(i64 a, i64 b) { return b == 0 ? 0 : a / b - (a % b != 0 && (a < 0) != (b < 0)); }
+
+//@ floor_mod
+DEVICE i64 floor_mod(i64 a, i64 b) { return b == 0 ? 0 : a - floor_div(a, b) * b; }
+
+//@ lesser
+DEVICE real lesser(real a, real b) { return a < b ? a : b; }
+
+//@ greater
+DEVICE real greater(real a, real b) { return a > b ? a : b; }
+
+//@ larger
+// One instruction. It passes over a NaN, which a score's own exponential then brings back.
+DEVICE real larger(real a, real b) { return fmax(a, b); }
+
+//@ magnitude
+DEVICE real magnitude(real x) { return fabs(x); }
+
+//@ to_int
+DEVICE i64 to_int(real x) { return x != x ? 0 : i64(floor(fmin(fmax(x, real(-0x1p53)), real(0x1p53)))); }
+
+//@ binary_decay f32
+// 2^x for x <= 0, within two units in the last place. Denormal results become 0.
+DEVICE real binary_decay(real x) {
+  asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
+}
+
+//@ decay f32
+DEVICE real decay(real x) { return binary_decay(x * 1.44269504f); }
+
+//@ decay
+DEVICE real decay(real x) { return exp(x); }
+
+//@ f16
+struct f16 {
+  f16() = default;
+  DEVICE explicit f16(float x) { asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(x)); }
+  u16 bits;
+};
+DEVICE real widen(f16 x) {
+  float wide;
+  asm("cvt.f32.f16 %0, %1;" : "=f"(wide) : "h"(x.bits));
+  return wide;
+}
+
+//@ bf16_bits sm_80
+DEVICE u16 bf16_bits(float x) {
+  u16 bits;
+  asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(bits) : "f"(x));
+  return bits;
+}
+
+//@ bf16_bits
+DEVICE u16 bf16_bits(float x) {
+  const unsigned bits = __float_as_uint(x);
+  return x == x ? (bits + 0x7fff + (bits >> 16 & 1)) >> 16 : 0x7fc0;
+}
+
+//@ bf16
+struct bf16 {
+  bf16() = default;
+  DEVICE explicit bf16(float x) : bits(bf16_bits(x)) {}
+  u16 bits;
+};
+DEVICE real widen(bf16 x) { return __uint_as_float(unsigned(x.bits) << 16); }
+
+//@ fp8 sm_89
+struct fp8 { u8 bits; };
+DEVICE real widen(fp8 x) {
+  unsigned pair;
+  asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(pair) : "h"(u16(x.bits)));
+  f16 low;
+  low.bits = pair;
+  return widen(low);
+}
+
+//@ fp8
+struct fp8 { u8 bits; };
+// Moved into a half's fields, an e4m3 number is 256 times too small.
+DEVICE real widen(fp8 x) {
+  f16 moved;
+  moved.bits = (x.bits & 0x7f) == 0x7f ? 0x7e00 : (x.bits & 0x7f) << 7 | (x.bits & 0x80) << 8;
+  return widen(moved) * 256;
+}
+
+//@ f64 f32
+struct f64 { double value; };
+// A finite value stays finite, however large: a finite bias never hides a key.
+DEVICE real widen(f64 x) {
+  constexpr double kLargest = 0x1.fffffep127;
+  return x.value - x.value == 0 ? fmax(fmin(x.value, kLargest), -kLargest) : x.value;
+}
+
+//@ round_to_fp8
+// Below 2^-6 the steps stay 2^-9 wide.
+DEVICE real round_to_fp8(real x) {
+  const real size = lesser(448, fabs(x));
+  const real step = greater(__uint_as_float(__float_as_uint(size) & 0x7f800000) / 8, 0x1p-9);
+  return copysign(rint(size / step) * step, x);
+}
+
+//@ pack sm_80
+// Two numbers of a 16-bit type in one word.
+DEVICE unsigned pack(const f16*, float low, float high) {
+  unsigned word;
+  asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(word) : "f"(high), "f"(low));
+  return word;
+}
+DEVICE unsigned pack(const bf16*, float low, float high) {
+  unsigned word;
+  asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(word) : "f"(high), "f"(low));
+  return word;
+}
+
+//@ pack
+template <typename T>
+DEVICE unsigned pack(const T*, float low, float high) { return T(low).bits | unsigned(T(high).bits) << 16; }
+
+//@ Run
+// Neighbours that move as one.
+template <typename T, int kCount>
+struct alignas(sizeof(T) * kCount) Run { T at[kCount]; };
+
+//@ store_run
+template <typename T, int kCount>
+DEVICE void store_run(T* to, const real (&values)[kCount]) {
+  if constexpr (sizeof(T) == 2) {
+    Run<unsigned, kCount / 2> words;
+    UNROLL for (int n = 0; n < kCount; n += 2) words.at[n / 2] = pack(to, values[n], values[n + 1]);
+    *(decltype(words)*)to = words;
+  } else {
+    Run<T, kCount> elements;
+    UNROLL for (int n = 0; n < kCount; ++n) elements.at[n] = values[n];
+    *(decltype(elements)*)to = elements;
+  }
+}

@@ -1,0 +1,108 @@
+// What the threads of a block do together: shuffles, shared memory and copies.
+
+//@ sum_across
+// Over the lanes whose numbers differ in the bits from kFirst up to kEnd. They all get the same result.
+template <int kFirst, int kEnd>
+DEVICE real sum_across(real x) {
+  UNROLL for (int bit = kFirst; bit < kEnd; bit *= 2) x += __shfl_xor_sync(~0u, x, bit);
+  return x;
+}
+
+//@ max_across
+template <int kFirst, int kEnd, typename T>
+DEVICE T max_across(T x) {
+  UNROLL for (int bit = kFirst; bit < kEnd; bit *= 2) x = ::max(x, __shfl_xor_sync(~0u, x, bit));
+  return x;
+}
+
+//@ barrier
+// A warpgroup's dots read shared memory by another path, which ordinary writes must first be shown to.
+template <bool kHasWarpgroupDots>
+DEVICE void barrier() {
+  if constexpr (kHasWarpgroupDots) asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+  __syncthreads();
+}
+
+//@ shared_address
+DEVICE unsigned shared_address(const void* pointer) { return __cvta_generic_to_shared(pointer); }
+
+//@ Tile
+// A matrix in shared memory. It is cut into panels of columns, each up to 128 bytes wide and stored row by row. Within
+// a row, the 16-byte chunks are permuted by the row's number, so a column of chunks meets every bank once in 8 rows.
+template <typename T, int kRows, int kColumns>
+struct Tile {
+  static constexpr unsigned kChunk = 16 / sizeof(T);
+  static constexpr unsigned kChunks = (kColumns + kChunk - 1) / kChunk;
+  static constexpr unsigned kPanel = kChunks % 8 == 0 ? 8 : kChunks & -kChunks;
+
+  DEVICE static unsigned chunk_at(unsigned row, unsigned column) {
+    const unsigned chunk = column / kChunk;
+    return chunk / kPanel * (kRows * kPanel) + row * kPanel + (chunk % kPanel ^ row / (8 / kPanel) % kPanel);
+  }
+  DEVICE T& operator()(unsigned row, unsigned column) { return chunks[chunk_at(row, column)].at[column % kChunk]; }
+
+  // The address of (row + rows, column + columns), where `rows` is a multiple of 8 and `columns` shares no bit with
+  // `column`. For constant distances, that is a constant past one of a few registers.
+  DEVICE unsigned address(unsigned row, unsigned column, unsigned rows, unsigned columns) const {
+    const unsigned gap = chunk_at(rows, columns);
+    return shared_address(chunks) + (chunk_at(row, column) ^ gap % kPanel) * 16 + gap / kPanel * kPanel * 16;
+  }
+
+  // For a warpgroup's dot: where the part from (row, column) on begins, the chunks from one panel to the next and from
+  // 8 rows to the next 8, and the permutation.
+  DEVICE u64 descriptor(unsigned row, unsigned column) const {
+    constexpr u64 kShape = u64(kRows * kPanel) << 16 | u64(8 * kPanel) << 32 | u64(kPanel == 8 ? 1 : kPanel == 4 ? 2 : 3) << 62;
+    return kShape >> 32 << 32 | unsigned(kShape) + shared_address(chunks) % 0x40000 / 16 + chunk_at(0, column) + row * kPanel;
+  }
+
+  Run<T, kChunk> chunks[kRows * kChunks];
+};
+
+//@ shared_tile
+template <typename T>
+DEVICE T& shared_tile(int offset) {
+  extern __shared__ __align__(1024) char attnc_shared[];
+  return *(T*)(attnc_shared + offset);
+}
+
+//@ copy_chunk sm_80
+// Starts copying 16 bytes, or zeros if there are none to read.
+DEVICE void copy_chunk(void* to, const void* from, bool exists) {
+  asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16, %2;" ::"r"(shared_address(to)), "l"(from), "r"(exists ? 16 : 0) : "memory");
+}
+
+//@ copy_chunk
+DEVICE void copy_chunk(void* to, const void* from, bool exists) { *(uint4*)to = exists ? *(const uint4*)from : uint4{}; }
+
+//@ copy_or_zero
+template <typename T>
+DEVICE T copy_or_zero(const T* from, bool exists) { return exists ? *from : T{}; }
+
+//@ commit_copies
+DEVICE void commit_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
+
+//@ await_copies
+template <int kPending>
+DEVICE void await_copies() { asm volatile("cp.async.wait_group %0;" ::"n"(kPending) : "memory"); }
+
+//@ await_all_copies
+DEVICE void await_all_copies() { asm volatile("cp.async.wait_all;" ::: "memory"); }
+
+//@ find_run
+// The last of `runs` runs whose first place is at or before `place`.
+template <typename Function>
+DEVICE i64 find_run(i64 place, i64 runs, Function first_place) {
+  i64 low = 0;
+  while (runs > 1) {
+    if (first_place(low + runs / 2) <= place) low += runs / 2;
+    runs -= runs / 2;
+  }
+  return low;
+}
+
+//@ report
+// Whether any thread of the block has found a fault.
+DEVICE bool report(int* status, int fault) {
+  if (fault != 0 && status != nullptr) atomicMax(status, fault);
+  return __syncthreads_or(fault);
+}
