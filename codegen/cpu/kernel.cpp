@@ -115,10 +115,10 @@ std::vector<GridAxis> ragged_over(const Expr& extent, const std::vector<GridAxis
   NameSet names = reads_of(If{extent});
   for (size_t n = grid.size(); n-- > 0;) {
     if (!names.contains(grid[n].index.name())) continue;
-    used.insert(used.begin(), grid[n]);
+    used.push_back(grid[n]);
     names.merge(reads_of(If{grid[n].extent}));
   }
-  return used;
+  return {used.rbegin(), used.rend()};
 }
 
 void emit_task(const Loops& loops, const Launch& launch) {
