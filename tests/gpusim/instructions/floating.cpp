@@ -10,7 +10,7 @@ template <class T>
 T minimum(T a, T b) {
   using Bits = std::conditional_t<sizeof(T) == 8, uint64_t, uint32_t>;
   const T both = std::bit_cast<T>(std::bit_cast<Bits>(a) | std::bit_cast<Bits>(b));
-  return a == b ? both : (a < b) | std::isnan(b) ? a : b;
+  return a == b ? both : a < b || std::isnan(b) ? a : b;
 }
 
 /// Calls `make` with the function that the opcode stands for.

@@ -73,7 +73,7 @@ class SharedMemory {
   /// One stamp for two accesses that may overlap. Between barriers each warp runs once, so another warp's
   /// stamp is the one to keep: it conflicts with every write that is still to come.
   static Stamp joined(Stamp old, Stamp mine, Stamp barrier, Stamp warp_sync) {
-    const Stamp within_warp = (old < warp_sync) | (old == mine) ? mine : mine | kSeveralLanes;
+    const Stamp within_warp = ((old < warp_sync) | (old == mine)) ? mine : mine | kSeveralLanes;
     return old < barrier ? mine : warp_of(old ^ mine) != 0 ? old : within_warp;
   }
 

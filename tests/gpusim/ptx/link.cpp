@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <ranges>
 #include <utility>
 
 #include "ptx/decoder.h"
@@ -49,8 +50,8 @@ class Linker {
 
   Label find_label(Decoder& decoder) const {
     const std::string& name = decoder.next().name;
-    for (auto scope = labels_.rbegin(); scope != labels_.rend(); ++scope) {
-      if (scope->contains(name)) return scope->at(name);
+    for (const auto& scope : std::views::reverse(labels_)) {
+      if (scope.contains(name)) return scope.at(name);
     }
     decoder.refuse("there is no label " + name);
   }

@@ -1,5 +1,7 @@
 #include "ptx/symbols.h"
 
+#include <ranges>
+
 namespace gpusim {
 namespace {
 
@@ -57,10 +59,10 @@ void Symbols::push_parameters(const std::vector<Variable>& parameters) {
 }
 
 Symbols::Symbol Symbols::find(const std::string& name, int line) {
-  for (auto level = scopes_.rbegin(); level != scopes_.rend(); ++level) {
-    if (const auto found = level->placed.find(name); found != level->placed.end()) return found->second;
-    if (const auto found = level->declared.find(name); found != level->declared.end()) {
-      return level->placed[name] = place(*found->second);
+  for (Level& level : std::views::reverse(scopes_)) {
+    if (const auto found = level.placed.find(name); found != level.placed.end()) return found->second;
+    if (const auto found = level.declared.find(name); found != level.declared.end()) {
+      return level.placed[name] = place(*found->second);
     }
   }
   static const auto specials = special_registers();

@@ -1,4 +1,6 @@
-"""Two Triton kernels that the interpreter is held to. Running this file rewrites their PTX, and needs no GPU."""
+# Triton reads annotations as its own types, and is too large to install for a lint.
+# mypy: ignore-errors
+"""The Triton kernels that the interpreter is held to. Running this rewrites their PTX, with no GPU."""
 
 import re
 from pathlib import Path
@@ -65,11 +67,12 @@ def write_ptx(kernel, types, constants):
     # Triton uses cp.async only if it knows that pointers and sizes are multiples of 16.
     hints = {(index,): [["tt.divisibility", 16]] for index, kind in enumerate(types) if kind != "fp32"}
     source = ASTSource(kernel, signature, constants, hints)
-    compiled = triton.compile(source, GPUTarget("cuda", 80, 32), {"num_warps": 4, "num_stages": 3, "enable_fp_fusion": True})
+    options = {"num_warps": 4, "num_stages": 3, "enable_fp_fusion": True}
+    compiled = triton.compile(source, GPUTarget("cuda", 80, 32), options)
     code = re.split(r"\n\s*\.(?:file|section)\s", compiled.asm["ptx"])[0]
     lines = (" ".join(line.split("//")[0].split()) for line in code.splitlines())
     kept = [line for line in lines if line and not line.startswith((".loc ", "$L__tmp", "$L__func"))]
-    header = f"// Compiled from kernels.py by Triton {triton.__version__}. Shared bytes: {compiled.metadata.shared}"
+    header = f"// From kernels.py, by Triton {triton.__version__}. Shared bytes: {compiled.metadata.shared}"
     Path(__file__).with_name(f"{kernel.__name__}.ptx").write_text("\n".join([header, *kept, ""]))
 
 
