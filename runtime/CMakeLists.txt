@@ -6,10 +6,6 @@ target_link_libraries(attnc_runtime
   PUBLIC attnc::codegen attnc::io
   PRIVATE nlohmann_json::nlohmann_json Threads::Threads ${CMAKE_DL_LIBS})
 
-if(NOT EXISTS ${PROJECT_SOURCE_DIR}/codegen/cuda/emit.cpp)
-  target_sources(attnc_runtime PRIVATE cuda/pending/emit.cpp)
-endif()
-
 # Only these files may use LLVM and OpenMP.
 if(ATTNC_CPU)
   include(${PROJECT_SOURCE_DIR}/cmake/Clang.cmake)

@@ -7,8 +7,6 @@
 namespace attnc::testing {
 namespace {
 
-constexpr int kDefaultDraws = 20;
-
 /// Writes a spec in f64, where a comparison of reals falls the same way as in the reference.
 class Author {
  public:
@@ -149,7 +147,7 @@ void check_program(uint64_t seed) {
   expect_reference(variant, settings, {{"rows", dice.number({0, 1, 18})}, {"keys", dice.number({0, 1, 5})}});
 }
 
-TEST(Property, RandomProgramsMatchTheReference) { for_each_seed(kDefaultDraws, check_program); }
+TEST(Property, RandomProgramsMatchTheReference) { for_each_seed(20, check_program); }
 
 }  // namespace
 }  // namespace attnc::testing

@@ -39,7 +39,8 @@ void expect_near(const Tensor& tensor, const std::vector<double>& wanted) {
 class Behaviour : public ::testing::TestWithParam<const char*> {
  protected:
   static Tensors run(std::string_view spec, const Tensors& inputs, const Options& options = {}) {
-    return run_on_garbage(Kernel(specs::find(spec), options, {Schedule::parse(GetParam())}), inputs, {});
+    return run_on_garbage(Kernel(specs::find(spec), options, {Schedule::parse(GetParam()), native_target()}),
+                          inputs, {});
   }
 
   static Tensor attend(const Options& options) { return run("sdpa", level(), options).at("out"); }
@@ -156,7 +157,7 @@ TEST(BatchInvariance, GivesASequenceTheSameBitsAloneAndInCompany) {
   const Shape keys = {0, 1500, 1700, 2900};
   batch.at("q_offsets") = i32({4}, {queries.begin(), queries.end()});
   batch.at("kv_offsets") = i32({4}, {keys.begin(), keys.end()});
-  const Kernel kernel(varlen, {{"causal", true}}, {{.batch_invariant = true}});
+  const Kernel kernel(varlen, {{"causal", true}}, {{.batch_invariant = true}, native_target()});
   const Tensor together = kernel(batch).at("out");
 
   for (size_t b = 0; b < 3; ++b) {

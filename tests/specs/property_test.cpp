@@ -12,7 +12,6 @@
 namespace attnc::testing {
 namespace {
 
-constexpr int kDefaultDraws = 30;
 constexpr int kShapesPerDraw = 5;
 constexpr int64_t kMostElements = 1 << 17;
 constexpr int64_t kReferenceSteps = 1 << 18;
@@ -295,8 +294,10 @@ void check_call(const Draw& draw, const Problem& example, uint64_t seed) {
   SCOPED_TRACE(describe(inputs) + describe(outputs));
 
   const Variant& variant = specs::find(draw.spec);
-  ASSERT_NO_THROW(run_on_garbage(Kernel(variant, draw.options, draw.settings), inputs, {outputs}));
-  ASSERT_TRUE(match_reference(Problem::of(variant, draw.options, inputs), inputs, outputs, kReferenceSteps));
+  const Problem problem = Problem::of(variant, draw.options, inputs, outputs);
+  const Settings settings = fitted(draw.settings, problem);
+  run_on_garbage(Kernel(variant, draw.options, settings), inputs, {outputs});
+  ASSERT_TRUE(match_reference(problem, inputs, outputs, kReferenceSteps));
   std::map<std::string, std::vector<double>> results;
   for (const auto& [name, tensor] : outputs) {
     ASSERT_EQ(count_numbers(tensor), tensor.size()) << name << " holds NaN";
@@ -304,7 +305,7 @@ void check_call(const Draw& draw, const Problem& example, uint64_t seed) {
     results[name] = tensor.values();
   }
 
-  Settings alone = draw.settings;
+  Settings alone = settings;
   alone.threads = 1;
   for (const auto& [name, tensor] : Kernel(variant, draw.options, alone)(inputs, {outputs}))
     ASSERT_TRUE(tensor.values() == results[name]) << name << " changes with the thread count";
@@ -317,7 +318,7 @@ void check_draw(uint64_t seed) {
   for (int n = 0; n < kShapesPerDraw; ++n) check_call(draw, draw_problem(draw, dice), seed + n);
 }
 
-TEST(Property, RandomUsesOfEverySpecMatchTheReference) { for_each_seed(kDefaultDraws, check_draw); }
+TEST(Property, RandomUsesOfEverySpecMatchTheReference) { for_each_seed(30, check_draw); }
 
 }  // namespace
 }  // namespace attnc::testing

@@ -49,9 +49,14 @@ inline Schedule draw_schedule(Dice& dice) {
 }
 
 inline Settings draw_settings(Dice& dice) {
-  return {.schedule = draw_schedule(dice),
-          .target = dice.one_in(4) ? "cpu" : dice.among(runnable_targets()),
-          .threads = dice.among<int>({2, 3, 5})};
+  Settings settings{.schedule = draw_schedule(dice),
+                    .target = dice.one_in(4) ? native_target() : dice.among(runnable_targets()),
+                    .threads = dice.among<int>({2, 3, 5})};
+  if (native_target() != "cuda") return settings;
+  if (dice.one_in(2)) settings.schedule.warps = dice.number({1, 2, 4, 8});
+  if (dice.one_in(3)) settings.schedule.few_warps = dice.number({1, 2, 4, 8});
+  if (dice.one_in(2)) settings.schedule.stages = dice.number({1, 2, 3, 4});
+  return settings;
 }
 
 /// Prints a draw before it runs, since a stray access leaves no chance later.

@@ -10,29 +10,14 @@
 #include "attnc/runtime/kernel.h"
 #include "attnc/runtime/planner.h"
 #include "attnc/runtime/samples.h"
+#include "support/platform.h"
 
 namespace attnc::testing {
 
 inline constexpr double kNaN = std::numeric_limits<double>::quiet_NaN();
 
-/// Every target that this processor can run.
-inline std::vector<std::string> runnable_targets() {
-  std::vector<std::string> targets;
-  for (const cpu::Isa& isa : cpu::all_isas()) {
-    if (runs_here(isa)) targets.push_back("cpu:" + isa.name);
-  }
-  return targets;
-}
-
 inline Tensor filled(DType dtype, const Shape& shape, double value) {
   return Tensor::of(dtype, shape, std::vector(Tensor::empty(dtype, shape).size(), value));
-}
-
-/// Runs a kernel with NaN in its workspace, so that a read of something unwritten shows.
-inline Tensors run_on_garbage(const Kernel& kernel, const Tensors& inputs, Call call) {
-  std::vector<std::byte> workspace(kernel.workspace_size(inputs, call), std::byte{0xff});
-  call.workspace = workspace;
-  return kernel(inputs, call);
 }
 
 /// Whether outputs agree with the reference, which takes about `steps` over them.
@@ -52,7 +37,7 @@ inline void expect_reference(const Variant& variant, const Settings& settings, c
   for (const FuncDecl* output : problem.algorithm.outputs())
     call.outputs.emplace(output->name, filled(output->dtype, problem.shape_of(output->shape), kNaN));
   Tensors outputs;
-  ASSERT_NO_THROW(outputs = run_on_garbage(Kernel(variant, {}, settings), inputs, call));
+  ASSERT_NO_THROW(outputs = run_on_garbage(Kernel(variant, {}, fitted(settings, problem)), inputs, call));
   EXPECT_TRUE(match_reference(problem, inputs, outputs));
 }
 

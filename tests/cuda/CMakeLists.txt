@@ -1,0 +1,30 @@
+# One program, for whichever driver ATTNC_CUDA_DRIVER names. It needs neither LLVM nor the source tree, so it can be
+# copied to a machine with a GPU. There, leave out the tests that need the interpreter: --gtest_filter=-Simulated*
+file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+add_executable(cuda_tests ${sources}
+  ../specs/behaviour_test.cpp ../specs/property_test.cpp
+  ../codegen/generality_test.cpp ../codegen/random_programs_test.cpp ../codegen/variants.cpp)
+target_include_directories(cuda_tests PRIVATE ..)
+target_link_libraries(cuda_tests PRIVATE attnc::runtime attnc::specs GTest::gmock GTest::gtest_main)
+set_target_properties(cuda_tests PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
+
+find_path(CUDA_HEADERS cuda.h HINTS ENV CUDA_HOME ENV CUDA_PATH /usr/local/cuda PATH_SUFFIXES include)
+if(CUDA_HEADERS)
+  target_include_directories(cuda_tests SYSTEM PRIVATE ${CUDA_HEADERS})
+endif()
+
+# Runs the tests that FILTER matches under the interpreter, on the listed GPUs, with more variables if any are given.
+function(cuda_test name filter gpus)
+  add_test(NAME cuda_${name} COMMAND cuda_tests --gtest_filter=${filter})
+  set(variables ATTNC_CUDA_DRIVER=$<TARGET_FILE:gpusim> GPUSIM_ARCH=${gpus}
+    ATTNC_CACHE_DIR=${PROJECT_BINARY_DIR}/tests/cache/cuda ${ARGN})
+  set_tests_properties(cuda_${name} PROPERTIES ENVIRONMENT "${variables}")
+endfunction()
+
+cuda_test(runtime Cuda*:Simulated* sm_80,sm_75)
+# The sanitizers see nothing of device code.
+if(NOT ATTNC_SANITIZE)
+  cuda_test(builds Builds* sm_80)
+  cuda_test(kernels -Cuda*:Simulated*:Builds*:Property* sm_80)
+  cuda_test(properties Property* sm_90 ATTNC_TEST_DRAWS=12)
+endif()

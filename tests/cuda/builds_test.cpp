@@ -1,0 +1,96 @@
+// What NVRTC makes of the shipped specs. None of this needs a GPU.
+
+#include <gmock/gmock.h>
+
+#include <regex>
+
+#include "attnc/runtime/cuda/module.h"
+#include "attnc/runtime/kernel_cache.h"
+#include "attnc/runtime/planner.h"
+#include "attnc/specs/catalogue.h"
+#include "support/scratch_folder.h"
+
+namespace attnc::testing {
+namespace {
+
+using ::testing::HasSubstr;
+
+cuda::Binary build(const Variant& variant, const Options& options, const std::string& arch) {
+  const Planner planner(Problem::example(variant, {options}), {.target = "cuda:" + arch});
+  return cuda::load_source(planner.source(planner.plan()), *planner.target().arch())->binary();
+}
+
+/// What ptxas reports as spilled, for each function.
+std::vector<int> spilled_bytes(const std::string& log) {
+  const std::regex line(R"((\d+) bytes spill stores, (\d+) bytes spill loads)");
+  std::vector<int> bytes;
+  for (std::sregex_iterator match(log.begin(), log.end(), line); match != std::sregex_iterator(); ++match)
+    bytes.push_back(std::stoi((*match)[1]) + std::stoi((*match)[2]));
+  return bytes;
+}
+
+class BuildsOfSpec : public ::testing::TestWithParam<std::string> {
+ protected:
+  const Variant& variant = specs::find(GetParam());
+};
+
+TEST_P(BuildsOfSpec, GiveACubinForEachGeneration) {
+  for (const char* arch : {"sm_75", "sm_80", "sm_90", "sm_120"})
+    EXPECT_THAT(build(variant, {{"dtype", "f16"}}, arch).cubin, ::testing::StartsWith("\177ELF")) << arch;
+}
+
+TEST_P(BuildsOfSpec, SpillNothingInHalfPrecision) {
+  const bool has_keys = variant.instantiate({}).find_input("q") != nullptr;
+  for (const char* arch : {"sm_80", "sm_90"}) {
+    for (const char* dtype : {"f16", "bf16"}) {
+      for (const int64_t width : {64, 128}) {
+        const std::string log =
+            build(variant, {{"dtype", dtype}, {has_keys ? "key_dim" : "value_dim", width}}, arch).log;
+        EXPECT_THAT(spilled_bytes(log), AllOf(Not(::testing::IsEmpty()), ::testing::Each(0)))
+            << dtype << " at width " << width << " on " << arch << "\n"
+            << log;
+      }
+    }
+  }
+}
+
+std::vector<std::string> spec_names() {
+  std::vector<std::string> names;
+  for (const Variant& variant : specs::all()) names.push_back(variant.name);
+  return names;
+}
+
+INSTANTIATE_TEST_SUITE_P(Builds, BuildsOfSpec, ::testing::ValuesIn(spec_names()),
+                         [](const auto& test) { return test.param; });
+
+constexpr const char* kTrivialKernel = R"(extern "C" __global__ void trivial(int* x) { *x = 1; })";
+
+TEST(CudaCompiler, WrongSourceIsAnErrorWithTheDiagnostics) {
+  EXPECT_THAT(
+      [] { cuda::load_source("__global__ void f() { missing(); }", cuda::find_arch("sm_80")); },
+      ::testing::ThrowsMessage<Error>(AllOf(HasSubstr("NVRTC_ERROR_COMPILATION"), HasSubstr("missing"))));
+}
+
+TEST(CudaCompiler, AGpuThatIsNewerThanNvrtcGetsPtx) {
+  const cuda::Binary binary =
+      cuda::load_source(kTrivialKernel, cuda::arch_of_device(990, 1 << 16, 1))->binary();
+  EXPECT_EQ(binary.cubin, "");
+  EXPECT_THAT(binary.ptx, HasSubstr(".entry trivial"));
+}
+
+TEST(CudaCompiler, AWarmCacheGivesTheSameCodeAndLogWithoutCompiling) {
+  const ScratchFolder folder;
+  const Recipe recipe = cuda::recipe_for(kTrivialKernel, cuda::find_arch("sm_80"));
+  KernelCache cold(folder.path(), 1 << 20);
+  KernelCache warm(folder.path(), 1 << 20);
+  const cuda::Binary compiled = cold.get<cuda::Module>(recipe, cuda::compile)->binary();
+  const cuda::Binary stored = warm.get<cuda::Module>(recipe, cuda::compile)->binary();
+  EXPECT_EQ(warm.info().compilations, 0);
+  EXPECT_EQ(std::tie(stored.cubin, stored.ptx, stored.log),
+            std::tie(compiled.cubin, compiled.ptx, compiled.log));
+  EXPECT_THAT(stored.log, HasSubstr("registers"));
+  EXPECT_NE(cache_key(recipe), cache_key(cuda::recipe_for(kTrivialKernel, cuda::find_arch("sm_86"))));
+}
+
+}  // namespace
+}  // namespace attnc::testing
