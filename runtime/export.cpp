@@ -3,10 +3,10 @@
 #include <fmt/format.h>
 
 #include <nlohmann/json.hpp>
-#include <set>
 
 #include "attnc/codegen/bounds.h"
 #include "attnc/codegen/cpu/emit.h"
+#include "attnc/codegen/cuda/launcher.h"
 #include "attnc/codegen/interface.h"
 #include "attnc/codegen/lower.h"
 #include "attnc/dsl/error.h"
@@ -19,16 +19,33 @@ namespace attnc {
 namespace {
 
 using Json = nlohmann::ordered_json;
+using Bucket = decltype(TuningKey::bucket);
 
 constexpr int kManifestVersion = 1;
 /// A streamed length that is long enough for any split count. Splits that a short one leaves empty cost
 /// little.
 constexpr double kLongStream = 1 << 20;
 
+/// Whether a tuning result holds for the planner's algorithm and target. A machine that generates CUDA code
+/// often has no GPU, so any card's result for that architecture counts.
+bool applies(const TuningKey& key, const Planner& planner) {
+  const TuningKey& own = planner.key();
+  const cuda::Arch* arch = planner.target().arch();
+  const auto name = &Bucket::value_type::first;
+  return key.algorithm == own.algorithm && std::ranges::equal(key.bucket, own.bucket, {}, name, name) &&
+         (arch != nullptr ? key.device.ends_with(", " + arch->name) : key.device == own.device);
+}
+
 /// The buckets that get a schedule of their own: the tuned ones, and those of a list of problems.
-std::vector<TuningKey> buckets_to_bake(const Planner& first, const std::vector<Problem>& problems,
-                                       const Settings& settings) {
-  std::set<TuningKey> keys;
+std::map<Bucket, TuningKey> buckets_to_bake(const Planner& first, const std::vector<Problem>& problems,
+                                            const Settings& settings) {
+  std::map<Bucket, TuningKey> keys;
+  for (const TuningRecord& record : first.store().records()) {
+    const TuningKey& key = record.key;
+    // Of several cards' results, that of the card at hand wins.
+    if (applies(key, first) && (key.device == first.key().device || !keys.contains(key.bucket)))
+      keys[key.bucket] = key;
+  }
   for (const Problem& problem : problems) {
     const TuningKey key = Planner(problem, settings).key();
     if (key.algorithm != first.key().algorithm) {
@@ -36,17 +53,9 @@ std::vector<TuningKey> buckets_to_bake(const Planner& first, const std::vector<P
           "one generated kernel has one set of types, options and compile-time dimensions; list run-time "
           "dimensions only");
     }
-    if (problems.size() > 1) keys.insert(key);
+    if (problems.size() > 1) keys.emplace(key.bucket, key);
   }
-  for (const TuningRecord& record : first.store().records()) {
-    const TuningKey& key = record.key;
-    const auto name = &decltype(key.bucket)::value_type::first;
-    if (key.algorithm == first.key().algorithm && key.device == first.key().device &&
-        std::ranges::equal(key.bucket, first.key().bucket, {}, name, name)) {
-      keys.insert(key);
-    }
-  }
-  return {keys.begin(), keys.end()};
+  return keys;
 }
 
 /// The plan for shapes that nobody named. It has to do well on few rows and on many, and on a long stream.
@@ -57,7 +66,8 @@ Plan general_plan(const Planner& planner, const Settings& settings) {
   const Schedule given = settings.schedule.over(example.written[example.main]);
   Schedule wide;
   if (stage.contracts && !given.lanes && !stage.row_count().is_const()) wide.lanes = Lanes::Mixed;
-  for (const Expr& axis : stage.stream) {
+  // Parts of a fixed length suit any stream as they are.
+  for (const Expr& axis : example.schedule().split_length ? Exprs() : stage.stream) {
     const Expr most = longest(axis, example.pipeline.algorithm);
     for (const Expr& dim : collect(most, [](const Expr& e) { return e.op() == Op::Symbol; }))
       sizes[dim.name()] = kLongStream;
@@ -84,15 +94,48 @@ Json describe_tensor(const Buffer& buffer) {
   Json strides = Json::array();
   for (const Stride stride : buffer.strides)
     strides.push_back(stride == Stride::General ? Json() : Json(stride == Stride::Unit ? 1 : 0));
-  return {{"name", buffer.name}, {"dtype", to_string(buffer.dtype)}, {"shape", shape}, {"strides", strides}};
+  Json tensor = {
+      {"name", buffer.name}, {"dtype", to_string(buffer.dtype)}, {"shape", shape}, {"strides", strides}};
+  if (buffer.is_aligned) tensor["row_alignment"] = kChunkBytes;
+  return tensor;
 }
 
-Json describe_signature(const std::string& name, const Program& program, const cpu::Isa& isa) {
+/// The target's own part of the output.
+struct Source {
+  std::string file;
+  std::string text;
+  /// What the header says about building and running it.
+  std::vector<std::string> usage;
+  /// Those that its compiler needs.
+  std::vector<std::string> flags;
+};
+
+Source source_for(const std::string& name, const std::vector<Case>& cases, const cpu::Isa& isa) {
+  return {name + ".cpp",
+          cpu::emit(name, cases, isa),
+          {fmt::format(
+              "It runs on {} processors. Build {}.cpp as C++17 at -O2, with GCC 12 or Clang 14 or later.",
+              isa.name, name)},
+          {"-std=c++17", "-O2"}};
+}
+
+Source source_for(const std::string& name, const std::vector<Case>& cases, const cuda::Arch& arch) {
+  const std::string flag = cuda::nvcc_flag(arch);
+  return {name + ".cu",
+          cuda::emit_with_launcher(name, cases, arch),
+          {fmt::format("It runs on {} GPUs. Build it with: nvcc {} -c {}.cu", arch.name, flag, name),
+           "A call queues its work on the context's stream, and does not wait. Tensors are on the current "
+           "device."},
+          {flag}};
+}
+
+Json describe_signature(const std::string& name, const Program& program, const Target& target,
+                        const Source& source) {
   const Algorithm& algorithm = program.algorithm;
   Json manifest = {{"version", kManifestVersion}, {"name", name},
-                   {"spec", algorithm.name},      {"target", "cpu:" + isa.name},
-                   {"source", name + ".cpp"},     {"header", name + ".h"},
-                   {"options", Json::object()}};
+                   {"spec", algorithm.name},      {"target", target.name()},
+                   {"source", source.file},       {"header", name + ".h"},
+                   {"flags", source.flags},       {"options", Json::object()}};
   for (const char* list : {"dims", "inputs", "outputs", "params", "schedules"})
     manifest[list] = Json::array();
   for (const auto& [option, value] : algorithm.options) {
@@ -130,21 +173,19 @@ std::map<std::string, std::string> export_kernel(const std::string& name,
   };
   const Plan general = general_plan(planner, settings);
   if (general.schedule().batch_invariant != true) {
-    for (const TuningKey& key : buckets_to_bake(planner, problems, settings)) {
-      bake(planner.plan(sizes_of(key), {settings.schedule, planner.tuned(key)}), condition_of(key),
-           key.bucket);
+    for (const auto& [bucket, key] : buckets_to_bake(planner, problems, settings)) {
+      bake(planner.plan(sizes_of(key), {settings.schedule, planner.tuned(key)}), condition_of(key), bucket);
     }
   }
   bake(general, true, nullptr);
 
   const Program& program = cases[0].program;
-  Json manifest = describe_signature(name, program, *planner.target().isa());
+  const Source source = std::visit([&](const auto& processor) { return source_for(name, cases, processor); },
+                                   planner.target().processor);
+  Json manifest = describe_signature(name, program, planner.target(), source);
   manifest["schedules"] = schedules;
-  const std::string target =
-      fmt::format("It runs on {} processors. Build {}.cpp as C++17 at -O2, with GCC 12 or Clang 14 or later.",
-                  planner.target().isa()->name, name);
-  return {{name + ".cpp", cpu::emit(name, cases, *planner.target().isa())},
-          {name + ".h", c_header(name, program, {target})},
+  return {{source.file, source.text},
+          {name + ".h", c_header(name, program, source.usage)},
           {name + ".json", manifest.dump(2) + "\n"}};
 }
 

@@ -9,7 +9,8 @@
 
 namespace attnc {
 
-/// Writes a kernel out for use without attnc: NAME.cpp, NAME.h and NAME.json, by file name.
+/// Writes a kernel out for use without attnc: NAME.cpp (NAME.cu for a GPU), NAME.h and NAME.json, by file
+/// name.
 ///
 /// `problems` differ in run-time dimensions only. Each one's schedule is baked in for its shape bucket, and
 /// so is every schedule that has been tuned for this algorithm and target.

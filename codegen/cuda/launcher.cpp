@@ -12,7 +12,7 @@
 namespace attnc::cuda {
 namespace {
 
-constexpr std::string_view kFiles[] = {
+constexpr std::string_view kLauncherFiles[] = {
 #include "launches.text"
 };
 
@@ -94,7 +94,7 @@ std::string host_source(const std::string& code, DType real) {
   return fmt::format(
       "namespace attnc_launcher {{\nnamespace {{\n\ntypedef int64_t i64;\ntypedef {} real;\n\n{}{}\n"
       "}}  // namespace\n}}  // namespace attnc_launcher\n\nusing attnc_launcher::dispatch;\n\n",
-      real == DType::F64 ? "double" : "float", used_pieces(code, host_pieces(kFiles, {})), code);
+      real == DType::F64 ? "double" : "float", used_pieces(code, host_pieces(kLauncherFiles, {})), code);
 }
 
 }  // namespace
@@ -115,7 +115,8 @@ std::string emit_with_launcher(const std::string& name, const std::vector<Case>&
   out.verbatim(device_source(kernels, program.algorithm, arch));
   out.gap();
   out.verbatim(
-      "// The rest runs on the host.\n\n#include <cuda_runtime.h>\n#include <stddef.h>\n#include "
+      "// The rest runs on the host, which has a kInfinity of its own.\n#undef kInfinity\n\n#include "
+      "<cuda_runtime.h>\n#include <stddef.h>\n#include "
       "<stdint.h>\n\n"
       "#include <cmath>\n#include <initializer_list>\n\n");
   out.verbatim(c_declarations(name, program));

@@ -62,9 +62,11 @@ __attribute__((access(none, 2))) /* or GCC warns that an output is uninitialised
 static inline void
 attnc_row_major(attnc_tensor* tensor, const void* data, const int64_t* shape) {
   tensor->data = (void*)data;
+  int64_t stride = 1;
   for (int axis = tensor->rank - 1; axis >= 0; --axis) {
     tensor->shape[axis] = shape[axis];
-    tensor->strides[axis] = axis == tensor->rank - 1 ? 1 : tensor->strides[axis + 1] * shape[axis + 1];
+    tensor->strides[axis] = stride;
+    stride *= shape[axis];
   }
 }
 

@@ -11,3 +11,25 @@ set_target_properties(generated_tests PROPERTIES C_STANDARD 99 C_EXTENSIONS OFF 
 target_include_directories(generated_tests PRIVATE ${kernels})
 target_link_libraries(generated_tests PRIVATE Threads::Threads m)
 add_test(NAME generated COMMAND generated_tests)
+
+# The CUDA kernels, built by nvcc and run in the interpreter, behind a stand-in for the CUDA runtime.
+find_package(CUDAToolkit QUIET)
+if(NOT CUDAToolkit_NVCC_EXECUTABLE)
+  add_test(NAME generated_cuda COMMAND sh -c "echo 'this test needs nvcc, from the CUDA toolkit'; exit 1")
+  return()
+endif()
+foreach(name sdpa_causal_cuda decode_f16_cuda)
+  add_custom_command(OUTPUT ${name}.o DEPENDS ${kernels}/${name}.cu
+    COMMAND ${CUDAToolkit_NVCC_EXECUTABLE} -gencode=arch=compute_80,code=compute_80 --no-compress
+            -Xcompiler=-fPIC -c ${kernels}/${name}.cu)
+  list(APPEND objects ${name}.o)
+endforeach()
+add_executable(generated_cuda_tests cuda_kernels_test.c cuda_runtime.cpp ${objects})
+set_target_properties(generated_cuda_tests PROPERTIES C_STANDARD 99 C_EXTENSIONS OFF)
+target_include_directories(generated_cuda_tests PRIVATE ${kernels})
+target_include_directories(generated_cuda_tests SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS})
+target_link_libraries(generated_cuda_tests PRIVATE gpusim m)
+add_test(NAME generated_cuda COMMAND generated_cuda_tests)
+add_test(NAME generated_cuda_unsupported COMMAND generated_cuda_tests --unsupported)
+set_tests_properties(generated_cuda PROPERTIES ENVIRONMENT GPUSIM_ARCH=sm_80,sm_90)
+set_tests_properties(generated_cuda_unsupported PROPERTIES ENVIRONMENT GPUSIM_ARCH=sm_75)

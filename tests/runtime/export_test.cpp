@@ -13,6 +13,8 @@ namespace attnc {
 namespace {
 
 using namespace testing;
+using ::testing::AllOf;
+using ::testing::AnyOf;
 using ::testing::HasSubstr;
 using ::testing::Not;
 
@@ -76,6 +78,22 @@ TEST_F(Export, LeavesOutSchedulesTunedForAnotherAlgorithmOrTarget) {
   remember(decode(64), "splits=37");
   settings.target = "cpu";
   EXPECT_EQ(file("step.json"), untuned);
+}
+
+TEST_F(Export, BakesWhatAnyCardOfTheTargetsArchitectureHasTuned) {
+  settings.target = "cuda:sm_80";
+  const auto remember_on = [&](const std::string& card, int64_t kv_len, const std::string& schedule) {
+    TuningKey key = Planner(decode(kv_len), settings).key();
+    key.device = card;
+    store.put({.key = key, .spec = "decode", .schedule = schedule, .seconds = 1});
+  };
+  remember_on("A100, 108 multiprocessors, sm_80", 64, "splits=37");
+  remember_on("H100, 132 multiprocessors, sm_90", 256, "splits=41");
+  remember_on("A30, 56 multiprocessors, sm_80", 1024, "splits=43");
+  remember(decode(1024), "splits=47");
+  const std::string source = file("step.cu");
+  EXPECT_THAT(source, AllOf(HasSubstr("context.splits : 37}"), HasSubstr("context.splits : 47}")));
+  EXPECT_THAT(source, Not(AnyOf(HasSubstr("context.splits : 41}"), HasSubstr("context.splits : 43}"))));
 }
 
 TEST_F(Export, ABatchInvariantKernelHasOneScheduleForAllShapes) {

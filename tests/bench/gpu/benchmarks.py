@@ -19,7 +19,7 @@ from gpu.worker import Worker
 # A workload that takes longer, apart from its tuning, has hung.
 CASE_SECONDS = 90
 # Each of these processes holds one workload's tensors.
-MOST_COMPILERS = 8
+MOST_COMPILERS = 12
 
 
 class Benchmarks:

@@ -25,7 +25,8 @@ for program in "${programs[@]}"; do
     exit 1
   fi
 done
-cp --parents tests/bench/*.py tests/bench/gpu/*.py "$packing"
+cp --parents tests/bench/*.py tests/bench/gpu/*.py tests/generated/{attention_loop.h,cuda_kernels_test.c} \
+  generated/manifest.json "$packing"
 cp tests/bench/gpu/gpu-check "$packing"
 
 megabytes=$(du -sm "$packing" | cut -f 1)

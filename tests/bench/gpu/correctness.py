@@ -3,6 +3,7 @@
 import re
 import shutil
 import time
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
@@ -11,7 +12,8 @@ from typing import TextIO
 from report import Figure, Row, Section
 
 from build import FOLDER
-from gpu.options import SANITIZER, TESTS, Options
+from gpu import ahead_of_time
+from gpu.options import AHEAD_OF_TIME, SANITIZER, TESTS, Options
 from gpu.programs import Outcome, run_shards
 
 PROGRAM = FOLDER / "tests/cuda_tests"
@@ -25,7 +27,11 @@ QUOTED_NAMES, QUOTED_LINES = 8, 12
 
 
 def section(options: Options, log: TextIO) -> Section:
-    cases = {TESTS: partial(_tests, options, log), SANITIZER: partial(_sanitizer, options, log)}
+    cases: dict[str, Callable[[], list[Row]]] = {
+        TESTS: partial(_tests, options, log),
+        SANITIZER: partial(_sanitizer, options, log),
+        AHEAD_OF_TIME: ahead_of_time.check,
+    }
     return Section("Tests", "", cases)
 
 

@@ -9,7 +9,13 @@ DESCRIPTION = """Tests attnc on this machine's GPU, and times it beside PyTorch 
 
 The exit status is 1 if attnc fails or gives a wrong output. A missed target is only reported."""
 
-TESTS, SANITIZER, TUNE, SPEED = SECTIONS = ("tests", "sanitizer", "tune", "speed")
+TESTS, SANITIZER, AHEAD_OF_TIME, TUNE, SPEED = SECTIONS = (
+    "tests",
+    "sanitizer",
+    "ahead-of-time",
+    "tune",
+    "speed",
+)
 FLASH, CUDNN, EFFICIENT, FLEX = PEERS = ("flash", "cudnn", "efficient", "flex")
 
 
@@ -41,7 +47,7 @@ def make_parser() -> argparse.ArgumentParser:
     add("--schedule", dest="schedules", action="append", default=[], metavar="PINS", help="time this one too")
     add("--bridge", dest="bridges", action="append", default=[], type=_file, help="time this build too")
     add("--rounds", type=_count, default=5, help="turns for each contender (default: %(default)s)")
-    add("--tune-seconds", type=_count, default=4, help="for each workload (default: %(default)s)")
+    add("--tune-seconds", type=_count, default=3, help="for each workload (default: %(default)s)")
     add("--seconds", type=_count, default=460, help="stop by then, and report (default: %(default)s)")
     add("--jobs", type=_count, default=len(os.sched_getaffinity(0)), help="(default: the processor's cores)")
     add("--out", type=Path, metavar="FOLDER", help="also write report.md, results.json and log.txt there")

@@ -1,0 +1,930 @@
+// The attnc spec 'decode', for sm_80. Generated code: do not edit.
+
+#pragma nv_diag_suppress declared_but_not_referenced, set_but_not_used, used_before_set
+
+namespace attnc_generated {
+
+typedef long long i64;
+typedef float real;
+
+#define DEVICE __device__ __forceinline__
+
+#define UNROLL _Pragma("unroll")
+
+#define UNROLL_PARTLY _Pragma("unroll 8")
+
+#define NO_UNROLL _Pragma("unroll 1")
+
+typedef unsigned short u16;
+
+typedef unsigned long long u64;
+
+#define kInfinity real(__int_as_float(0x7f800000))
+
+DEVICE i64 min(i64 a, i64 b) { return a < b ? a : b; }
+
+DEVICE i64 max(i64 a, i64 b) { return a > b ? a : b; }
+
+DEVICE i64 floor_div(i64 a, i64 b) { return b == 0 ? 0 : a / b - (a % b != 0 && (a < 0) != (b < 0)); }
+
+// One instruction. It passes over a NaN, which a score's own exponential then brings back.
+DEVICE real larger(real a, real b) { return fmax(a, b); }
+
+// 2^x for x <= 0, within two units in the last place. Denormal results become 0.
+DEVICE real binary_decay(real x) {
+  asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
+}
+
+struct f16 {
+  f16() = default;
+  DEVICE explicit f16(float x) { asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(x)); }
+  u16 bits;
+};
+DEVICE real widen(f16 x) {
+  float wide;
+  asm("cvt.f32.f16 %0, %1;" : "=f"(wide) : "h"(x.bits));
+  return wide;
+}
+
+DEVICE u16 bf16_bits(float x) {
+  u16 bits;
+  asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(bits) : "f"(x));
+  return bits;
+}
+
+struct bf16 {
+  bf16() = default;
+  DEVICE explicit bf16(float x) : bits(bf16_bits(x)) {}
+  u16 bits;
+};
+DEVICE real widen(bf16 x) { return __uint_as_float(unsigned(x.bits) << 16); }
+
+// Two numbers of a 16-bit type in one word.
+DEVICE unsigned pack(const f16*, float low, float high) {
+  unsigned word;
+  asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(word) : "f"(high), "f"(low));
+  return word;
+}
+DEVICE unsigned pack(const bf16*, float low, float high) {
+  unsigned word;
+  asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(word) : "f"(high), "f"(low));
+  return word;
+}
+
+// Neighbours that move as one.
+template <typename T, int kCount>
+struct alignas(sizeof(T) * kCount) Run { T at[kCount]; };
+
+// Over the lanes whose numbers differ in the bits from kFirst up to kEnd. They all get the same result.
+template <int kFirst, int kEnd>
+DEVICE real sum_across(real x) {
+  UNROLL for (int bit = kFirst; bit < kEnd; bit *= 2) x += __shfl_xor_sync(~0u, x, bit);
+  return x;
+}
+
+template <int kFirst, int kEnd, typename T>
+DEVICE T max_across(T x) {
+  UNROLL for (int bit = kFirst; bit < kEnd; bit *= 2) x = ::max(x, __shfl_xor_sync(~0u, x, bit));
+  return x;
+}
+
+// A warpgroup's dots read shared memory by another path, which ordinary writes must first be shown to.
+template <bool kHasWarpgroupDots>
+DEVICE void barrier() {
+  if constexpr (kHasWarpgroupDots) asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+  __syncthreads();
+}
+
+DEVICE unsigned shared_address(const void* pointer) { return __cvta_generic_to_shared(pointer); }
+
+// A matrix in shared memory. It is cut into panels of columns, each up to 128 bytes wide and stored row by row. Within
+// a row, the 16-byte chunks are permuted by the row's number, so a column of chunks meets every bank once in 8 rows.
+template <typename T, int kRows, int kColumns>
+struct Tile {
+  static constexpr unsigned kChunk = 16 / sizeof(T);
+  static constexpr unsigned kChunks = (kColumns + kChunk - 1) / kChunk;
+  static constexpr unsigned kPanel = kChunks % 8 == 0 ? 8 : kChunks & -kChunks;
+
+  DEVICE static unsigned chunk_at(unsigned row, unsigned column) {
+    const unsigned chunk = column / kChunk;
+    return chunk / kPanel * (kRows * kPanel) + row * kPanel + (chunk % kPanel ^ row / (8 / kPanel) % kPanel);
+  }
+  DEVICE T& operator()(unsigned row, unsigned column) { return chunks[chunk_at(row, column)].at[column % kChunk]; }
+
+  // The address of (row + rows, column + columns), where `rows` is a multiple of 8 and `columns` shares no bit with
+  // `column`. For constant distances, that is a constant past one of a few registers.
+  DEVICE unsigned address(unsigned row, unsigned column, unsigned rows, unsigned columns) const {
+    const unsigned gap = chunk_at(rows, columns);
+    return shared_address(chunks) + (chunk_at(row, column) ^ gap % kPanel) * 16 + gap / kPanel * kPanel * 16;
+  }
+
+  // For a warpgroup's dot: where the part from (row, column) on begins, the chunks from one panel to the next and from
+  // 8 rows to the next 8, and the permutation.
+  DEVICE u64 descriptor(unsigned row, unsigned column) const {
+    constexpr u64 kShape = u64(kRows * kPanel) << 16 | u64(8 * kPanel) << 32 | u64(kPanel == 8 ? 1 : kPanel == 4 ? 2 : 3) << 62;
+    return kShape >> 32 << 32 | unsigned(kShape) + shared_address(chunks) % 0x40000 / 16 + chunk_at(0, column) + row * kPanel;
+  }
+
+  Run<T, kChunk> chunks[kRows * kChunks];
+};
+
+template <typename T>
+DEVICE T& shared_tile(int offset) {
+  extern __shared__ __align__(1024) char attnc_shared[];
+  return *(T*)(attnc_shared + offset);
+}
+
+// Starts copying 16 bytes, or zeros if there are none to read.
+DEVICE void copy_chunk(void* to, const void* from, bool exists) {
+  asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16, %2;" ::"r"(shared_address(to)), "l"(from), "r"(exists ? 16 : 0) : "memory");
+}
+
+DEVICE void commit_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
+
+template <int kPending>
+DEVICE void await_copies() { asm volatile("cp.async.wait_group %0;" ::"n"(kPending) : "memory"); }
+
+DEVICE void await_all_copies() { asm volatile("cp.async.wait_all;" ::: "memory"); }
+
+// Whether any thread of the block has found a fault.
+DEVICE bool report(int* status, int fault) {
+  if (fault != 0 && status != nullptr) atomicMax(status, fault);
+  return __syncthreads_or(fault);
+}
+
+#define HALF "f16"
+
+typedef f16 Half;
+
+// A warp's 16 x 16 square of an operand.
+struct Fragment { unsigned words[4]; };
+
+template <typename Result>
+DEVICE Fragment to_fragment(const Result& x, int strip, int square) {
+  Fragment fragment;
+  UNROLL for (int n = 0; n < 4; ++n) {
+    const real* pair = &x[2 * strip + n % 2][4 * square + n / 2 * 2];
+    fragment.words[n] = pack((Half*)nullptr, pair[0], pair[1]);
+  }
+  return fragment;
+}
+
+// Each lane names one row of one of the four 8 x 8 quarters.
+template <bool kTransposed>
+DEVICE Fragment load_fragment(unsigned address) {
+  Fragment x;
+  if constexpr (kTransposed) {
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(x.words[0]), "=r"(x.words[1]), "=r"(x.words[2]), "=r"(x.words[3]) : "r"(address) : "memory");
+  } else {
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(x.words[0]), "=r"(x.words[1]), "=r"(x.words[2]), "=r"(x.words[3]) : "r"(address) : "memory");
+  }
+  return x;
+}
+
+// The square at (warp_row + row, k).
+template <typename Matrix>
+DEVICE Fragment left_fragment(const Matrix& tile, int warp_row, int row, int k) {
+  return load_fragment<false>(tile.address(warp_row + threadIdx.x % 16, threadIdx.x / 16 % 2 * 8, row, k));
+}
+
+// The square at (k, warp_column + column). Unless it is transposed, the tile has a row for each of those columns.
+template <bool kTransposed, typename Matrix>
+DEVICE Fragment right_fragment(const Matrix& tile, int warp_column, int column, int k) {
+  const unsigned lane_k = threadIdx.x / 8 % 2 * 8;
+  const unsigned lane_column = warp_column + threadIdx.x / 16 % 2 * 8;
+  return load_fragment<kTransposed>(kTransposed ? tile.address(lane_k + threadIdx.x % 8, lane_column, k, column)
+                                                : tile.address(lane_column + threadIdx.x % 8, lane_k, column, k));
+}
+
+// Adds a times b to one square of a result.
+template <typename Result>
+DEVICE void mma(Result& d, int strip, int square, const Fragment& a, const Fragment& b) {
+  UNROLL for (int n = 0; n < 4; n += 2) {
+    real* top = &d[2 * strip][4 * square + n];
+    real* bottom = &d[2 * strip + 1][4 * square + n];
+    asm("mma.sync.aligned.m16n8k16.row.col.f32." HALF "." HALF ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
+        : "+f"(top[0]), "+f"(top[1]), "+f"(bottom[0]), "+f"(bottom[1])
+        : "r"(a.words[0]), "r"(a.words[1]), "r"(a.words[2]), "r"(a.words[3]), "r"(b.words[n]), "r"(b.words[n + 1]));
+  }
+}
+
+extern "C" __global__ void __launch_bounds__(32)
+attnc_decode_f16_cuda_Plan1_compute_out_partial(const f16* __restrict__ q, i64 q_stride0, i64 q_stride1,
+    const f16* __restrict__ k, i64 k_stride0, i64 k_stride1, i64 k_stride2, const f16* __restrict__ v, i64 v_stride0,
+    i64 v_stride1, i64 v_stride2, const int* __restrict__ kv_lengths, real* __restrict__ compute_out_peak_parts,
+    real* __restrict__ compute_out_total_parts, real* __restrict__ compute_out_acc_parts, i64 kv_len, real scale,
+    i64 splits) {
+  const int thread = threadIdx.x;
+  const int block_index = blockIdx.x;
+  const int thread_row = thread / 4;
+  const int thread_column = thread % 4 * 2;
+  real peak[2];
+  real total[2];
+  real acc[2][16];
+  real s[2][8];
+  auto& q_tile = shared_tile<Tile<f16, 16, 64>>(16384);
+  real new_peak[2];
+  real keep[2];
+  auto& k_tile = shared_tile<Tile<f16, 32, 64>[2]>(0);
+  auto& v_tile = shared_tile<Tile<f16, 32, 64>[2]>(8192);
+  int stage;
+
+  const i64 b = block_index / 2 / max(splits, 1);
+  const i64 split = block_index / 2 % max(splits, 1);
+  const int h_group = block_index % 2;
+
+  // q_tile(row, d)
+  UNROLL for (int r = 0; r < 4; ++r) {
+    const int d = thread % 8 * 8;
+    const int row = r * 4 + thread / 8;
+    copy_chunk(&q_tile(row, d), &q[b * q_stride0 + (h_group * 4 + row) * q_stride1 + d], row < 4);
+  }
+
+  // peak(row)
+  UNROLL for (int r = 0; r < 2; ++r) {
+    peak[r] = -3.4028235e+38f;
+  }
+
+  // total(row)
+  UNROLL for (int r = 0; r < 2; ++r) {
+    total[r] = 0.0f;
+  }
+
+  // acc(row, e)
+  UNROLL for (int r = 0; r < 2; ++r) {
+    UNROLL for (int c = 0; c < 16; ++c) {
+      acc[r][c] = 0.0f;
+    }
+  }
+  const i64 kv_lengths_value = max(min(i64(kv_lengths[b]), kv_len), 0);
+  const i64 limit = kv_lengths_value;
+  const i64 split_length = floor_div((max(limit, 0) + 31) / 32 + splits - 1, splits) * 32;
+  const i64 begin = split * split_length;
+  const i64 end = min(limit, begin + split_length);
+
+  if (begin < end) {
+    const i64 next_j0 = begin;
+    const int j_count = min(end - next_j0, 32);
+
+    // k_tile(j, d)
+    UNROLL for (int r = 0; r < 8; ++r) {
+      const int d = thread % 8 * 8;
+      const int j = r * 4 + thread / 8;
+      copy_chunk(&k_tile[0](j, d), &k[b * k_stride0 + h_group * k_stride1 + (next_j0 + j) * k_stride2 + d],
+          j < j_count);
+    }
+
+    // v_tile(j, e)
+    UNROLL for (int r = 0; r < 8; ++r) {
+      const int e = thread % 8 * 8;
+      const int j = r * 4 + thread / 8;
+      copy_chunk(&v_tile[0](j, e), &v[b * v_stride0 + h_group * v_stride1 + (next_j0 + j) * v_stride2 + e],
+          j < j_count);
+    }
+  }
+  commit_copies();
+  stage = 0;
+
+  NO_UNROLL for (i64 j0 = begin; j0 < end; j0 += 32) {
+    await_copies<0>();
+    barrier<false>();
+
+    if (j0 + 32 < end) {
+      const i64 next_j0 = j0 + 32;
+      const int j_count = min(end - next_j0, 32);
+
+      // k_tile(j, d)
+      UNROLL for (int r = 0; r < 8; ++r) {
+        const int d = thread % 8 * 8;
+        const int j = r * 4 + thread / 8;
+        copy_chunk(&k_tile[stage == 0 ? 1 : stage - 1](j, d),
+            &k[b * k_stride0 + h_group * k_stride1 + (next_j0 + j) * k_stride2 + d], j < j_count);
+      }
+
+      // v_tile(j, e)
+      UNROLL for (int r = 0; r < 8; ++r) {
+        const int e = thread % 8 * 8;
+        const int j = r * 4 + thread / 8;
+        copy_chunk(&v_tile[stage == 0 ? 1 : stage - 1](j, e),
+            &v[b * v_stride0 + h_group * v_stride1 + (next_j0 + j) * v_stride2 + e], j < j_count);
+      }
+    }
+    commit_copies();
+    const int j_count = min(end - j0, 32);
+
+    // s(row, j): dot over d
+    UNROLL for (int r = 0; r < 2; ++r) {
+      UNROLL for (int c = 0; c < 8; ++c) {
+        s[r][c] = 0.0f;
+      }
+    }
+    UNROLL for (int d = 0; d < 64; d += 16) {
+      Fragment fragments[1];
+      UNROLL for (int r = 0; r < 1; ++r) fragments[r] = left_fragment(q_tile, 0, r * 16, d);
+      UNROLL for (int c = 0; c < 2; ++c) {
+        const Fragment operand = right_fragment<false>(k_tile[stage], 0, c * 16, d);
+        UNROLL for (int r = 0; r < 1; ++r) mma(s, r, c, fragments[r], operand);
+      }
+    }
+
+    // s(row, j)
+    UNROLL for (int r = 0; r < 2; ++r) {
+      UNROLL for (int c = 0; c < 8; ++c) {
+        s[r][c] = s[r][c] * (scale * 1.442695f);
+      }
+    }
+
+    if (j_count < 32) {
+      // s(row, j)
+      UNROLL for (int r = 0; r < 2; ++r) {
+        UNROLL for (int c = 0; c < 8; ++c) {
+          const int j = c / 2 * 8 + c % 2;
+          s[r][c] = real(j) < real(j_count - thread_column) ? s[r][c] : -kInfinity;
+        }
+      }
+    }
+
+    // new_peak(row): max over j
+    UNROLL for (int r = 0; r < 2; ++r) {
+      real most = -kInfinity;
+      UNROLL for (int c = 0; c < 8; ++c) {
+        most = larger(most, s[r][c]);
+      }
+      most = max_across<1, 4>(most);
+      new_peak[r] = larger(peak[r], most);
+    }
+
+    // keep(row)
+    UNROLL for (int r = 0; r < 2; ++r) {
+      keep[r] = binary_decay(peak[r] - new_peak[r]);
+    }
+
+    // peak(row)
+    UNROLL for (int r = 0; r < 2; ++r) {
+      peak[r] = new_peak[r];
+    }
+
+    // s(row, j)
+    UNROLL for (int r = 0; r < 2; ++r) {
+      UNROLL for (int c = 0; c < 8; ++c) {
+        s[r][c] = binary_decay(s[r][c] - new_peak[r]);
+      }
+    }
+
+    // total(row): sum over j
+    UNROLL for (int r = 0; r < 2; ++r) {
+      real sum = 0.0f;
+      UNROLL for (int c = 0; c < 8; ++c) {
+        sum = sum + s[r][c];
+      }
+      sum = sum_across<1, 4>(sum);
+      total[r] = total[r] * keep[r] + sum;
+    }
+
+    // acc(row, e): dot over j
+    UNROLL for (int r = 0; r < 2; ++r) {
+      UNROLL for (int c = 0; c < 16; ++c) {
+        acc[r][c] = acc[r][c] * keep[r];
+      }
+    }
+    UNROLL for (int j = 0; j < 32; j += 16) {
+      Fragment fragments[1];
+      UNROLL for (int r = 0; r < 1; ++r) fragments[r] = to_fragment(s, r, j / 16);
+      UNROLL for (int c = 0; c < 4; ++c) {
+        const Fragment operand = right_fragment<true>(v_tile[stage], 0, c * 16, j);
+        UNROLL for (int r = 0; r < 1; ++r) mma(acc, r, c, fragments[r], operand);
+      }
+    }
+    stage = stage == 1 ? 0 : stage + 1;
+  }
+
+  // compute_out_peak_parts(row)
+  if (thread_column == 0) {
+    UNROLL for (int r = 0; r < 2; ++r) {
+      const int row = r * 8;
+      if (thread_row + row < 4) compute_out_peak_parts[b * (splits * 8) + h_group * (splits * 4) + split * 4 +
+          thread_row + row] = peak[r];
+    }
+  }
+
+  // compute_out_total_parts(row)
+  if (thread_column == 0) {
+    UNROLL for (int r = 0; r < 2; ++r) {
+      const int row = r * 8;
+      if (thread_row + row < 4) compute_out_total_parts[b * (splits * 8) + h_group * (splits * 4) + split * 4 +
+          thread_row + row] = total[r];
+    }
+  }
+
+  // compute_out_acc_parts(row, e)
+  UNROLL for (int r = 0; r < 2; ++r) {
+    const int row = r * 8;
+    UNROLL for (int c = 0; c < 16; ++c) {
+      const int e = c / 2 * 8 + c % 2;
+      if (thread_row + row < 4) compute_out_acc_parts[b * (splits * 512) + h_group * (splits * 256) + split * 256 +
+          thread_row * 64 + row * 64 + thread_column + e] = acc[r][c];
+    }
+  }
+  await_all_copies();
+}
+
+extern "C" __global__ void __launch_bounds__(128)
+attnc_decode_f16_cuda_Plan1_compute_out_merge(f16* __restrict__ out, i64 out_stride0, i64 out_stride1,
+    real* __restrict__ lse, i64 lse_stride0, real* __restrict__ statistics, i64 statistics_stride0,
+    i64 statistics_stride1, real* __restrict__ compute_out_peak_parts, real* __restrict__ compute_out_total_parts,
+    real* __restrict__ compute_out_acc_parts, i64 splits) {
+  const int thread = threadIdx.x;
+  const int block_index = blockIdx.x;
+  const int thread_row = thread / 32;
+  const int thread_column = thread % 32;
+  real peak;
+  real total;
+  real acc[2];
+  real new_peak;
+  real keep;
+  real weight[16];
+  real norm;
+  auto& new_peak_by_warp = shared_tile<Tile<real, 1, 4>>(1024);
+  auto& total_by_warp = shared_tile<Tile<real, 1, 4>>(1040);
+  auto& acc_by_warp = shared_tile<Tile<real, 4, 64>>(0);
+
+  const i64 b = block_index / 4 / 2;
+  const int h_group = block_index / 4 % 2;
+  const int row_tile = block_index % 4;
+  const int row0 = 3 - row_tile;
+  peak = -3.4028235e+38f;
+  total = 0.0f;
+
+  // acc(e)
+  UNROLL for (int c = 0; c < 2; ++c) {
+    acc[c] = 0.0f;
+  }
+
+  NO_UNROLL for (i64 split = 0; split < splits; split += 64) {
+    const int part_count = min(splits - split, 64);
+
+    // new_peak_by_warp: max over part
+    {
+      real most = -kInfinity;
+      UNROLL for (int r = 0; r < 16; ++r) {
+        const int part = r * 4;
+        most = larger(most, thread_row + part < part_count ?
+            (thread_row + part < part_count ? compute_out_peak_parts[b * (splits * 8) + h_group * (splits * 4) +
+            split * 4 + thread_row * 4 + part * 4 + row0] : 0.0f) : -kInfinity);
+      }
+      if (thread_column == 0) {
+        new_peak_by_warp(0, thread_row) = most;
+      }
+    }
+    barrier<false>();
+
+    // new_peak: max over warp
+    new_peak = peak;
+    UNROLL_PARTLY for (int warp = 0; warp < 4; ++warp) {
+      new_peak = larger(new_peak, new_peak_by_warp(0, warp));
+    }
+    keep = binary_decay(peak - new_peak);
+    peak = new_peak;
+
+    // weight(part)
+    UNROLL for (int r = 0; r < 16; ++r) {
+      const int part = r * 4;
+      weight[r] = binary_decay((thread_row + part < part_count ?
+          compute_out_peak_parts[b * (splits * 8) + h_group * (splits * 4) + split * 4 + thread_row * 4 + part * 4 +
+          row0] : 0.0f) - new_peak);
+    }
+
+    // total_by_warp: sum over part
+    {
+      real sum = 0.0f;
+      UNROLL for (int r = 0; r < 16; ++r) {
+        const int part = r * 4;
+        sum = sum + (thread_row + part < part_count ?
+            (thread_row + part < part_count ? compute_out_total_parts[b * (splits * 8) + h_group * (splits * 4) +
+            split * 4 + thread_row * 4 + part * 4 + row0] : 0.0f) * weight[r] : 0.0f);
+      }
+      if (thread_column == 0) {
+        total_by_warp(0, thread_row) = sum;
+      }
+    }
+    barrier<false>();
+
+    // total: sum over warp2
+    total = total * keep;
+    UNROLL_PARTLY for (int warp2 = 0; warp2 < 4; ++warp2) {
+      total = total + total_by_warp(0, warp2);
+    }
+
+    // acc_by_warp(e): sum over part
+    UNROLL for (int c = 0; c < 2; ++c) {
+      const int e = c * 32;
+      real sum = 0.0f;
+      UNROLL for (int r = 0; r < 16; ++r) {
+        const int part = r * 4;
+        sum = sum + (thread_row + part < part_count ?
+            weight[r] * (thread_row + part < part_count ?
+            compute_out_acc_parts[b * (splits * 512) + h_group * (splits * 256) + split * 256 + thread_row * 256 +
+            part * 256 + row0 * 64 + thread_column + e] : 0.0f) : 0.0f);
+      }
+      acc_by_warp(thread_row, thread_column + e) = sum;
+    }
+    barrier<false>();
+
+    // acc(e): sum over warp3
+    UNROLL for (int c = 0; c < 2; ++c) {
+      acc[c] = acc[c] * keep;
+    }
+    UNROLL_PARTLY for (int warp3 = 0; warp3 < 4; ++warp3) {
+      UNROLL for (int c = 0; c < 2; ++c) {
+        const int e = c * 32;
+        acc[c] = acc[c] + acc_by_warp(warp3, thread_column + e);
+      }
+    }
+  }
+  norm = total == 0.0f ? 0.0f : 1.0f / total;
+
+  // out(e)
+  if (thread_row == 0) {
+    UNROLL for (int c = 0; c < 2; ++c) {
+      const int e = c * 32;
+      out[b * out_stride0 + (h_group * 4 + row0) * out_stride1 + thread_column + e] =
+          f16(norm == 0.0f ? 0.0f : acc[c] * norm);
+    }
+  }
+  if (thread < 1) {
+    lse[b * lse_stride0 + h_group * 4 + row0] = (total == 0.0f ? -kInfinity : peak * 0.6931472f) + log(total);
+  }
+
+  // statistics(which)
+  if (thread < 2) {
+    const int which = thread;
+    statistics[b * statistics_stride0 + (h_group * 4 + row0) * statistics_stride1 + which] = which == 0 ?
+        (total == 0.0f ? -kInfinity : peak * 0.6931472f) : total;
+  }
+}
+
+extern "C" __global__ void __launch_bounds__(512)
+attnc_decode_f16_cuda_Plan1_check_indices(int* status, const int* __restrict__ kv_lengths, f16* __restrict__ out,
+    i64 out_stride0, i64 out_stride1, real* __restrict__ lse, i64 lse_stride0, real* __restrict__ statistics,
+    i64 statistics_stride0, i64 statistics_stride1, i64 batch, i64 kv_len) {
+  const int thread = threadIdx.x;
+  const int block_index = blockIdx.x;
+  if (block_index < batch) {
+    int fault = 0;
+    if (!(0 <= i64(kv_lengths[block_index]) && i64(kv_lengths[block_index]) <= kv_len)) fault =
+        0x2003;  // ATTNC_BAD_VALUES in kv_lengths
+    if (report(status, fault)) {
+      NO_UNROLL for (i64 h = 0; h < 8; h += 1) {
+        NO_UNROLL for (i64 e = thread; e < 64; e += 512) {
+          out[block_index * out_stride0 + h * out_stride1 + e] = f16(0.0f);
+        }
+      }
+      NO_UNROLL for (i64 h = thread; h < 8; h += 512) {
+        lse[block_index * lse_stride0 + h] = 0.0f;
+      }
+      NO_UNROLL for (i64 h = 0; h < 8; h += 1) {
+        NO_UNROLL for (i64 which = thread; which < 2; which += 512) {
+          statistics[block_index * statistics_stride0 + h * statistics_stride1 + which] = 0.0f;
+        }
+      }
+    }
+  }
+}
+
+}  // namespace attnc_generated
+
+// The rest runs on the host, which has a kInfinity of its own.
+#undef kInfinity
+
+#include <cuda_runtime.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include <cmath>
+#include <initializer_list>
+
+#ifndef ATTNC_ABI_1
+#define ATTNC_ABI_1
+
+/* The calling convention of every attnc kernel. It is frozen, since the first header that a file includes
+ * declares it for the others, whichever attnc wrote them. */
+
+enum {
+  ATTNC_F32 = 1,
+  ATTNC_F64 = 2,
+  ATTNC_F16 = 3,
+  ATTNC_BF16 = 4,
+  ATTNC_FP8 = 5, /* e4m3 */
+  ATTNC_I8 = 6,
+  ATTNC_I32 = 7,
+  ATTNC_I64 = 8,
+  ATTNC_BOOL = 9 /* one byte; anything but zero is true */
+};
+
+/* What a kernel returns. With any status but ATTNC_OK or a CUDA error, it has written nothing. */
+enum {
+  ATTNC_OK = 0,
+  ATTNC_BAD_CONTEXT = 1,     /* no arguments, or a thread or split count out of range */
+  ATTNC_SMALL_WORKSPACE = 2, /* less than the kernel's workspace_size function asks for */
+  ATTNC_OUT_OF_MEMORY = 3,   /* no workspace was given, and none could be allocated */
+  ATTNC_UNSUPPORTED_CPU = 4, /* this processor lacks the kernel's instruction set */
+  ATTNC_UNSUPPORTED_GPU = 5, /* the kernel has no code for the current GPU, or outgrows its shared memory */
+  ATTNC_BAD_TENSOR = 0x1000, /* plus the tensor's place in the arguments: its type, layout or address */
+  ATTNC_BAD_VALUES = 0x2000, /* plus the tensor's place: an offset, length or index that it holds */
+  ATTNC_BAD_OPTION = 0x3000, /* plus a number: a dimension or parameter that breaks a requirement */
+  ATTNC_CUDA_ERROR = 0x10000 /* plus a cudaError_t */
+};
+
+/* Strides count elements. Entries past `rank` are ignored. */
+typedef struct attnc_tensor {
+  void* data;
+  int32_t dtype;
+  int32_t rank;
+  int64_t shape[8];
+  int64_t strides[8];
+} attnc_tensor;
+
+/* Makes a tensor, whose rank is set, a row-major view of `data`. */
+#if defined(__GNUC__) && __GNUC__ >= 11 && !defined(__clang__)
+__attribute__((access(none, 2))) /* or GCC warns that an output is uninitialised */
+#endif
+static inline void
+attnc_row_major(attnc_tensor* tensor, const void* data, const int64_t* shape) {
+  tensor->data = (void*)data;
+  int64_t stride = 1;
+  for (int axis = tensor->rank - 1; axis >= 0; --axis) {
+    tensor->shape[axis] = shape[axis];
+    tensor->strides[axis] = stride;
+    stride *= shape[axis];
+  }
+}
+
+/* How to run. A null or zeroed context runs on the calling thread, and allocates its own workspace. */
+typedef struct attnc_context {
+  /* Scratch memory where the tensors are, at any alignment. Its contents never matter. Null makes the kernel
+   * allocate it: with malloc, or on a device in the order of the stream. */
+  void* workspace;
+  size_t workspace_bytes;
+  /* The most calls that parallel_for is asked for at once. */
+  int64_t threads;
+  /* How many parts to cut a reduction into, if its baked-in schedule splits it. 0 keeps that count. */
+  int64_t splits;
+  /* Calls body(closure, index) for each index in [0, count), on any threads, and returns when all have. */
+  void (*parallel_for)(void* user, int64_t count, void (*body)(void* closure, int64_t index), void* closure);
+  void* user;
+  /* The queue that a device's kernel runs on, such as a CUDA stream. A CPU kernel ignores it. */
+  void* stream;
+  /* Null, or a word in the device's memory. A device's kernel that meets a bad offset, length or index raises
+   * it to ATTNC_BAD_VALUES plus the tensor's place. No kernel clears it. A CPU kernel ignores it. */
+  int32_t* status;
+  /* Room for later targets. They must be null. */
+  void* reserved[3];
+} attnc_context;
+
+#endif
+
+/* Named dimensions may have any value, if the tensors agree on it. Outputs may not overlap any other tensor. */
+typedef struct decode_f16_cuda_args {
+  attnc_tensor q; /* in: f16[batch, 8, 64], stride 1 on axis 2, rows aligned to 16 bytes */
+  attnc_tensor k; /* in: f16[batch, 2, kv_len, 64], stride 1 on axis 3, rows aligned to 16 bytes */
+  attnc_tensor v; /* in: f16[batch, 2, kv_len, 64], stride 1 on axis 3, rows aligned to 16 bytes */
+  attnc_tensor kv_lengths; /* in: i32[batch], stride 1 on axis 0; from 0 to kv_len */
+  attnc_tensor out; /* out: f16[batch, 8, 64], stride 1 on axis 2, rows aligned to 16 bytes */
+  attnc_tensor lse; /* out: f32[batch, 8], stride 1 on axis 1, rows aligned to 16 bytes */
+  attnc_tensor statistics; /* out: f32[batch, 8, 2], stride 1 on axis 2 */
+  double scale;
+} decode_f16_cuda_args;
+
+namespace attnc_launcher {
+namespace {
+
+typedef int64_t i64;
+typedef float real;
+
+constexpr real kInfinity = __builtin_inf();
+
+inline i64 max(i64 a, i64 b) { return a > b ? a : b; }
+
+// The caller learns of an error from the status, so it is not left for their next cudaGetLastError.
+inline int status_of(cudaError_t error) {
+  if (error == cudaSuccess) return ATTNC_OK;
+  cudaGetLastError();
+  return ATTNC_CUDA_ERROR + int(error);
+}
+
+inline int allocate(void** memory, size_t bytes, const attnc_context& context) {
+  const int status = status_of(cudaMallocAsync(memory, bytes, cudaStream_t(context.stream)));
+  return status == ATTNC_CUDA_ERROR + int(cudaErrorMemoryAllocation) ? ATTNC_OUT_OF_MEMORY : status;
+}
+
+inline int release(void* memory, const attnc_context& context) {
+  return status_of(cudaFreeAsync(memory, cudaStream_t(context.stream)));
+}
+
+struct Launch {
+  const void* kernel;
+  i64 blocks;
+  unsigned threads;
+  int shared_bytes;
+  std::initializer_list<const void*> parameters;
+
+  // Each device needs the attribute, so every call sets it. That also finds a GPU that cannot run the kernel.
+  int prepare() const {
+    if (blocks > INT32_MAX) return ATTNC_CUDA_ERROR + int(cudaErrorInvalidConfiguration);
+    const cudaError_t error = cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, shared_bytes);
+    const int status = status_of(error);
+    const bool has_no_code = error == cudaErrorNoKernelImageForDevice || error == cudaErrorInvalidDeviceFunction;
+    return has_no_code || error == cudaErrorInvalidValue ? ATTNC_UNSUPPORTED_GPU : status;
+  }
+
+  int start(cudaStream_t stream) const {
+    if (blocks <= 0) return ATTNC_OK;
+    return status_of(cudaLaunchKernel(kernel, unsigned(blocks), threads, (void**)parameters.begin(), shared_bytes, stream));
+  }
+
+  // None starts unless all can.
+  static int run_all(const attnc_context& context, std::initializer_list<Launch> launches) {
+    for (const Launch& launch : launches) {
+      if (const int status = launch.prepare()) return status;
+    }
+    for (const Launch& launch : launches) {
+      if (const int status = launch.start(cudaStream_t(context.stream))) return status;
+    }
+    return ATTNC_OK;
+  }
+};
+
+inline bool is_extent(i64 n) { return n >= 0 && n <= 1ll << 48; }
+
+// `steps` has a letter for each stride: '1' or '0' if the kernel relies on that value, '*' for any, '+' for any but 0.
+// Elements have kBytes, and each row must start at a multiple of kAlignment.
+template <size_t kBytes, size_t kAlignment = kBytes, typename... Extents>
+__attribute__((noinline)) bool matches(const attnc_tensor& tensor, int dtype, const char* steps, Extents... extents) {
+  const i64 shape[] = {extents..., 0};
+  if (tensor.dtype != dtype || tensor.rank != int(sizeof...(extents))) return false;
+  bool is_empty = false;
+  bool is_usable = size_t(tensor.data) % kAlignment == 0;
+  for (int axis = 0; axis < tensor.rank; ++axis) {
+    if (tensor.shape[axis] != shape[axis]) return false;
+    is_empty |= shape[axis] == 0;
+    if (shape[axis] == 1) continue;
+    is_usable &= axis + 1 == tensor.rank || tensor.strides[axis] * kBytes % kAlignment == 0;
+    if (steps[axis] == '*') continue;
+    is_usable &= steps[axis] == '+' ? tensor.strides[axis] != 0 : tensor.strides[axis] == steps[axis] - '0';
+  }
+  return is_empty || is_usable;
+}
+
+// Hands out aligned pieces of the workspace, and counts them. With no memory, it only counts.
+class Workspace {
+ public:
+  explicit Workspace(void* memory) : start_((size_t(memory) + 63) / 64 * 64) {}
+
+  template <typename T>
+  T* take(i64 count) {
+    const size_t offset = used_;
+    used_ += (count * sizeof(T) + 63) / 64 * 64;
+    return (T*)(start_ + offset);
+  }
+  size_t bytes() const { return used_ + 64; }
+  bool is_empty() const { return used_ == 0; }
+
+ private:
+  size_t start_;
+  size_t used_ = 0;
+};
+
+// With `needed`, it stops once it knows the size of the workspace.
+template <typename Plan>
+int run_plan(Plan plan, const attnc_context& context, size_t* needed) {
+  Workspace sizes(nullptr);
+  plan.lay_out(sizes, context);
+  if (needed != nullptr) {
+    *needed = sizes.bytes();
+    return ATTNC_OK;
+  }
+  if (context.workspace != nullptr && context.workspace_bytes < sizes.bytes()) return ATTNC_SMALL_WORKSPACE;
+  void* own = nullptr;
+  if (context.workspace == nullptr && !sizes.is_empty()) {
+    if (const int status = allocate(&own, sizes.bytes(), context)) return status;
+  }
+  Workspace workspace(own != nullptr ? own : context.workspace);
+  plan.lay_out(workspace, context);
+  const int status = plan.run(context);
+  const int released = own != nullptr ? release(own, context) : ATTNC_OK;
+  return status != ATTNC_OK ? status : released;
+}
+
+struct Arguments {
+  const decode_f16_cuda_args& args;
+  const i64 batch = args.q.shape[0];
+  const i64 kv_len = args.k.shape[2];
+  const real scale = real(args.scale);
+
+  int check_shapes() const {
+    if (!is_extent(batch)) return ATTNC_BAD_TENSOR + 0;
+    if (!matches<2, 16>(args.q, ATTNC_F16, "**1", batch, 8, 64)) return ATTNC_BAD_TENSOR + 0;
+    if (!is_extent(kv_len)) return ATTNC_BAD_TENSOR + 1;
+    if (!matches<2, 16>(args.k, ATTNC_F16, "***1", batch, 2, kv_len, 64)) return ATTNC_BAD_TENSOR + 1;
+    if (!matches<2, 16>(args.v, ATTNC_F16, "***1", batch, 2, kv_len, 64)) return ATTNC_BAD_TENSOR + 2;
+    if (!matches<4>(args.kv_lengths, ATTNC_I32, "1", batch)) return ATTNC_BAD_TENSOR + 3;
+    if (!matches<2, 16>(args.out, ATTNC_F16, "++1", batch, 8, 64)) return ATTNC_BAD_TENSOR + 4;
+    if (!matches<4, 16>(args.lse, ATTNC_F32, "+1", batch, 8)) return ATTNC_BAD_TENSOR + 5;
+    if (!matches<4>(args.statistics, ATTNC_F32, "++1", batch, 8, 2)) return ATTNC_BAD_TENSOR + 6;
+    if (!(-kInfinity < scale && scale < kInfinity)) return ATTNC_BAD_OPTION + 0;
+    return ATTNC_OK;
+  }
+
+  // The kernels themselves check offsets, lengths and indices.
+  int check_values() const {
+    if (args.q.data == nullptr && 0 < batch) return ATTNC_BAD_TENSOR + 0;
+    if (args.k.data == nullptr && 0 < batch && 0 < kv_len) return ATTNC_BAD_TENSOR + 1;
+    if (args.v.data == nullptr && 0 < batch && 0 < kv_len) return ATTNC_BAD_TENSOR + 2;
+    if (args.kv_lengths.data == nullptr && 0 < batch) return ATTNC_BAD_TENSOR + 3;
+    if (args.out.data == nullptr && 0 < batch) return ATTNC_BAD_TENSOR + 4;
+    if (args.lse.data == nullptr && 0 < batch) return ATTNC_BAD_TENSOR + 5;
+    if (args.statistics.data == nullptr && 0 < batch) return ATTNC_BAD_TENSOR + 6;
+    return ATTNC_OK;
+  }
+};
+
+struct Plan1 : Arguments {
+  i64 splits;
+  real* compute_out_peak_parts = nullptr;
+  real* compute_out_total_parts = nullptr;
+  real* compute_out_acc_parts = nullptr;
+
+  void lay_out([[maybe_unused]] Workspace& workspace, const attnc_context&) {
+    compute_out_peak_parts = workspace.take<real>(batch * 2 * splits * 4);
+    compute_out_total_parts = workspace.take<real>(batch * 2 * splits * 4);
+    compute_out_acc_parts = workspace.take<real>(batch * 2 * splits * 256);
+  }
+
+  int run(const attnc_context& context) const {
+    return Launch::run_all(context, {
+      {(const void*)attnc_generated::attnc_decode_f16_cuda_Plan1_compute_out_partial, batch * splits * 2, 32, 18432,
+        {&args.q.data, &args.q.strides[0], &args.q.strides[1], &args.k.data, &args.k.strides[0], &args.k.strides[1],
+        &args.k.strides[2], &args.v.data, &args.v.strides[0], &args.v.strides[1], &args.v.strides[2],
+        &args.kv_lengths.data, &compute_out_peak_parts, &compute_out_total_parts, &compute_out_acc_parts, &kv_len,
+        &scale, &splits}},
+      {(const void*)attnc_generated::attnc_decode_f16_cuda_Plan1_compute_out_merge, batch * 8, 128, 1056,
+        {&args.out.data, &args.out.strides[0], &args.out.strides[1], &args.lse.data, &args.lse.strides[0],
+        &args.statistics.data, &args.statistics.strides[0], &args.statistics.strides[1], &compute_out_peak_parts,
+        &compute_out_total_parts, &compute_out_acc_parts, &splits}},
+      {(const void*)attnc_generated::attnc_decode_f16_cuda_Plan1_check_indices, max(batch, 1), 512, 0,
+        {&context.status, &args.kv_lengths.data, &args.out.data, &args.out.strides[0], &args.out.strides[1],
+        &args.lse.data, &args.lse.strides[0], &args.statistics.data, &args.statistics.strides[0],
+        &args.statistics.strides[1], &batch, &kv_len}},
+    });
+  }
+};
+
+int dispatch(const decode_f16_cuda_args* args, const attnc_context* given, size_t* needed) {
+  attnc_context context = given != nullptr ? *given : attnc_context{};
+  if (args == nullptr || size_t(context.threads) > 65536 || size_t(context.splits) > 65536) return ATTNC_BAD_CONTEXT;
+  if (context.parallel_for == nullptr || context.threads == 0) context.threads = 1;
+  const Arguments arguments{*args};
+  if (const int status = arguments.check_shapes()) return status;
+  if (const int status = needed != nullptr ? ATTNC_OK : arguments.check_values()) return status;
+  return run_plan(Plan1{arguments, context.splits != 0 ? context.splits : 4}, context, needed);
+}
+
+}  // namespace
+}  // namespace attnc_launcher
+
+using attnc_launcher::dispatch;
+
+extern "C" int decode_f16_cuda(const decode_f16_cuda_args* args, const attnc_context* context) {
+  return dispatch(args, context, nullptr);
+}
+
+extern "C" size_t decode_f16_cuda_workspace_size(const decode_f16_cuda_args* args, const attnc_context* context) {
+  size_t needed = 0;
+  dispatch(args, context, &needed);
+  return needed;
+}
+
+extern "C" const char* decode_f16_cuda_error(int status) {
+  if (status > ATTNC_CUDA_ERROR) return cudaGetErrorName(cudaError_t(status - ATTNC_CUDA_ERROR));
+  switch (status) {
+    case ATTNC_OK: return "done";
+    case ATTNC_BAD_CONTEXT: return "'args' is null, or the context's 'threads' or 'splits' is not from 0 to 65536";
+    case ATTNC_SMALL_WORKSPACE: return "the workspace is too small";
+    case ATTNC_OUT_OF_MEMORY: return "there is no memory for a workspace";
+    case ATTNC_UNSUPPORTED_CPU: return "this processor lacks the kernel's instruction set";
+    case ATTNC_UNSUPPORTED_GPU: return "the kernel has no code for the current GPU, or needs more shared memory";
+    case ATTNC_BAD_TENSOR + 0: return "'q' must be f16[batch, 8, 64], stride 1 on axis 2, rows aligned to 16 bytes, at an aligned address that is not null";
+    case ATTNC_BAD_TENSOR + 1: return "'k' must be f16[batch, 2, kv_len, 64], stride 1 on axis 3, rows aligned to 16 bytes, at an aligned address that is not null";
+    case ATTNC_BAD_TENSOR + 2: return "'v' must be f16[batch, 2, kv_len, 64], stride 1 on axis 3, rows aligned to 16 bytes, at an aligned address that is not null";
+    case ATTNC_BAD_TENSOR + 3: return "'kv_lengths' must be i32[batch], stride 1 on axis 0, at an aligned address that is not null";
+    case ATTNC_BAD_VALUES + 3: return "the values of 'kv_lengths' must be from 0 to kv_len";
+    case ATTNC_BAD_TENSOR + 4: return "'out' must be f16[batch, 8, 64], stride 1 on axis 2, rows aligned to 16 bytes, with no stride of 0, at an aligned address that is not null";
+    case ATTNC_BAD_TENSOR + 5: return "'lse' must be f32[batch, 8], stride 1 on axis 1, rows aligned to 16 bytes, with no stride of 0, at an aligned address that is not null";
+    case ATTNC_BAD_TENSOR + 6: return "'statistics' must be f32[batch, 8, 2], stride 1 on axis 2, with no stride of 0, at an aligned address that is not null";
+    case ATTNC_BAD_OPTION + 0: return "'scale' must be finite in f32";
+    default: return "not a status of this kernel";
+  }
+}
