@@ -96,7 +96,8 @@ void require_runnable(const Target& target) {
     return;
   }
   const cuda::Properties& gpu = cuda::properties(target.device);
-  if (gpu.capability < target.arch()->capability) {
+  const cuda::Arch& arch = *target.arch();
+  if (gpu.capability < arch.capability || (gpu.capability > arch.capability && arch.has_warpgroups())) {
     refuse("{} ({}) is sm_{}, so it cannot run the target '{}'", to_string(gpu.device), gpu.name,
            gpu.capability, target.name());
   }

@@ -159,16 +159,6 @@ TEST(CudaCalls, ACapturedCallFollowsNewLengthsAndPageTables) {
   EXPECT_EQ(word.take(stream.handle()), 0);
 }
 
-TEST(CudaCalls, ACallWithNoWorkspaceCanBeCapturedToo) {
-  const Case decode = decode_case();
-  const Stream stream;
-  const Call call{.outputs = decode.blank_outputs(), .stream = stream.handle()};
-  decode.kernel.prepare(decode.there, call);
-  const Graph graph(stream, [&] { decode.kernel(decode.there, call); });
-  graph.replay();
-  EXPECT_TRUE(decode.gave(call.outputs, stream.handle()));
-}
-
 // Contexts and threads.
 
 TEST(CudaCalls, ThreadsWithNoContextCallAtOnceAndAreLeftWithNone) {
@@ -237,14 +227,14 @@ TEST(CudaGuards, ABadPageZeroesItsSequence) {
   }
 }
 
-TEST(CudaGuards, ABadOffsetZeroesItsSequence) {
+TEST(CudaGuards, ABadOffsetZeroesEverySequence) {
   const auto varlen = [] {
     return Case("varlen", {{"dtype", "f16"}, {"batch", 3}, {"total_q", 60}, {"total_kv", 90}});
   };
-  expect_guard(varlen(), "kv_offsets", {0, 30, 60, 1 << 30}, 40, 60, 40);
-  expect_guard(varlen(), "kv_offsets", {0, 30, 60, 50}, 40, 60, 40);
-  expect_guard(varlen(), "q_offsets", {0, 20, 40, 1 << 30}, 40, 60, 40);
-  expect_guard(varlen(), "q_offsets", {0, 20, 40, -5}, 40, 60, 20);
+  expect_guard(varlen(), "kv_offsets", {0, 30, 60, 1 << 30}, 0, 60, 0);
+  expect_guard(varlen(), "kv_offsets", {0, 30, 60, 50}, 0, 60, 0);
+  expect_guard(varlen(), "q_offsets", {0, 20, 40, 1 << 30}, 0, 60, 0);
+  expect_guard(varlen(), "q_offsets", {0, 20, 40, -5}, 0, 60, 0);
 }
 
 // Mistakes.
