@@ -34,6 +34,11 @@ __device__ int matrix(const int* row) {
   asm volatile("ldmatrix.sync.aligned.m8n8.x1.shared.b16 {%0}, [%1];" : "=r"(x) : "r"(address(row)) : "memory");
   return x;
 }
+__device__ int three(const int* p) {
+  int x, y, z, unused;
+  asm volatile("ld.v4.b32 {%0, %1, %2, %3}, [%4];" : "=r"(x), "=r"(y), "=r"(z), "=r"(unused) : "l"(p) : "memory");
+  return x + y + z;
+}
 #define v ((volatile int*)s)
 )";
 
@@ -62,6 +67,8 @@ constexpr Planted kPlanted[] = {
      "if (!bad) out[t] = 1; __syncthreads(); s[t] = out[t];"},
     {"unwritten_shared", LaunchFailed, "read of unwritten shared memory at byte 256",
      "s[t] = t; __syncthreads(); out[t] = s[t + bad];"},
+    {"unwritten_element", LaunchFailed, "read of unwritten shared memory at byte 8",
+     "v[4 * t] = v[4 * t + 1] = t; if (!bad) v[4 * t + 2] = t; out[t] = three(s + 4 * t);"},
     {"left_by_another_block", LaunchFailed, "read of unwritten shared memory",
      "if (blockIdx.x == 0 || !bad) s[t] = t; __syncthreads(); out[t] = s[t];"},
     {"read_after_write", LaunchFailed, "this read and a write by thread 0 have no barrier",

@@ -1,3 +1,4 @@
+#include <iostream>
 #include <thread>
 
 #include "harness.h"
@@ -180,6 +181,32 @@ TEST_F(Calls, TimeMoreWorkAsLonger) {
   };
   EXPECT_FLOAT_EQ(time(8), time(8));
   EXPECT_GT(time(64), time(8));
+}
+
+/// Starts the driver with the settings, and prints what it offers. It reads them only once in a process.
+[[noreturn]] void start_with(const std::map<std::string, std::string>& settings) {
+  for (const char* name : {"GPUSIM_ARCH", "GPUSIM_DEVICES"}) unsetenv(name);
+  for (const auto& [name, value] : settings) setenv(name.c_str(), value.c_str(), 1);
+  if (const Result result = cuInit(0)) std::_Exit(result);
+  std::array<char, 64> name{};
+  for (int i = 0; cuDeviceGetName(name.data(), name.size(), i) == Success; ++i)
+    std::cerr << name.data() << ';';
+  Context* context = nullptr;
+  check(cuCtxCreate_v2(&context, 0, 0));
+  std::_Exit(launch(load(".target sm_75\n.entry k() { ret; }", "k"), shape(3, 64)));
+}
+
+TEST(Environment, ChoosesTheDevicesAndTheFileOfCounters) {
+  using testing::ExitedWithCode;
+  GTEST_FLAG_SET(death_test_style, "threadsafe");
+  EXPECT_EXIT(start_with({}), ExitedWithCode(Success), "^gpusim simulator of sm_80;$");
+  EXPECT_EXIT(start_with({{"GPUSIM_ARCH", "sm_75,sm_120"}, {"GPUSIM_DEVICES", "3"}}), ExitedWithCode(Success),
+              "sm_75;.*sm_120;.*sm_75;$");
+  EXPECT_EXIT(start_with({{"GPUSIM_DEVICES", "0"}}), ExitedWithCode(NoDevice), "");
+  EXPECT_EXIT(start_with({{"GPUSIM_DEVICES", "two"}}), ExitedWithCode(InvalidValue), "'two', not a count");
+  EXPECT_EXIT(start_with({{"GPUSIM_ARCH", "sm_60"}}), ExitedWithCode(InvalidValue), "'sm_60', not sm_75");
+  EXPECT_EXIT(start_with({{"GPUSIM_COUNTERS", "/dev/stderr"}}), ExitedWithCode(Success),
+              R"("kernel":"k".*"total":."instructions":6,)");
 }
 
 struct Graphs : SimulatorTest {

@@ -142,27 +142,34 @@ void for_spaces(const Warp& warp, const Access& access, Visit visit) {
   }
 }
 
+template <int Size>
+[[gnu::always_inline]] inline const uint8_t* read_bytes(Warp& warp, Space space, int lane, uint64_t address,
+                                                        uint32_t reader_flags) {
+  switch (space) {
+    case Space::Global: return global_bytes(warp, lane, address, Size, Use::Read);
+    case Space::Shared:
+      return warp.block.shared.read<Size>(shared_offset(warp, lane, address, Size),
+                                          warp.thread(lane) | reader_flags);
+    case Space::Local: return local_bytes(warp, lane, address, Size);
+    default: return parameter_bytes(warp, lane, address, Size);
+  }
+}
+
 void load_as(Warp& warp, const Access& access, uint32_t reader_flags, Lanes<Chunk>& values) {
   for_spaces(warp, access, [&]<int Size>(const Access& part, std::integral_constant<int, Size>) {
-    const auto gather = [&](auto locate) {
-      for_lanes(part.mask, [&](int lane) {
-        std::memcpy(values[lane].data(), locate(lane, part.addresses[lane]), Size);
-      });
-    };
-    if (part.space == Space::Global) {
-      gather([&](int lane, uint64_t at) { return global_bytes(warp, lane, at, Size, Use::Read); });
-      warp.counts->sectors_read += count_sectors(part);
-    } else if (part.space == Space::Shared) {
-      gather([&](int lane, uint64_t at) {
-        return warp.block.shared.read<Size>(shared_offset(warp, lane, at, Size),
-                                            warp.thread(lane) | reader_flags);
-      });
-      warp.counts->bank_conflicts += count_bank_conflicts<Size>(part);
-    } else if (part.space == Space::Local) {
-      gather([&](int lane, uint64_t at) { return local_bytes(warp, lane, at, Size); });
-    } else {
-      gather([&](int lane, uint64_t at) { return parameter_bytes(warp, lane, at, Size); });
-    }
+    for_lanes(part.mask, [&](int lane) {
+      const uint64_t at = part.addresses[lane];
+      if (access.unused == 0) {
+        std::memcpy(values[lane].data(), read_bytes<Size>(warp, part.space, lane, at, reader_flags), Size);
+        return;
+      }
+      for (int i = 0; i < Size; ++i) {
+        if ((access.unused >> i & 1) == 0)
+          values[lane][i] = *read_bytes<1>(warp, part.space, lane, at + i, reader_flags);
+      }
+    });
+    if (part.space == Space::Global) warp.counts->sectors_read += count_sectors(part);
+    if (part.space == Space::Shared) warp.counts->bank_conflicts += count_bank_conflicts<Size>(part);
   });
 }
 

@@ -254,6 +254,7 @@ class Parser : Lexer {
       }
     }
     function.body = scope();
+    drop_unused_elements(function.body);
     source.functions.push_back(std::move(function));
   }
 
