@@ -19,7 +19,7 @@ namespace attnc {
 namespace {
 
 using Json = nlohmann::ordered_json;
-using Bucket = decltype(TuningKey::bucket);
+using UpperBounds = decltype(TuningKey::bucket);
 
 constexpr int kManifestVersion = 1;
 /// A streamed length that is long enough for any split count. Splits that a short one leaves empty cost
@@ -31,15 +31,15 @@ constexpr double kLongStream = 1 << 20;
 bool applies(const TuningKey& key, const Planner& planner) {
   const TuningKey& own = planner.key();
   const cuda::Arch* arch = planner.target().arch();
-  const auto name = &Bucket::value_type::first;
+  const auto name = &UpperBounds::value_type::first;
   return key.algorithm == own.algorithm && std::ranges::equal(key.bucket, own.bucket, {}, name, name) &&
          (arch != nullptr ? key.device.ends_with(", " + arch->name) : key.device == own.device);
 }
 
 /// The buckets that get a schedule of their own: the tuned ones, and those of a list of problems.
-std::map<Bucket, TuningKey> buckets_to_bake(const Planner& first, const std::vector<Problem>& problems,
-                                            const Settings& settings) {
-  std::map<Bucket, TuningKey> keys;
+std::map<UpperBounds, TuningKey> buckets_to_bake(const Planner& first, const std::vector<Problem>& problems,
+                                                 const Settings& settings) {
+  std::map<UpperBounds, TuningKey> keys;
   for (const TuningRecord& record : first.store().records()) {
     const TuningKey& key = record.key;
     // Of several cards' results, that of the card at hand wins.

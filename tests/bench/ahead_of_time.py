@@ -9,13 +9,12 @@ from tempfile import TemporaryDirectory
 
 import torch
 from bridge import CTensor, library
+from build import ATTNC, AttncError, execute
 from ours import Problem, Setup, check, description, pose
 from report import Figure, Row, Section, duration
 from timing import Entry, race
 from torch import Tensor
 from workloads import BY_NAME, Contender, Data, Reference, Workload
-
-from build import ATTNC, AttncError, execute
 
 NAME = "attention"
 WORKLOADS = ["llama-f32", "llama-bf16", "decode-gqa-f16"]

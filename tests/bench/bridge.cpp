@@ -26,7 +26,7 @@ struct BenchKernel {
   std::optional<attnc::Kernel> kernel;
   attnc::Call call;
   attnc::Tensors outputs;  ///< Of the last run.
-  std::string text;  ///< The last error or schedule that Python was given.
+  std::string text;        ///< The last error or schedule that Python was given.
 };
 
 namespace {

@@ -9,9 +9,8 @@ from functools import cache
 from pathlib import Path
 
 import torch
-from torch import Tensor
-
 from build import BRIDGE, AttncError
+from torch import Tensor
 
 MAX_RANK = 8
 DTYPE_NUMBERS = {

@@ -6,14 +6,13 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from bridge import library
+from build import ATTNC, execute
 from isolation import in_new_process
 from ours import Setup, definitions, pose, require_right
 from report import Figure, Row, Section, duration
 from safetensors.torch import load_file, save_file
 from timing import Entry, race, seconds_of
 from workloads import BY_NAME, Data, Reference, Workload
-
-from build import ATTNC, execute
 
 SMALL = [
     Workload("startup-sdpa", 4, 4, 64, 64, 64, causal=True),

@@ -6,11 +6,10 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import torch
+from build import ATTNC, execute
 from report import Figure, Row, Section, markdown
 from safetensors.torch import load_file, save_file
 from torch import Tensor
-
-from build import ATTNC, execute
 
 MODEL = "openai-community/gpt2"
 PAGE = Path(__file__).with_name("gpt2_page.txt")

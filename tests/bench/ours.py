@@ -6,10 +6,9 @@ from pathlib import Path
 
 import torch
 from bridge import Kernel
+from build import BRIDGE, AttncError
 from torch import Tensor
 from workloads import FP8, THREADS, Contender, Data, Reference, Workload
-
-from build import BRIDGE, AttncError
 
 
 @dataclass(frozen=True)

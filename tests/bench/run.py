@@ -18,12 +18,11 @@ import memory
 import speed
 import torch
 import tuning
+from build import BRIDGE
 from ours import Setup
 from report import Row, Section, markdown, summary, to_json
 from selection import choose
 from workloads import THREADS
-
-from build import BRIDGE
 
 
 def make_parser() -> argparse.ArgumentParser:

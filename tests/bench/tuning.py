@@ -6,12 +6,11 @@ from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from build import ATTNC, execute
 from ours import Setup, description, pose
 from report import Figure, Row, Section, duration
 from timing import Entry, race, seconds_of
 from workloads import Data, Reference, Workload
-
-from build import ATTNC, execute
 
 WORKLOADS = [
     Workload("tuning-decode-gqa", 32, 8, 1, 8192, 128),

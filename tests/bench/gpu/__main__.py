@@ -9,10 +9,10 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING
 
+from build import AttncError
 from report import Row, Section, markdown, summary, to_json
 from selection import choose
 
-from build import AttncError
 from gpu import correctness
 from gpu.options import SPEED, TUNE, Options, make_parser, read_options
 

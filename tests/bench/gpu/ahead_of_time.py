@@ -9,9 +9,9 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from build import ATTNC, FOLDER, AttncError
 from report import Figure, Row
 
-from build import ATTNC, FOLDER, AttncError
 from gpu.options import AHEAD_OF_TIME
 from gpu.programs import run
 

@@ -7,9 +7,9 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
 
+from build import AttncError
 from report import Row, Section
 
-from build import AttncError
 from gpu import speed
 from gpu.cases import BY_NAME
 from gpu.options import FLEX, Options

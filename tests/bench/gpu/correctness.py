@@ -9,9 +9,9 @@ from functools import partial
 from pathlib import Path
 from typing import TextIO
 
+from build import FOLDER
 from report import Figure, Row, Section
 
-from build import FOLDER
 from gpu import ahead_of_time
 from gpu.options import AHEAD_OF_TIME, SANITIZER, TESTS, Options
 from gpu.programs import Outcome, run_shards
@@ -61,7 +61,7 @@ def _sanitizer(options: Options, log: TextIO) -> list[Row]:
 
 
 def _run(name: str, wrapper: list[str], shards: int, seconds: float, options: Options, log: TextIO) -> Row:
-    command: list[str | Path] = [*wrapper, PROGRAM, f"--gtest_filter={options.tests}", "--gtest_color=no"]
+    command: list[str | Path] = [*wrapper, PROGRAM, _filter(options.tests, bool(wrapper)), "--gtest_color=no"]
     start = time.monotonic()
     outcomes = run_shards(command, shards, start + seconds)
     output = "".join(outcome.output for outcome in outcomes)
@@ -80,6 +80,12 @@ def _run(name: str, wrapper: list[str], shards: int, seconds: float, options: Op
     elif not passed and not row.notes:
         row.failure = f"no test matches '{options.tests}'"
     return row
+
+
+def _filter(chosen: str, sanitized: bool) -> str:
+    """Leaves out the tests that need the interpreter, and for the sanitizer those that only compile."""
+    wanted, _, unwanted = chosen.partition("-")
+    return f"--gtest_filter={wanted or '*'}-Simulated*:{'Builds*:' if sanitized else ''}{unwanted}"
 
 
 def _sanitizer_lines(output: str) -> list[str]:

@@ -41,7 +41,7 @@ def make_parser() -> argparse.ArgumentParser:
     add("sections", nargs="*", metavar="SECTION", help=f"any of {', '.join(SECTIONS)} (default: all)")
     add("--only", action="append", default=[], metavar="GLOB", help="time these; 'paged' matches 'paged-*'")
     add("--list", dest="list_cases", action="store_true", help="print the names of the workloads")
-    add("--tests", default="-Simulated*", metavar="FILTER", help="a GoogleTest filter, for the sanitizer too")
+    add("--tests", default="*", metavar="FILTER", help="a GoogleTest filter, for the sanitizer too")
     add("--peer", dest="peers", action="append", choices=PEERS, help="time only these peers")
     add("--no-peers", dest="peers", action="store_const", const=[], help="time only attnc and the ceilings")
     add("--schedule", dest="schedules", action="append", default=[], metavar="PINS", help="time this one too")

@@ -8,11 +8,11 @@ from typing import TypeVar
 
 import torch
 from bridge import Kernel
+from build import BRIDGE, AttncError
 from ours import Problem, Setup, require_right
 from timing import Entry
 from workloads import Reference
 
-from build import BRIDGE, AttncError
 from gpu.options import TUNE, Options
 from gpu.stopwatch import Stopwatch
 
