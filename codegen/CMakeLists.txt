@@ -4,7 +4,7 @@ target_link_libraries(attnc_codegen PUBLIC attnc::dsl)
 
 # Files that generated code is built on become string literals, as "NAME.text".
 foreach(file abi.h host/scalars.inc host/calls.inc cuda/launches.inc
-             cuda/prelude/numbers.inc cuda/prelude/threads.inc cuda/prelude/matrices.inc
+             cuda/prelude/numbers.inc cuda/prelude/accesses.inc cuda/prelude/threads.inc cuda/prelude/matrices.inc
              cpu/prelude/vectors.inc cpu/prelude/memory.inc cpu/prelude/math.inc cpu/prelude/tasks.inc)
   file(READ ${file} text)
   cmake_path(GET file STEM name)

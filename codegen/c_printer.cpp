@@ -29,11 +29,12 @@ constexpr std::string_view kReserved =
     " store sum_each sum_of_lanes sums tanh task tiles to_int totals transpose u8 vectors vmask vreal widen"
     " workers workspace"
     // Those of CUDA code, and macros of its compiler's headers.
-    " any_thread await_all_copies await_copies await_dot barrier begin_dot binary_decay commit_copies "
+    " as await_all_copies await_copies await_dot barrier begin_dot binary_decay commit_copies "
     "commit_dot"
-    " copy_chunk copy_or_zero fault find_run fragment fragments half isinf isnan larger left_fragment "
+    " copy_chunk advance from load_if position run_of store_if store_run fault find_run fragment fragments "
+    "half isinf isnan larger left_fragment "
     "max_across mma multiply operand"
-    " report right_fragment shared_tile signbit status store_run sum_across to_fragment u16 u64 warpgroup "
+    " report right_fragment shared_tile signbit status  sum_across to_fragment u16 u64 warpgroup "
     "wgmma ";
 
 }  // namespace
@@ -82,11 +83,6 @@ CPrinter::Code CPrinter::from_element(const std::string& element, DType dtype, T
   if (type == Type::Bool) return {element + " != 0", notation(Op::NotEqual).precedence};
   if (dtype == real_ || dtype == DType::I64) return {element};
   return {fmt::format("{}({})", type == Type::Int ? "i64" : dtype == DType::F32 ? "real" : "widen", element)};
-}
-
-CPrinter::Code CPrinter::load_element(const Expr& e, DType dtype) {
-  const Code value = from_element(fmt::format("{}[{}]", c_name(e.name()), print(e[0])), dtype, e.type());
-  return e[1].is(true) ? value : choose(code(e[1]), value, code(Expr::constant(e.type(), 0)));
 }
 
 void CPrinter::share(const Expr& root, Writer& out, Names& names) {

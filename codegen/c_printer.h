@@ -46,8 +46,7 @@ class CPrinter {
   bool is_shared(const Expr& e) const { return shared_.contains(e); }
   /// An element that is stored as `dtype`, converted to `type`.
   Code from_element(const std::string& element, DType dtype, Type type) const;
-  /// A Load of one element from a tensor of that type.
-  Code load_element(const Expr& e, DType dtype);
+
   static Code infix(const Expr& e, const Code& a, const Code& b, std::string_view spelling = {});
   static Code choose(const Code& condition, const Code& yes, const Code& no);
   Code call(std::string_view name, const Exprs& arguments);

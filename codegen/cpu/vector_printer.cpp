@@ -101,7 +101,11 @@ CPrinter::Code VectorPrinter::code(const Expr& e) {
   }
 }
 
-CPrinter::Code VectorPrinter::load(const Expr& e) { return load_element(e, program_.find(e.name())->dtype); }
+CPrinter::Code VectorPrinter::load(const Expr& e) {
+  const Code value = from_element(fmt::format("{}[{}]", c_name(e.name()), print(e[0])),
+                                  program_.find(e.name())->dtype, e.type());
+  return e[1].is(true) ? value : choose(code(e[1]), value, code(Expr::constant(e.type(), 0)));
+}
 
 std::string_view VectorPrinter::value_type(const Expr& e) const {
   if (!varies(e)) return CPrinter::value_type(e);

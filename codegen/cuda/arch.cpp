@@ -38,7 +38,8 @@ Arch arch_of_device(int capability, int64_t shared_bytes, int multiprocessors) {
   const Arch& oldest = all_archs().front();
   if (capability < oldest.capability)
     refuse("this GPU is sm_{}, but attnc needs {} or later", capability, oldest.name);
-  return {fmt::format("sm_{}", capability), capability, shared_bytes, multiprocessors};
+  return {fmt::format("sm_{}{}", capability, capability == 90 ? "a" : ""), capability, shared_bytes,
+          multiprocessors};
 }
 
 }  // namespace attnc::cuda

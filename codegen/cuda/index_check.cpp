@@ -93,10 +93,10 @@ class CheckWriter {
     const Expr element =
         guard_accesses(Expr::make(Op::Read, Type::Real, indices, output.name), program_.algorithm);
     const Expr target = flatten_reads(simplify(confined(substitute(element, renamed))), program_);
-    const Expr is_written = simplify(axes.empty() ? target[1] && kernel_.thread == 0 : target[1]);
     open_loops(axes);
-    out_.line("{}{} = {};", is_written.is(true) ? "" : "if (" + printer_.print(is_written) + ") ",
-              printer_.place(target), printer_.stored(target, output.padding));
+    out_.line("{}", printer_.store(
+                        axes.empty() ? target.with({target[0], target[1] && kernel_.thread == 0}) : target,
+                        printer_.stored(target, output.padding)));
     out_.close(axes.size());
   }
 

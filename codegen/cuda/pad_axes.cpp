@@ -20,6 +20,11 @@ ExprMap<int64_t> granules_of(BlockKernel& kernel) {
       require(assign.lanes, kernel.is_flat(assign) ? assign.run : kernel.columns.granule());
     if (assign.kind == Assign::Kind::Dot) require(assign.over[0], kFragment);
   });
+  // A compiler may load the whole chunk around the elements that it needs, so none is left unwritten.
+  for (const auto& [name, tile] : kernel.shared) {
+    require(kernel.declared(symbol(name)).operands().back(),
+            kChunkBytes / static_cast<int64_t>(size_of(tile.dtype)));
+  }
   return granules;
 }
 

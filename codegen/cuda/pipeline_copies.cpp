@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "attnc/codegen/cuda/multiples.h"
 #include "attnc/codegen/cuda/passes.h"
 #include "attnc/codegen/simplify.h"
 #include "attnc/dsl/ops.h"
@@ -12,6 +13,8 @@ namespace {
 struct Fetch {
   Block statements;
   NameSet tiles;
+  /// The loop's index is a multiple of this. Saying so lets the rows of one page share their look-up.
+  int64_t unit = 1;
 };
 
 /// Takes the copies that depend on nothing but the loop's index out of its body.
@@ -54,25 +57,27 @@ void pick_copy(Block& block, const NameSet& tiles, const Expr& copy) {
 Block start(Fetch fetch, const Loop& loop, const Expr& ahead, const Expr& position, const Expr& copy) {
   Block& body = fetch.statements;
   walk(body, [&](Statement& statement) {
-    for (Expr* e : statement.expressions()) *e = substitute(*e, {{loop.index, ahead}});
+    for (Expr* e : statement.expressions()) *e = simplify(substitute(*e, {{loop.index, ahead * fetch.unit}}));
   });
   pick_copy(body, fetch.tiles, copy);
-  body.insert(body.begin(), Assign{ahead, simplify(position)});
+  body.insert(body.begin(), Assign{ahead, simplify(position / fetch.unit)});
   return {If{simplify(position) < loop.end, std::move(body)}, Sync{Sync::Kind::Commit}};
 }
 
 /// With three stages, step n waits until only step n + 1 is on its way. Its barrier also shows that every
 /// warp has finished step n - 1, whose buffer step n + 2 may then be sent to.
-void pipeline(Loop loop, bool runs_again, BlockKernel& kernel, const Program& program, Block& out) {
+void pipeline(Loop loop, bool runs_again, const Multiples& multiples, BlockKernel& kernel,
+              const Program& program, Block& out) {
   const int64_t stages = kernel.stages;
-  const Fetch fetch = extract_fetch(loop, kernel, program);
+  Fetch fetch = extract_fetch(loop, kernel, program);
+  if (multiples.holds(loop.begin, loop.step)) fetch.unit = loop.step;
   if (fetch.tiles.empty()) {
     out.emplace_back(std::move(loop));
     return;
   }
   for (const std::string& tile : fetch.tiles) kernel.shared.at(tile).copies = stages;
   const Expr stage = kernel.declare("stage", {}, Type::Int);
-  const Expr ahead = natural(kernel.names.fresh("next_" + loop.index.name()));
+  const Expr ahead = natural(kernel.names.fresh(fetch.unit > 1 ? "next_step" : "next_" + loop.index.name()));
   const Expr early = stages > 2 ? natural(kernel.names.fresh("early")) : 0;
   Block first = start(fetch, loop, ahead, loop.begin + early * loop.step, early);
   if (stages > 2) first = {Loop{early, 0, stages - 1, 1, first}};
@@ -93,12 +98,14 @@ void pipeline(Loop loop, bool runs_again, BlockKernel& kernel, const Program& pr
   if (runs_again) out.emplace_back(Sync{Sync::Kind::Barrier});
 }
 
-void pipeline_in(Block& block, bool runs_again, BlockKernel& kernel, const Program& program) {
+void pipeline_in(Block& block, bool runs_again, const Multiples& multiples, BlockKernel& kernel,
+                 const Program& program) {
   for (Statement& statement : std::exchange(block, {})) {
     auto* loop = std::get_if<Loop>(&statement);
-    if (Block* body = statement.body()) pipeline_in(*body, runs_again || loop != nullptr, kernel, program);
+    if (Block* body = statement.body())
+      pipeline_in(*body, runs_again || loop != nullptr, multiples, kernel, program);
     if (loop != nullptr && loop->axis.defined()) {
-      pipeline(std::move(*loop), runs_again, kernel, program, block);
+      pipeline(std::move(*loop), runs_again, multiples, kernel, program, block);
     } else {
       block.push_back(std::move(statement));
     }
@@ -123,7 +130,7 @@ void gather_copies(Block& block, const BlockKernel& kernel, const Program& progr
 
 void pipeline_copies(BlockKernel& kernel, const Program& program) {
   gather_copies(kernel.body, kernel, program);
-  if (kernel.stages > 1) pipeline_in(kernel.body, false, kernel, program);
+  if (kernel.stages > 1) pipeline_in(kernel.body, false, Multiples(kernel.body), kernel, program);
 }
 
 }  // namespace attnc::cuda

@@ -12,6 +12,8 @@ namespace {
 constexpr std::string_view kFiles[] = {
 #include "numbers.text"
     ,
+#include "accesses.text"
+    ,
 #include "threads.text"
     ,
 #include "matrices.text"

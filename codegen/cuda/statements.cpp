@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <ranges>
 
+#include "attnc/codegen/linear.h"
 #include "attnc/codegen/narrow_positions.h"
 #include "attnc/codegen/simplify.h"
 #include "attnc/dsl/ops.h"
@@ -14,6 +15,52 @@ namespace {
 
 /// Loops over memory that are longer than this are only partly unrolled.
 constexpr int64_t kLongestUnrolled = 16;
+
+/// The axes that have a result for each position.
+Exprs kept_axes(const Assign& assign) {
+  return subtract(unite(assign.target.free_axes(), assign.value.free_axes()), assign.over);
+}
+
+/// How a flat statement's elements are shared out among all the threads: a run at a time, in memory order.
+struct Sweep {
+  Exprs axes;
+  /// Counts a thread's runs. It is 0 if there is only one.
+  Expr trip = 0;
+  /// False for a thread that the last trip has nothing for.
+  Expr is_inside = true;
+  ExprMap<Expr> positions;
+
+  Sweep(const Assign& map, const Emitter& emitter) : axes(subtract(kept_axes(map), {map.lanes})) {
+    if (map.lanes.defined()) axes.push_back(map.lanes);
+    const int64_t threads = emitter.kernel.threads();
+    int64_t runs = 1;
+    for (const Expr& axis : axes) runs *= capacity_of(axis);
+    runs /= map.run;
+    if (const int64_t trips = (runs + threads - 1) / threads; trips > 1)
+      trip = tile_axis(emitter.row_slot, trips, trips);
+    Expr rest = emitter.kernel.thread + trip * threads;
+    if (runs % threads != 0) is_inside = rest < runs;
+    for (const Expr& axis : axes | std::views::reverse) {
+      const int64_t run = axis.same(map.lanes) ? map.run : 1;
+      const int64_t count = capacity_of(axis) / run;
+      positions[axis] = simplify((axis.same(axes[0]) ? rest : rest % count) * run);
+      rest = rest / count;
+    }
+  }
+};
+
+/// How far `e` moves when `axis` moves by one, if that is the same all along it.
+Expr step_along(const Expr& e, const Expr& axis) {
+  Expr step = 0;
+  for (const auto& [atom, factor] : Linear::of(e).terms) {
+    if (!atom.depends_on(axis)) continue;
+    const bool is_scaled = atom.op() == Op::Mul && !atom[1].depends_on(axis);
+    const Expr own = atom.same(axis) ? 1 : is_scaled ? step_along(atom[0], axis) : Expr();
+    if (!own.defined()) return {};
+    step = step + (is_scaled ? own * atom[1] : own) * factor;
+  }
+  return simplify(step);
+}
 
 /// The loops of one statement. Inside them, the variable of a spread axis is its distance from the thread's
 /// origin.
@@ -55,28 +102,18 @@ class Nest {
     }
   }
 
-  /// Shares the elements of `axes` out among all the threads, a run at a time and in memory order.
-  void open_flat(const Exprs& axes) {
-    int64_t runs = 1;
-    for (const Expr& axis : axes) runs *= capacity_of(axis);
-    runs /= assign_.run;
-    const int64_t trips = (runs + kernel_.threads() - 1) / kernel_.threads();
-    const Expr trip = trips > 1 ? tile_axis(emitter_.row_slot, trips, trips) : Expr(0);
-    if (trips > 1) {
+  /// Opens the loop of a flat statement, and names its positions.
+  void open_flat(const Sweep& sweep) {
+    if (!sweep.trip.is_const()) {
+      const int64_t trips = capacity_of(sweep.trip);
       out_.open("{0} for (int {1} = 0; {1} < {2}; ++{1})",
-                trips > kLongestUnrolled ? "UNROLL_PARTLY" : "UNROLL", printer_.print(trip), trips);
+                trips > kLongestUnrolled ? "UNROLL_PARTLY" : "UNROLL", printer_.print(sweep.trip), trips);
       ++depth_;
     }
-    Expr rest = kernel_.thread + trip * kernel_.threads();
-    if (runs % kernel_.threads() != 0) open_if(rest < runs);
+    open_if(sweep.is_inside);
     if (depth_ == 0) open_block();
-    for (const Expr& axis : axes | std::views::reverse) {
-      const int64_t run = axis.same(assign_.lanes) ? assign_.run : 1;
-      const int64_t count = capacity_of(axis) / run;
-      out_.line("const int {} = {};", printer_.print(axis),
-                printer_.print(simplify((axis.same(axes[0]) ? rest : rest % count) * run)));
-      rest = rest / count;
-    }
+    for (const Expr& axis : sweep.axes)
+      out_.line("const int {} = {};", printer_.print(axis), printer_.print(sweep.positions.at(axis)));
   }
 
   /// `e` as this thread sees it, `shift` positions further along the lanes.
@@ -103,7 +140,7 @@ class Nest {
     if (assign_.target.op() == Op::Symbol || kernel_.in_registers(assign_.target)) return owns;
     for (const auto& [spread, axis] :
          {std::pair(&kernel_.rows, kernel_.row), std::pair(&kernel_.columns, assign_.lanes)}) {
-      if (contains(kept(), axis)) continue;
+      if (contains(kept_axes(assign_), axis)) continue;
       const bool has_own_result = contains(assign_.over, axis) && spread->warps > 1;
       if ((has_own_result ? spread->lanes : spread->lanes * spread->warps) == 1) continue;
       owns = owns && (has_own_result ? spread->origin % spread->span() : spread->origin) == 0;
@@ -111,20 +148,10 @@ class Nest {
     return owns;
   }
 
-  /// The axes that have a result for each position.
-  Exprs kept() const {
-    return subtract(unite(assign_.target.free_axes(), assign_.value.free_axes()), assign_.over);
-  }
-
   /// Writes `target = value`, at a position that `local` has given.
   void store(const Expr& target, const Expr& value) {
     printer_.share(value, out_, emitter_.names);
-    out_.line("{}{} = {};", guard_of(target), printer_.place(target), printer_.stored(target, value));
-  }
-
-  std::string guard_of(const Expr& target) {
-    return target.op() == Op::Load && !target[1].is(true) ? fmt::format("if ({}) ", printer_.print(target[1]))
-                                                          : "";
+    out_.line("{}", printer_.store(target, printer_.stored(target, value)));
   }
 
  private:
@@ -157,17 +184,25 @@ class Nest {
   size_t depth_ = 0;
 };
 
+/// Where the source moves evenly from trip to trip, one pointer follows it, in place of a 64-bit product each
+/// time.
 void emit_copy(Emitter& emitter, const Assign& copy) {
+  Writer& out = emitter.out;
   ThreadPrinter& printer = emitter.printer;
-  const Expr& guard = copy.value[1];
-  if (copy.run > 1) {
-    return emitter.out.line("copy_chunk(&{}, &{}, {});", printer.place(copy.target),
-                            printer.place(copy.value), printer.print(guard));
+  const Sweep sweep(copy, emitter);
+  const Expr offset = simplify(substitute(copy.value[0], sweep.positions));
+  const Expr step = copy.run > 1 && !sweep.trip.is_const() ? step_along(offset, sweep.trip) : Expr();
+  Nest nest(emitter, copy);
+  if (step.defined()) {
+    nest.open_block();
+    out.line("auto* from = &{};",
+             printer.place(copy.value.with({simplify(substitute(offset, {{sweep.trip, 0}})), true})));
   }
-  const std::string element = printer.place(copy.value);
-  emitter.out.line(
-      "{} = {};", printer.place(copy.target),
-      guard.is(true) ? element : fmt::format("copy_or_zero(&{}, {})", element, printer.print(guard)));
+  nest.open_flat(sweep);
+  if (copy.run == 1) return out.line("{}", printer.store(copy.target, printer.element(copy.value)));
+  out.line("copy_chunk(&{}, {}, {});", printer.place(copy.target),
+           step.defined() ? "from" : "&" + printer.place(copy.value), printer.print(copy.value[1]));
+  if (step.defined()) out.line("advance(from, {});", printer.print(step));
 }
 
 void emit_run(Emitter& emitter, Nest& nest, const Assign& map) {
@@ -180,7 +215,11 @@ void emit_run(Emitter& emitter, Nest& nest, const Assign& map) {
   out.line("run[{}] = {};", shift.name(), emitter.printer.print(value));
   out.close();
   const Expr target = nest.local(map.target);
-  out.line("{}store_run(&{}, run);", nest.guard_of(target), emitter.printer.place(target));
+  const std::string place = emitter.printer.place(target);
+  if (target.op() == Op::Load)
+    return out.line("store_if({0}, &{1}, run_of({2}, run));", emitter.printer.print(target[1]), place,
+                    c_name(target.name()));
+  out.line("store_run(&{}, run);", place);
 }
 
 Expr combine(const Assign& reduction, const Expr& a, const Expr& b) {
@@ -207,16 +246,14 @@ void accumulate_in_place(Emitter& emitter, const Assign& reduction) {
 
 void emit_map(Emitter& emitter, const Assign& map) {
   const BlockKernel& kernel = emitter.kernel;
+  if (kernel.is_copy(map, emitter.program)) return emit_copy(emitter, map);
   Nest nest(emitter, map);
   if (kernel.is_flat(map)) {
-    // The lanes are the innermost axis in memory.
-    const Exprs outer = subtract(nest.kept(), {map.lanes});
-    nest.open_flat(map.lanes.defined() ? unite(outer, {map.lanes}) : outer);
+    nest.open_flat(Sweep(map, emitter));
   } else {
     nest.open_if(nest.is_owner());
-    nest.open_loops(nest.kept());
+    nest.open_loops(kept_axes(map));
   }
-  if (kernel.is_copy(map, emitter.program)) return emit_copy(emitter, map);
   if (map.run > 1) return emit_run(emitter, nest, map);
   nest.store(nest.local(map.target), nest.local(map.value));
 }
@@ -232,8 +269,8 @@ void emit_reduction(Emitter& emitter, const Assign& reduction) {
                              reduction.value.type());
   const std::string name = emitter.printer.print(result);
   Nest nest(emitter, reduction);
-  if (nest.kept().empty()) nest.open_block();
-  nest.open_loops(nest.kept());
+  if (kept_axes(reduction).empty()) nest.open_block();
+  nest.open_loops(kept_axes(reduction));
   out.line("{} {} = {};", result.type() == Type::Int ? "i64" : "real", name,
            emitter.printer.print(neutral_of(reduction)));
   {

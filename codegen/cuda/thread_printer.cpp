@@ -28,6 +28,16 @@ std::string ThreadPrinter::place(const Expr& access) {
   return fmt::format("{}({}, {})", tile(access), print(simplify(row)), print(access.operands().back()));
 }
 
+std::string ThreadPrinter::element(const Expr& load) {
+  return load[1].is(true) ? place(load) : fmt::format("load_if({}, &{})", print(load[1]), place(load));
+}
+
+std::string ThreadPrinter::store(const Expr& target, const std::string& value) {
+  if (target.op() == Op::Load && !target[1].is(true))
+    return fmt::format("store_if({}, &{}, {});", print(target[1]), place(target), value);
+  return fmt::format("{} = {};", place(target), value);
+}
+
 std::string ThreadPrinter::stored(const Expr& target, const Expr& value) {
   const DType real = program_.algorithm.real_type();
   const DType dtype = target.op() == Op::Load     ? program_.find(target.name())->dtype
@@ -41,12 +51,15 @@ std::string ThreadPrinter::stored(const Expr& target, const Expr& value) {
 CPrinter::Code ThreadPrinter::code(const Expr& e) {
   if (e.op() == Op::Symbol) used_.insert(e.name());
   if (kernel_.is_shared(e)) return from_element(place(e), kernel_.shared.at(e.name()).dtype, e.type());
+  if (e.type() == Type::Bool && e.operands().size() == 2 && e[1].op() == Op::ToReal &&
+      e[1][0].type() == Type::Int) {
+    return infix(e, code(e[0]), call("position", e[1].operands()));
+  }
   return CPrinter::code(e);
 }
 
 CPrinter::Code ThreadPrinter::load(const Expr& e) {
-  used_.insert(e.name());
-  return load_element(e, program_.find(e.name())->dtype);
+  return from_element(element(e), program_.find(e.name())->dtype, e.type());
 }
 
 CPrinter::Code ThreadPrinter::function(const Expr& e) {

@@ -14,6 +14,10 @@ class ThreadPrinter final : public CPrinter {
 
   /// A scalar or an element, to be assigned to. A tensor's guard is left out.
   std::string place(const Expr& access);
+  /// What a Load gives, in the tensor's own type.
+  std::string element(const Expr& load);
+  /// The statement that writes `value`, which is of the type that `target` is stored in.
+  std::string store(const Expr& target, const std::string& value);
   /// The shared tile that an access goes to, with the copy picked.
   std::string tile(const Expr& access);
   /// `value`, converted to the type that `target` is stored in.

@@ -60,6 +60,17 @@ DEVICE real magnitude(real x) { return fabs(x); }
 //@ to_int
 DEVICE i64 to_int(real x) { return x != x ? 0 : i64(floor(fmin(fmax(x, real(-0x1p53)), real(0x1p53)))); }
 
+//@ position f32
+// Hidden from the optimiser, which would turn a comparison with it back into one of 64-bit integers.
+DEVICE real position(i64 x) {
+  real nearest;
+  asm("cvt.rn.f32.s64 %0, %1;" : "=f"(nearest) : "l"(x));
+  return nearest;
+}
+
+//@ position
+DEVICE real position(i64 x) { return x; }
+
 //@ binary_decay f32
 // 2^x for x <= 0, within two units in the last place. Denormal results become 0.
 DEVICE real binary_decay(real x) {
@@ -157,22 +168,3 @@ DEVICE unsigned pack(const bf16*, float low, float high) {
 //@ pack
 template <typename T>
 DEVICE unsigned pack(const T*, float low, float high) { return T(low).bits | unsigned(T(high).bits) << 16; }
-
-//@ Run
-// Neighbours that move as one.
-template <typename T, int kCount>
-struct alignas(sizeof(T) * kCount) Run { T at[kCount]; };
-
-//@ store_run
-template <typename T, int kCount>
-DEVICE void store_run(T* to, const real (&values)[kCount]) {
-  if constexpr (sizeof(T) == 2) {
-    Run<unsigned, kCount / 2> words;
-    UNROLL for (int n = 0; n < kCount; n += 2) words.at[n / 2] = pack(to, values[n], values[n + 1]);
-    *(decltype(words)*)to = words;
-  } else {
-    Run<T, kCount> elements;
-    UNROLL for (int n = 0; n < kCount; ++n) elements.at[n] = values[n];
-    *(decltype(elements)*)to = elements;
-  }
-}

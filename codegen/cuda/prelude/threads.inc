@@ -74,9 +74,10 @@ DEVICE void copy_chunk(void* to, const void* from, bool exists) {
 //@ copy_chunk
 DEVICE void copy_chunk(void* to, const void* from, bool exists) { *(uint4*)to = exists ? *(const uint4*)from : uint4{}; }
 
-//@ copy_or_zero
+//@ advance
+// Hidden from the optimiser, which would keep a register for each multiple of the step.
 template <typename T>
-DEVICE T copy_or_zero(const T* from, bool exists) { return exists ? *from : T{}; }
+DEVICE void advance(const T*& from, i64 step) { asm("add.s64 %0, %0, %1;" : "+l"(from) : "l"(step * i64(sizeof(T)))); }
 
 //@ commit_copies
 DEVICE void commit_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
