@@ -50,7 +50,7 @@ void emit_arguments(Writer& out, const std::string& name, const Program& program
 
 /// The variable that holds a parameter, inside a plan.
 std::string variable_of(const Parameter& parameter, const Program& program) {
-  const std::string name = c_name(parameter.name);
+  std::string name = c_name(parameter.name);
   switch (parameter.kind) {
     case Parameter::Kind::Address:
       return program.find(parameter.name)->role == Buffer::Role::Workspace ? name : "args." + name + ".data";

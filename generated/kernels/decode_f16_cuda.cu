@@ -30,6 +30,13 @@ DEVICE i64 floor_div(i64 a, i64 b) { return b == 0 ? 0 : a / b - (a % b != 0 && 
 // One instruction. It passes over a NaN, which a score's own exponential then brings back.
 DEVICE real larger(real a, real b) { return fmax(a, b); }
 
+// Hidden from the optimiser, which would turn a comparison with it back into one of 64-bit integers.
+DEVICE real position(i64 x) {
+  real nearest;
+  asm("cvt.rn.f32.s64 %0, %1;" : "=f"(nearest) : "l"(x));
+  return nearest;
+}
+
 // 2^x for x <= 0, within two units in the last place. Denormal results become 0.
 DEVICE real binary_decay(real x) {
   asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
@@ -70,6 +77,42 @@ DEVICE unsigned pack(const bf16*, float low, float high) {
   unsigned word;
   asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(word) : "f"(high), "f"(low));
   return word;
+}
+
+template <typename To, typename From>
+DEVICE To as(const From& from) {
+  To to;
+  memcpy(&to, &from, sizeof to);
+  return to;
+}
+
+#define GUARDED(instruction) "{ .reg .pred holds; setp.ne.b32 holds, %1, 0; @holds " instruction "; }"
+
+template <typename T>
+DEVICE T load_if(int holds, const T* from) {
+  if constexpr (sizeof(T) == 8) {
+    u64 bits = 0;
+    asm(GUARDED("ld.global.b64 %0, [%2]") : "+l"(bits) : "r"(holds), "l"(from));
+    return as<T>(bits);
+  } else {
+    unsigned bits = 0;
+    asm(GUARDED("ld.global.u%3 %0, [%2]") : "+r"(bits) : "r"(holds), "l"(from), "n"(8 * sizeof(T)));
+    return as<T>(bits);
+  }
+}
+
+template <typename T>
+DEVICE void store_if(int holds, void* to, T x) {
+  if constexpr (sizeof(T) == 2) {
+    asm volatile(GUARDED("st.global.b16 [%0], %2")::"l"(to), "r"(holds), "h"(as<u16>(x)));
+  } else if constexpr (sizeof(T) == 4) {
+    asm volatile(GUARDED("st.global.b32 [%0], %2")::"l"(to), "r"(holds), "r"(as<unsigned>(x)));
+  } else if constexpr (sizeof(T) == 8) {
+    asm volatile(GUARDED("st.global.b64 [%0], %2")::"l"(to), "r"(holds), "l"(as<u64>(x)));
+  } else {
+    const ulonglong2 halves = as<ulonglong2>(x);
+    asm volatile(GUARDED("st.global.v2.b64 [%0], {%2, %3}")::"l"(to), "r"(holds), "l"(halves.x), "l"(halves.y));
+  }
 }
 
 // Neighbours that move as one.
@@ -139,6 +182,10 @@ DEVICE T& shared_tile(int offset) {
 DEVICE void copy_chunk(void* to, const void* from, bool exists) {
   asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16, %2;" ::"r"(shared_address(to)), "l"(from), "r"(exists ? 16 : 0) : "memory");
 }
+
+// Hidden from the optimiser, which would keep a register for each multiple of the step.
+template <typename T>
+DEVICE void advance(const T*& from, i64 step) { asm("add.s64 %0, %0, %1;" : "+l"(from) : "l"(step * i64(sizeof(T)))); }
 
 DEVICE void commit_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
 
@@ -237,10 +284,14 @@ attnc_decode_f16_cuda_Plan1_compute_out_partial(const f16* __restrict__ q, i64 q
   const int h_group = block_index % 2;
 
   // q_tile(row, d)
-  UNROLL for (int r = 0; r < 4; ++r) {
-    const int d = thread % 8 * 8;
-    const int row = r * 4 + thread / 8;
-    copy_chunk(&q_tile(row, d), &q[b * q_stride0 + (h_group * 4 + row) * q_stride1 + d], row < 4);
+  {
+    auto* from = &q[b * q_stride0 + (h_group * 4 + thread / 8) * q_stride1 + thread % 8 * 8];
+    UNROLL for (int r = 0; r < 4; ++r) {
+      const int row = r * 4 + thread / 8;
+      const int d = thread % 8 * 8;
+      copy_chunk(&q_tile(row, d), from, row < 4);
+      advance(from, q_stride1 * 4);
+    }
   }
 
   // peak(row)
@@ -266,23 +317,29 @@ attnc_decode_f16_cuda_Plan1_compute_out_partial(const f16* __restrict__ q, i64 q
   const i64 end = min(limit, begin + split_length);
 
   if (begin < end) {
-    const i64 next_j0 = begin;
-    const int j_count = min(end - next_j0, 32);
+    const i64 next_step = begin / 32;
+    const int j_count = min(end - next_step * 32, 32);
 
     // k_tile(j, d)
-    UNROLL for (int r = 0; r < 8; ++r) {
-      const int d = thread % 8 * 8;
-      const int j = r * 4 + thread / 8;
-      copy_chunk(&k_tile[0](j, d), &k[b * k_stride0 + h_group * k_stride1 + (next_j0 + j) * k_stride2 + d],
-          j < j_count);
+    {
+      auto* from = &k[b * k_stride0 + h_group * k_stride1 + (next_step * 32 + thread / 8) * k_stride2 + thread % 8 * 8];
+      UNROLL for (int r = 0; r < 8; ++r) {
+        const int j = r * 4 + thread / 8;
+        const int d = thread % 8 * 8;
+        copy_chunk(&k_tile[0](j, d), from, j < j_count);
+        advance(from, k_stride2 * 4);
+      }
     }
 
     // v_tile(j, e)
-    UNROLL for (int r = 0; r < 8; ++r) {
-      const int e = thread % 8 * 8;
-      const int j = r * 4 + thread / 8;
-      copy_chunk(&v_tile[0](j, e), &v[b * v_stride0 + h_group * v_stride1 + (next_j0 + j) * v_stride2 + e],
-          j < j_count);
+    {
+      auto* from = &v[b * v_stride0 + h_group * v_stride1 + (next_step * 32 + thread / 8) * v_stride2 + thread % 8 * 8];
+      UNROLL for (int r = 0; r < 8; ++r) {
+        const int j = r * 4 + thread / 8;
+        const int e = thread % 8 * 8;
+        copy_chunk(&v_tile[0](j, e), from, j < j_count);
+        advance(from, v_stride2 * 4);
+      }
     }
   }
   commit_copies();
@@ -293,23 +350,31 @@ attnc_decode_f16_cuda_Plan1_compute_out_partial(const f16* __restrict__ q, i64 q
     barrier<false>();
 
     if (j0 + 32 < end) {
-      const i64 next_j0 = j0 + 32;
-      const int j_count = min(end - next_j0, 32);
+      const i64 next_step = (j0 + 32) / 32;
+      const int j_count = min(end - next_step * 32, 32);
 
       // k_tile(j, d)
-      UNROLL for (int r = 0; r < 8; ++r) {
-        const int d = thread % 8 * 8;
-        const int j = r * 4 + thread / 8;
-        copy_chunk(&k_tile[stage == 0 ? 1 : stage - 1](j, d),
-            &k[b * k_stride0 + h_group * k_stride1 + (next_j0 + j) * k_stride2 + d], j < j_count);
+      {
+        auto* from = &k[b * k_stride0 + h_group * k_stride1 + (next_step * 32 + thread / 8) * k_stride2 +
+            thread % 8 * 8];
+        UNROLL for (int r = 0; r < 8; ++r) {
+          const int j = r * 4 + thread / 8;
+          const int d = thread % 8 * 8;
+          copy_chunk(&k_tile[stage == 0 ? 1 : stage - 1](j, d), from, j < j_count);
+          advance(from, k_stride2 * 4);
+        }
       }
 
       // v_tile(j, e)
-      UNROLL for (int r = 0; r < 8; ++r) {
-        const int e = thread % 8 * 8;
-        const int j = r * 4 + thread / 8;
-        copy_chunk(&v_tile[stage == 0 ? 1 : stage - 1](j, e),
-            &v[b * v_stride0 + h_group * v_stride1 + (next_j0 + j) * v_stride2 + e], j < j_count);
+      {
+        auto* from = &v[b * v_stride0 + h_group * v_stride1 + (next_step * 32 + thread / 8) * v_stride2 +
+            thread % 8 * 8];
+        UNROLL for (int r = 0; r < 8; ++r) {
+          const int j = r * 4 + thread / 8;
+          const int e = thread % 8 * 8;
+          copy_chunk(&v_tile[stage == 0 ? 1 : stage - 1](j, e), from, j < j_count);
+          advance(from, v_stride2 * 4);
+        }
       }
     }
     commit_copies();
@@ -342,7 +407,7 @@ attnc_decode_f16_cuda_Plan1_compute_out_partial(const f16* __restrict__ q, i64 q
       UNROLL for (int r = 0; r < 2; ++r) {
         UNROLL for (int c = 0; c < 8; ++c) {
           const int j = c / 2 * 8 + c % 2;
-          s[r][c] = real(j) < real(j_count - thread_column) ? s[r][c] : -kInfinity;
+          s[r][c] = real(j) < position(j_count - thread_column) ? s[r][c] : -kInfinity;
         }
       }
     }
@@ -405,8 +470,8 @@ attnc_decode_f16_cuda_Plan1_compute_out_partial(const f16* __restrict__ q, i64 q
   if (thread_column == 0) {
     UNROLL for (int r = 0; r < 2; ++r) {
       const int row = r * 8;
-      if (thread_row + row < 4) compute_out_peak_parts[b * (splits * 8) + h_group * (splits * 4) + split * 4 +
-          thread_row + row] = peak[r];
+      store_if(thread_row + row < 4, &compute_out_peak_parts[b * (splits * 8) + h_group * (splits * 4) + split * 4 +
+          thread_row + row], peak[r]);
     }
   }
 
@@ -414,8 +479,8 @@ attnc_decode_f16_cuda_Plan1_compute_out_partial(const f16* __restrict__ q, i64 q
   if (thread_column == 0) {
     UNROLL for (int r = 0; r < 2; ++r) {
       const int row = r * 8;
-      if (thread_row + row < 4) compute_out_total_parts[b * (splits * 8) + h_group * (splits * 4) + split * 4 +
-          thread_row + row] = total[r];
+      store_if(thread_row + row < 4, &compute_out_total_parts[b * (splits * 8) + h_group * (splits * 4) + split * 4 +
+          thread_row + row], total[r]);
     }
   }
 
@@ -424,8 +489,8 @@ attnc_decode_f16_cuda_Plan1_compute_out_partial(const f16* __restrict__ q, i64 q
     const int row = r * 8;
     UNROLL for (int c = 0; c < 16; ++c) {
       const int e = c / 2 * 8 + c % 2;
-      if (thread_row + row < 4) compute_out_acc_parts[b * (splits * 512) + h_group * (splits * 256) + split * 256 +
-          thread_row * 64 + row * 64 + thread_column + e] = acc[r][c];
+      store_if(thread_row + row < 4, &compute_out_acc_parts[b * (splits * 512) + h_group * (splits * 256) +
+          split * 256 + thread_row * 64 + row * 64 + thread_column + e], acc[r][c]);
     }
   }
   await_all_copies();
@@ -472,8 +537,9 @@ attnc_decode_f16_cuda_Plan1_compute_out_merge(f16* __restrict__ out, i64 out_str
       UNROLL for (int r = 0; r < 16; ++r) {
         const int part = r * 4;
         most = larger(most, thread_row + part < part_count ?
-            (thread_row + part < part_count ? compute_out_peak_parts[b * (splits * 8) + h_group * (splits * 4) +
-            split * 4 + thread_row * 4 + part * 4 + row0] : 0.0f) : -kInfinity);
+            load_if(thread_row + part < part_count,
+            &compute_out_peak_parts[b * (splits * 8) + h_group * (splits * 4) + split * 4 + thread_row * 4 + part * 4 +
+            row0]) : -kInfinity);
       }
       if (thread_column == 0) {
         new_peak_by_warp(0, thread_row) = most;
@@ -492,9 +558,9 @@ attnc_decode_f16_cuda_Plan1_compute_out_merge(f16* __restrict__ out, i64 out_str
     // weight(part)
     UNROLL for (int r = 0; r < 16; ++r) {
       const int part = r * 4;
-      weight[r] = binary_decay((thread_row + part < part_count ?
-          compute_out_peak_parts[b * (splits * 8) + h_group * (splits * 4) + split * 4 + thread_row * 4 + part * 4 +
-          row0] : 0.0f) - new_peak);
+      weight[r] = binary_decay(load_if(thread_row + part < part_count,
+          &compute_out_peak_parts[b * (splits * 8) + h_group * (splits * 4) + split * 4 + thread_row * 4 + part * 4 +
+          row0]) - new_peak);
     }
 
     // total_by_warp: sum over part
@@ -503,8 +569,9 @@ attnc_decode_f16_cuda_Plan1_compute_out_merge(f16* __restrict__ out, i64 out_str
       UNROLL for (int r = 0; r < 16; ++r) {
         const int part = r * 4;
         sum = sum + (thread_row + part < part_count ?
-            (thread_row + part < part_count ? compute_out_total_parts[b * (splits * 8) + h_group * (splits * 4) +
-            split * 4 + thread_row * 4 + part * 4 + row0] : 0.0f) * weight[r] : 0.0f);
+            load_if(thread_row + part < part_count,
+            &compute_out_total_parts[b * (splits * 8) + h_group * (splits * 4) + split * 4 + thread_row * 4 + part * 4 +
+            row0]) * weight[r] : 0.0f);
       }
       if (thread_column == 0) {
         total_by_warp(0, thread_row) = sum;
@@ -525,9 +592,9 @@ attnc_decode_f16_cuda_Plan1_compute_out_merge(f16* __restrict__ out, i64 out_str
       UNROLL for (int r = 0; r < 16; ++r) {
         const int part = r * 4;
         sum = sum + (thread_row + part < part_count ?
-            weight[r] * (thread_row + part < part_count ?
-            compute_out_acc_parts[b * (splits * 512) + h_group * (splits * 256) + split * 256 + thread_row * 256 +
-            part * 256 + row0 * 64 + thread_column + e] : 0.0f) : 0.0f);
+            weight[r] * load_if(thread_row + part < part_count,
+            &compute_out_acc_parts[b * (splits * 512) + h_group * (splits * 256) + split * 256 + thread_row * 256 +
+            part * 256 + row0 * 64 + thread_column + e]) : 0.0f);
       }
       acc_by_warp(thread_row, thread_column + e) = sum;
     }

@@ -26,6 +26,13 @@ DEVICE i64 max(i64 a, i64 b) { return a > b ? a : b; }
 // One instruction. It passes over a NaN, which a score's own exponential then brings back.
 DEVICE real larger(real a, real b) { return fmax(a, b); }
 
+// Hidden from the optimiser, which would turn a comparison with it back into one of 64-bit integers.
+DEVICE real position(i64 x) {
+  real nearest;
+  asm("cvt.rn.f32.s64 %0, %1;" : "=f"(nearest) : "l"(x));
+  return nearest;
+}
+
 // 2^x for x <= 0, within two units in the last place. Denormal results become 0.
 DEVICE real binary_decay(real x) {
   asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
@@ -68,20 +75,44 @@ DEVICE unsigned pack(const bf16*, float low, float high) {
   return word;
 }
 
+template <typename To, typename From>
+DEVICE To as(const From& from) {
+  To to;
+  memcpy(&to, &from, sizeof to);
+  return to;
+}
+
+#define GUARDED(instruction) "{ .reg .pred holds; setp.ne.b32 holds, %1, 0; @holds " instruction "; }"
+
+template <typename T>
+DEVICE void store_if(int holds, void* to, T x) {
+  if constexpr (sizeof(T) == 2) {
+    asm volatile(GUARDED("st.global.b16 [%0], %2")::"l"(to), "r"(holds), "h"(as<u16>(x)));
+  } else if constexpr (sizeof(T) == 4) {
+    asm volatile(GUARDED("st.global.b32 [%0], %2")::"l"(to), "r"(holds), "r"(as<unsigned>(x)));
+  } else if constexpr (sizeof(T) == 8) {
+    asm volatile(GUARDED("st.global.b64 [%0], %2")::"l"(to), "r"(holds), "l"(as<u64>(x)));
+  } else {
+    const ulonglong2 halves = as<ulonglong2>(x);
+    asm volatile(GUARDED("st.global.v2.b64 [%0], {%2, %3}")::"l"(to), "r"(holds), "l"(halves.x), "l"(halves.y));
+  }
+}
+
 // Neighbours that move as one.
 template <typename T, int kCount>
 struct alignas(sizeof(T) * kCount) Run { T at[kCount]; };
 
+// The values in the type that `like` points to.
 template <typename T, int kCount>
-DEVICE void store_run(T* to, const real (&values)[kCount]) {
+DEVICE auto run_of(const T* like, const real (&values)[kCount]) {
   if constexpr (sizeof(T) == 2) {
     Run<unsigned, kCount / 2> words;
-    UNROLL for (int n = 0; n < kCount; n += 2) words.at[n / 2] = pack(to, values[n], values[n + 1]);
-    *(decltype(words)*)to = words;
+    UNROLL for (int n = 0; n < kCount; n += 2) words.at[n / 2] = pack(like, values[n], values[n + 1]);
+    return words;
   } else {
     Run<T, kCount> elements;
     UNROLL for (int n = 0; n < kCount; ++n) elements.at[n] = values[n];
-    *(decltype(elements)*)to = elements;
+    return elements;
   }
 }
 
@@ -148,6 +179,10 @@ DEVICE T& shared_tile(int offset) {
 DEVICE void copy_chunk(void* to, const void* from, bool exists) {
   asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16, %2;" ::"r"(shared_address(to)), "l"(from), "r"(exists ? 16 : 0) : "memory");
 }
+
+// Hidden from the optimiser, which would keep a register for each multiple of the step.
+template <typename T>
+DEVICE void advance(const T*& from, i64 step) { asm("add.s64 %0, %0, %1;" : "+l"(from) : "l"(step * i64(sizeof(T)))); }
 
 DEVICE void commit_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
 
@@ -242,10 +277,14 @@ attnc_sdpa_causal_cuda_Plan1_compute_out(const f16* __restrict__ q, i64 q_stride
   const int row_count = min(q_len - row0, 128);
 
   // q_tile(row, d)
-  UNROLL for (int r = 0; r < 8; ++r) {
-    const int d = thread % 8 * 8;
-    const int row = r * 16 + thread / 8;
-    copy_chunk(&q_tile(row, d), &q[b * q_stride0 + h * q_stride1 + (row0 + row) * q_stride2 + d], row < row_count);
+  {
+    auto* from = &q[b * q_stride0 + h * q_stride1 + (row0 + thread / 8) * q_stride2 + thread % 8 * 8];
+    UNROLL for (int r = 0; r < 8; ++r) {
+      const int row = r * 16 + thread / 8;
+      const int d = thread % 8 * 8;
+      copy_chunk(&q_tile(row, d), from, row < row_count);
+      advance(from, q_stride2 * 16);
+    }
   }
 
   // peak(row)
@@ -267,21 +306,29 @@ attnc_sdpa_causal_cuda_Plan1_compute_out(const f16* __restrict__ q, i64 q_stride
   const i64 end = min(kv_len, row0 + row_count + kv_len - q_len);
 
   if (0 < end) {
-    const int next_j0 = 0;
-    const int j_count = min(end - next_j0, 64);
+    const int next_step = 0;
+    const int j_count = min(end - next_step * 64, 64);
 
     // k_tile(j, d)
-    UNROLL for (int r = 0; r < 4; ++r) {
-      const int d = thread % 8 * 8;
-      const int j = r * 16 + thread / 8;
-      copy_chunk(&k_tile[0](j, d), &k[b * k_stride0 + h * k_stride1 + (next_j0 + j) * k_stride2 + d], j < j_count);
+    {
+      auto* from = &k[b * k_stride0 + h * k_stride1 + (next_step * 64 + thread / 8) * k_stride2 + thread % 8 * 8];
+      UNROLL for (int r = 0; r < 4; ++r) {
+        const int j = r * 16 + thread / 8;
+        const int d = thread % 8 * 8;
+        copy_chunk(&k_tile[0](j, d), from, j < j_count);
+        advance(from, k_stride2 * 16);
+      }
     }
 
     // v_tile(j, e)
-    UNROLL for (int r = 0; r < 4; ++r) {
-      const int e = thread % 8 * 8;
-      const int j = r * 16 + thread / 8;
-      copy_chunk(&v_tile[0](j, e), &v[b * v_stride0 + h * v_stride1 + (next_j0 + j) * v_stride2 + e], j < j_count);
+    {
+      auto* from = &v[b * v_stride0 + h * v_stride1 + (next_step * 64 + thread / 8) * v_stride2 + thread % 8 * 8];
+      UNROLL for (int r = 0; r < 4; ++r) {
+        const int j = r * 16 + thread / 8;
+        const int e = thread % 8 * 8;
+        copy_chunk(&v_tile[0](j, e), from, j < j_count);
+        advance(from, v_stride2 * 16);
+      }
     }
   }
   commit_copies();
@@ -292,23 +339,29 @@ attnc_sdpa_causal_cuda_Plan1_compute_out(const f16* __restrict__ q, i64 q_stride
     barrier<false>();
 
     if (j0 + 64 < end) {
-      const i64 next_j0 = j0 + 64;
-      const int j_count = min(end - next_j0, 64);
+      const i64 next_step = (j0 + 64) / 64;
+      const int j_count = min(end - next_step * 64, 64);
 
       // k_tile(j, d)
-      UNROLL for (int r = 0; r < 4; ++r) {
-        const int d = thread % 8 * 8;
-        const int j = r * 16 + thread / 8;
-        copy_chunk(&k_tile[stage == 0 ? 1 : stage - 1](j, d),
-            &k[b * k_stride0 + h * k_stride1 + (next_j0 + j) * k_stride2 + d], j < j_count);
+      {
+        auto* from = &k[b * k_stride0 + h * k_stride1 + (next_step * 64 + thread / 8) * k_stride2 + thread % 8 * 8];
+        UNROLL for (int r = 0; r < 4; ++r) {
+          const int j = r * 16 + thread / 8;
+          const int d = thread % 8 * 8;
+          copy_chunk(&k_tile[stage == 0 ? 1 : stage - 1](j, d), from, j < j_count);
+          advance(from, k_stride2 * 16);
+        }
       }
 
       // v_tile(j, e)
-      UNROLL for (int r = 0; r < 4; ++r) {
-        const int e = thread % 8 * 8;
-        const int j = r * 16 + thread / 8;
-        copy_chunk(&v_tile[stage == 0 ? 1 : stage - 1](j, e),
-            &v[b * v_stride0 + h * v_stride1 + (next_j0 + j) * v_stride2 + e], j < j_count);
+      {
+        auto* from = &v[b * v_stride0 + h * v_stride1 + (next_step * 64 + thread / 8) * v_stride2 + thread % 8 * 8];
+        UNROLL for (int r = 0; r < 4; ++r) {
+          const int j = r * 16 + thread / 8;
+          const int e = thread % 8 * 8;
+          copy_chunk(&v_tile[stage == 0 ? 1 : stage - 1](j, e), from, j < j_count);
+          advance(from, v_stride2 * 16);
+        }
       }
     }
     commit_copies();
@@ -342,7 +395,7 @@ attnc_sdpa_causal_cuda_Plan1_compute_out(const f16* __restrict__ q, i64 q_stride
         const int row = r / 2 * 64 + r % 2 * 8;
         UNROLL for (int c = 0; c < 16; ++c) {
           const int j = c / 2 * 8 + c % 2;
-          s[r][c] = real(j) <= real(row0 + thread_row + row + kv_len - j0 - thread_column - q_len) ? s[r][c] :
+          s[r][c] = real(j) <= position(row0 + thread_row + row + kv_len - j0 - thread_column - q_len) ? s[r][c] :
               -kInfinity;
         }
       }
@@ -353,7 +406,7 @@ attnc_sdpa_causal_cuda_Plan1_compute_out(const f16* __restrict__ q, i64 q_stride
       UNROLL for (int r = 0; r < 4; ++r) {
         UNROLL for (int c = 0; c < 16; ++c) {
           const int j = c / 2 * 8 + c % 2;
-          s[r][c] = real(j) < real(j_count - thread_column) ? s[r][c] : -kInfinity;
+          s[r][c] = real(j) < position(j_count - thread_column) ? s[r][c] : -kInfinity;
         }
       }
     }
@@ -426,8 +479,9 @@ attnc_sdpa_causal_cuda_Plan1_compute_out(const f16* __restrict__ q, i64 q_stride
       UNROLL for (int n = 0; n < 2; ++n) {
         run[n] = norm[r] == 0.0f ? 0.0f : acc[r][c + n] * norm[r];
       }
-      if (thread_row + row < row_count) store_run(&out[b * out_stride0 + h * out_stride1 +
-          (row0 + thread_row + row) * out_stride2 + thread_column + e], run);
+      store_if(thread_row + row < row_count,
+          &out[b * out_stride0 + h * out_stride1 + (row0 + thread_row + row) * out_stride2 + thread_column + e],
+          run_of(out, run));
     }
   }
 
@@ -435,8 +489,8 @@ attnc_sdpa_causal_cuda_Plan1_compute_out(const f16* __restrict__ q, i64 q_stride
   if (thread_column == 0) {
     UNROLL for (int r = 0; r < 4; ++r) {
       const int row = r / 2 * 64 + r % 2 * 8;
-      if (thread_row + row < row_count) lse[b * lse_stride0 + h * lse_stride1 + row0 + thread_row + row] =
-          (total[r] == 0.0f ? -kInfinity : peak[r] * 0.6931472f) + log(total[r]);
+      store_if(thread_row + row < row_count, &lse[b * lse_stride0 + h * lse_stride1 + row0 + thread_row + row],
+          (total[r] == 0.0f ? -kInfinity : peak[r] * 0.6931472f) + log(total[r]));
     }
   }
   await_all_copies();

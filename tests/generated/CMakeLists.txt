@@ -13,21 +13,21 @@ target_link_libraries(generated_tests PRIVATE Threads::Threads m)
 add_test(NAME generated COMMAND generated_tests)
 
 # The CUDA kernels, built by nvcc and run in the interpreter, behind a stand-in for the CUDA runtime.
-find_package(CUDAToolkit QUIET)
-if(NOT CUDAToolkit_NVCC_EXECUTABLE)
+find_program(NVCC nvcc HINTS ENV CUDA_HOME ENV CUDA_PATH /usr/local/cuda PATH_SUFFIXES bin)
+if(NOT NVCC OR NOT CUDA_HEADERS)
   add_test(NAME generated_cuda COMMAND sh -c "echo 'this test needs nvcc, from the CUDA toolkit'; exit 1")
   return()
 endif()
 foreach(name sdpa_causal_cuda decode_f16_cuda)
   add_custom_command(OUTPUT ${name}.o DEPENDS ${kernels}/${name}.cu
-    COMMAND ${CUDAToolkit_NVCC_EXECUTABLE} -gencode=arch=compute_80,code=compute_80 --no-compress
+    COMMAND ${NVCC} -gencode=arch=compute_80,code=compute_80 --no-compress
             -Xcompiler=-fPIC -c ${kernels}/${name}.cu)
   list(APPEND objects ${name}.o)
 endforeach()
 add_executable(generated_cuda_tests cuda_kernels_test.c cuda_runtime.cpp ${objects})
 set_target_properties(generated_cuda_tests PROPERTIES C_STANDARD 99 C_EXTENSIONS OFF)
 target_include_directories(generated_cuda_tests PRIVATE ${kernels})
-target_include_directories(generated_cuda_tests SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS})
+target_include_directories(generated_cuda_tests SYSTEM PRIVATE ${CUDA_HEADERS})
 target_link_libraries(generated_cuda_tests PRIVATE gpusim m)
 add_test(NAME generated_cuda COMMAND generated_cuda_tests)
 add_test(NAME generated_cuda_unsupported COMMAND generated_cuda_tests --unsupported)
