@@ -53,6 +53,9 @@ inline Settings draw_settings(Dice& dice) {
                     .target = dice.one_in(4) ? native_target() : dice.among(runnable_targets()),
                     .threads = dice.among<int>({2, 3, 5})};
   if (native_target() != "cuda") return settings;
+  // There, each thread unrolls all the rows, and many of them take NVRTC a minute.
+  if (settings.schedule.lanes == Lanes::Width)
+    settings.schedule.tile_rows = std::min<int64_t>(*settings.schedule.tile_rows, 8);
   if (dice.one_in(2)) settings.schedule.warps = dice.number({1, 2, 4, 8});
   if (dice.one_in(3)) settings.schedule.few_warps = dice.number({1, 2, 4, 8});
   if (dice.one_in(2)) settings.schedule.stages = dice.number({1, 2, 3, 4});
@@ -72,7 +75,8 @@ inline void for_each_seed(int default_draws, void (*check)(uint64_t seed)) {
   for (int n = 0; n < draws; ++n) {
     const uint64_t seed = GTEST_FLAG_GET(random_seed) + n;
     SCOPED_TRACE(fmt::format("to repeat: ATTNC_TEST_DRAWS=1 and --gtest_random_seed={}", seed));
-    EXPECT_NO_THROW(check(seed));
+    // After a fault on a GPU, every later call fails too.
+    ASSERT_NO_THROW(check(seed));
   }
 }
 

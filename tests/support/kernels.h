@@ -36,8 +36,7 @@ inline void expect_reference(const Variant& variant, const Settings& settings, c
   Call call;
   for (const FuncDecl* output : problem.algorithm.outputs())
     call.outputs.emplace(output->name, filled(output->dtype, problem.shape_of(output->shape), kNaN));
-  Tensors outputs;
-  ASSERT_NO_THROW(outputs = run_on_garbage(Kernel(variant, {}, fitted(settings, problem)), inputs, call));
+  const Tensors outputs = run_on_garbage(Kernel(variant, {}, fitted(settings, problem)), inputs, call);
   EXPECT_TRUE(match_reference(problem, inputs, outputs));
 }
 
