@@ -135,3 +135,10 @@ def test_the_demo_agrees_with_the_reference(attnc):
     output = subprocess.check_output([attnc.program.with_name("attnc_demo")], env=environment, text=True)
     assert "agrees with the float64 reference" in output
     assert "GFLOP/s" in output
+
+
+def test_the_readme_shows_the_variant_that_the_demo_compiles():
+    root = Path(__file__).resolve().parents[2]
+    variant = (root / "README.md").read_text().split("```cpp\n")[1].split("```")[0]
+    assert "softmax" in variant
+    assert variant in (root / "examples" / "demo.cpp").read_text()
