@@ -41,6 +41,7 @@ std::vector<std::string> front_end_flags() {
       "-ferror-limit",
       "5",
 #ifdef ATTNC_SANITIZE
+      "-O0",  // Every access stays to be checked, and optimising the checks would take most of a test's time.
       "-mframe-pointer=all",
       "-fsanitize=address",
       // The front end knows no group called "undefined".

@@ -23,7 +23,9 @@ endfunction()
 
 cuda_test(runtime Cuda*:Simulated* sm_80,sm_75)
 # The sanitizers see nothing of device code.
-if(NOT ATTNC_SANITIZE)
+if(ATTNC_SANITIZE)
+  target_compile_options(cuda_tests PRIVATE -O0)
+else()
   cuda_test(builds Builds* sm_80)
   cuda_test(kernels -Cuda*:Simulated*:Builds*:Property* sm_80)
   cuda_test(properties Property* sm_90 ATTNC_TEST_DRAWS=12)
