@@ -34,10 +34,10 @@ __device__ int matrix(const int* row) {
   asm volatile("ldmatrix.sync.aligned.m8n8.x1.shared.b16 {%0}, [%1];" : "=r"(x) : "r"(address(row)) : "memory");
   return x;
 }
-__device__ int three(const int* p) {
-  int x, y, z, unused;
-  asm volatile("ld.v4.b32 {%0, %1, %2, %3}, [%4];" : "=r"(x), "=r"(y), "=r"(z), "=r"(unused) : "l"(p) : "memory");
-  return x + y + z;
+__device__ int last_of_four(const int* p) {
+  int x, y, z, w;
+  asm volatile("ld.v4.b32 {%0, %1, %2, %3}, [%4];" : "=r"(x), "=r"(y), "=r"(z), "=r"(w) : "l"(p) : "memory");
+  return w;
 }
 #define v ((volatile int*)s)
 )";
@@ -67,8 +67,8 @@ constexpr Planted kPlanted[] = {
      "if (!bad) out[t] = 1; __syncthreads(); s[t] = out[t];"},
     {"unwritten_shared", LaunchFailed, "read of unwritten shared memory at byte 256",
      "s[t] = t; __syncthreads(); out[t] = s[t + bad];"},
-    {"unwritten_element", LaunchFailed, "read of unwritten shared memory at byte 8",
-     "v[4 * t] = v[4 * t + 1] = t; if (!bad) v[4 * t + 2] = t; out[t] = three(s + 4 * t);"},
+    {"unwritten_vector", LaunchFailed, "read of unwritten shared memory at byte 0",
+     "v[4 * t + bad] = t; out[t] = last_of_four(s + 4 * t);"},
     {"left_by_another_block", LaunchFailed, "read of unwritten shared memory",
      "if (blockIdx.x == 0 || !bad) s[t] = t; __syncthreads(); out[t] = s[t];"},
     {"read_after_write", LaunchFailed, "this read and a write by thread 0 have no barrier",
@@ -153,6 +153,19 @@ TEST_F(Faults, SayWhereTheyHappened) {
           line)));
   const ScopedContext fresh;
   EXPECT_THAT(complaints_of([] { run_planted("left_by_another_block", 1); }), HasSubstr("block (1, 0, 0)"));
+}
+
+TEST_F(Faults, SpareTheUnwrittenEndOfAVectorWhichReadsAsNans) {
+  Entry* entry = load(ptx_of(kCheckedPrelude + std::string(R"(
+    extern "C" __global__ void k(int* fresh, int* out) {
+      s[0] = fresh[0] = 1;
+      out[0] = last_of_four(s);
+      out[1] = last_of_four(fresh);
+    })")),
+                      "k");
+  const Buffer out(std::vector<int>(2));
+  check(launch(entry, shape(1, 1, 16), Buffer<int>(4), out));
+  EXPECT_THAT(out.read(), testing::ElementsAre(-1, -1));
 }
 
 TEST_F(Faults, StickToTheirContext) {

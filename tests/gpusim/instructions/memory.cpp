@@ -33,16 +33,13 @@ Vector decode_vector(Decoder& d) {
 template <class T>
 Action decode_load(Decoder& d, Vector vector) {
   std::vector<Destination> results;
-  const std::vector<Operand> items = d.list();
-  if (std::ssize(items) != vector.count) d.refuse("the wrong number of registers");
-  uint32_t unused = 0;
-  for (int i = 0; i < vector.count; ++i) {
-    results.push_back(d.destination(items[i], vector.type));
-    if (items[i].name == "_") unused |= ((1U << sizeof(T)) - 1) << i * sizeof(T);
-  }
-  return [vector, results, unused, address = d.address(d.space())](Warp& warp, Mask mask) {
+  for (const Operand& item : d.list()) results.push_back(d.destination(item, vector.type));
+  if (std::ssize(results) != vector.count) d.refuse("the wrong number of registers");
+  return [vector, results, address = d.address(d.space())](Warp& warp, Mask mask) {
     Lanes<Chunk> chunks{};
-    load(warp, {address.space, mask, vector.bytes(), get_addresses(warp, address), unused}, chunks);
+    // A compiler may widen a load of the last few elements of an array to a whole vector.
+    const int spare = vector.bytes() - sizeof(T);
+    load(warp, {address.space, mask, vector.bytes(), get_addresses(warp, address), spare}, chunks);
     for (int i = 0; i < vector.count; ++i) {
       const Lanes<T> values = make_lanes([&](int lane) { return element_of<T>(chunks[lane], i); });
       if (results[i].is_wide == (sizeof(T) == 8) && vector.type.kind != Type::Signed) {

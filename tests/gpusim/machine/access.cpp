@@ -79,16 +79,23 @@ int count_bank_conflicts(const Access& access) {
                   (is_allocated ? ", which belongs to another device" : ", which is in no allocation"));
 }
 
-[[noreturn]] void unwritten(int thread, uint64_t offset, uint64_t size) {
-  throw Fault(Fault::Other, thread,
-              "read of unwritten global memory at offset " + std::to_string(offset) +
-                  " of an allocation of " + std::to_string(size) + " bytes");
+void read_unwritten(int thread, const GlobalMemory::Allocation& allocation, uint64_t offset, int size,
+                    int spare) {
+  for (uint64_t at = offset; at < offset + size; ++at) {
+    if (allocation.written.get()[at]) continue;
+    if (at < offset + size - spare) {
+      throw Fault(Fault::Other, thread,
+                  "read of unwritten global memory at offset " + std::to_string(at) +
+                      " of an allocation of " + std::to_string(allocation.size) + " bytes");
+    }
+    allocation.data.get()[at] = 0xff;
+  }
 }
 
 enum class Use : uint8_t { Read, Write };
 
-[[gnu::always_inline]] inline uint8_t* global_bytes(Warp& warp, int lane, uint64_t address, int size,
-                                                    Use use) {
+[[gnu::always_inline]] inline uint8_t* global_bytes(Warp& warp, int lane, uint64_t address, int size, Use use,
+                                                    int spare = 0) {
   static constexpr Chunk kWritten = {1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1};
   const int thread = warp.thread(lane);
   GlobalMemory::Allocation* allocation = warp.block.global.nearest(address);
@@ -99,7 +106,7 @@ enum class Use : uint8_t { Read, Write };
   if (use == Use::Write) {
     std::memset(written, 1, size);
   } else if (std::memcmp(written, kWritten.data(), size) != 0) {
-    unwritten(thread, offset, allocation->size);
+    read_unwritten(thread, *allocation, offset, size, spare);
   }
   return allocation->data.get() + offset;
 }
@@ -142,34 +149,28 @@ void for_spaces(const Warp& warp, const Access& access, Visit visit) {
   }
 }
 
-template <int Size>
-[[gnu::always_inline]] inline const uint8_t* read_bytes(Warp& warp, Space space, int lane, uint64_t address,
-                                                        uint32_t reader_flags) {
-  switch (space) {
-    case Space::Global: return global_bytes(warp, lane, address, Size, Use::Read);
-    case Space::Shared:
-      return warp.block.shared.read<Size>(shared_offset(warp, lane, address, Size),
-                                          warp.thread(lane) | reader_flags);
-    case Space::Local: return local_bytes(warp, lane, address, Size);
-    default: return parameter_bytes(warp, lane, address, Size);
-  }
-}
-
 void load_as(Warp& warp, const Access& access, uint32_t reader_flags, Lanes<Chunk>& values) {
   for_spaces(warp, access, [&]<int Size>(const Access& part, std::integral_constant<int, Size>) {
-    for_lanes(part.mask, [&](int lane) {
-      const uint64_t at = part.addresses[lane];
-      if (access.unused == 0) {
-        std::memcpy(values[lane].data(), read_bytes<Size>(warp, part.space, lane, at, reader_flags), Size);
-        return;
-      }
-      for (int i = 0; i < Size; ++i) {
-        if ((access.unused >> i & 1) == 0)
-          values[lane][i] = *read_bytes<1>(warp, part.space, lane, at + i, reader_flags);
-      }
-    });
-    if (part.space == Space::Global) warp.counts->sectors_read += count_sectors(part);
-    if (part.space == Space::Shared) warp.counts->bank_conflicts += count_bank_conflicts<Size>(part);
+    const auto gather = [&](auto locate) {
+      for_lanes(part.mask, [&](int lane) {
+        std::memcpy(values[lane].data(), locate(lane, part.addresses[lane]), Size);
+      });
+    };
+    if (part.space == Space::Global) {
+      gather(
+          [&](int lane, uint64_t at) { return global_bytes(warp, lane, at, Size, Use::Read, access.spare); });
+      warp.counts->sectors_read += count_sectors(part);
+    } else if (part.space == Space::Shared) {
+      gather([&](int lane, uint64_t at) {
+        return warp.block.shared.read<Size>(shared_offset(warp, lane, at, Size),
+                                            warp.thread(lane) | reader_flags, access.spare);
+      });
+      warp.counts->bank_conflicts += count_bank_conflicts<Size>(part);
+    } else if (part.space == Space::Local) {
+      gather([&](int lane, uint64_t at) { return local_bytes(warp, lane, at, Size); });
+    } else {
+      gather([&](int lane, uint64_t at) { return parameter_bytes(warp, lane, at, Size); });
+    }
   });
 }
 

@@ -13,8 +13,8 @@ struct Access {
   /// For each lane: 1, 2, 4, 8 or 16 bytes.
   int size;
   Lanes<uint64_t> addresses;
-  /// A bit for each byte of a load that nothing uses. Those are counted, but neither read nor checked.
-  uint32_t unused = 0;
+  /// How many of the last bytes of a load may be unwritten, in which case they read as 0xff.
+  int spare = 0;
 };
 
 using Chunk = std::array<uint8_t, 16>;

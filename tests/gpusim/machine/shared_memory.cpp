@@ -5,6 +5,7 @@
 namespace gpusim {
 
 void SharedMemory::start_block() {
+  std::ranges::fill(data_, 0xff);
   std::ranges::fill(written_, kUnwritten);
   std::ranges::fill(read_, 0);
   warp_syncs_ = {};
@@ -35,8 +36,9 @@ bool SharedMemory::is_ordered(Stamp earlier, uint32_t thread) const {
   return earlier < warp_syncs_[warp_of(thread)] || (earlier % kAtomic == thread && thread < kSeveralLanes);
 }
 
-void SharedMemory::check_read(uint32_t address, int size, uint32_t thread) const {
+void SharedMemory::check_read(uint32_t address, int size, uint32_t thread, int spare) const {
   for (uint32_t at = address; at < address + size; ++at) {
+    if (written_[at] == kUnwritten && at >= address + size - spare) continue;
     if (!is_ordered(written_[at], thread)) fail("read", at, thread, written_[at], "write");
   }
 }

@@ -25,9 +25,10 @@ class SharedMemory {
   void sync_block() { barrier_ = tick(); }
   void sync_warp(int warp) { warp_syncs_[warp] = tick(); }
 
+  /// The last `spare` bytes may be unwritten.
   template <int Size>
-  const uint8_t* read(uint32_t address, uint32_t thread) {
-    if (latest<Size>(&written_[address]) >= barrier_) check_read(address, Size, thread);
+  const uint8_t* read(uint32_t address, uint32_t thread, int spare) {
+    if (latest<Size>(&written_[address]) >= barrier_) check_read(address, Size, thread, spare);
     const Stamp mine = now_ | thread, barrier = barrier_, warp_sync = warp_syncs_[warp_of(mine)];
     Stamp* readers = &read_[address];
     for (int i = 0; i < Size; ++i) readers[i] = joined(readers[i], mine, barrier, warp_sync);
@@ -79,7 +80,7 @@ class SharedMemory {
 
   Stamp tick();
   bool is_ordered(Stamp earlier, uint32_t thread) const;
-  void check_read(uint32_t address, int size, uint32_t thread) const;
+  void check_read(uint32_t address, int size, uint32_t thread, int spare) const;
   void check_write(uint32_t address, int size, uint32_t thread, const uint8_t* value) const;
   [[noreturn]] static void fail(const char* access, uint32_t address, uint32_t thread, Stamp other,
                                 const char* other_access);

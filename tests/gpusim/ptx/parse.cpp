@@ -254,7 +254,6 @@ class Parser : Lexer {
       }
     }
     function.body = scope();
-    drop_unused_elements(function.body);
     source.functions.push_back(std::move(function));
   }
 

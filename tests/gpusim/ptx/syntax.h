@@ -115,12 +115,6 @@ struct Source {
 
 Source parse(std::string_view text);
 
-/// Puts the sink `_` in place of each element of a vector load that nothing uses.
-///
-/// A compiler may widen a load of three elements to four. The fourth need not have been written, and may be
-/// another thread's to write.
-void drop_unused_elements(Scope& body);
-
 /// "ld.global.f32" gives ld, global and f32.
 std::vector<std::string_view> split(std::string_view text, char separator);
 
