@@ -22,7 +22,7 @@ int64_t power_above(double x) {
 }
 
 /// The sizes of one kernel.
-struct Block {
+struct Sizes {
   int64_t rows;
   int64_t step;
   int64_t warps;
@@ -51,9 +51,9 @@ class GpuEstimator final : public Estimator {
   }
 
   Schedule with_tiles(Schedule given) const override {
-    const Block own =
+    const Sizes own =
         given.lanes == Lanes::Width ? few_rows(width_rows()) : many_rows(given.tile_rows, given.warps);
-    const Block few = stage_.row_multiple() > kFewRows
+    const Sizes few = stage_.row_multiple() > kFewRows
                           ? many_rows(std::min(own.rows, stage_.row_multiple()), {})
                           : few_rows(few_rows_tile(stage_, machine_));
     given = given.over({.tile_rows = own.rows,
@@ -124,13 +124,13 @@ class GpuEstimator final : public Estimator {
                        (4 * kWarpLanes * kAccumulatorRegisters));
   }
 
-  int64_t shared_bytes(const Block& block) const {
+  int64_t shared_bytes(const Sizes& block) const {
     const int64_t own = has_mma_ ? block.rows * depth_ * 2 : block.rows * (depth_ + block.step) * real_bytes_;
     return own + block.step * (block.stages * position_bytes_ + converted_bytes_);
   }
 
   /// Shortens the step, and then gives up the second stage, until the block fits `budget`.
-  Block fitted(Block block, int64_t shortest_step, int64_t budget) const {
+  Sizes fitted(Sizes block, int64_t shortest_step, int64_t budget) const {
     if (!gpu_.async_copies) block.stages = 1;
     while (shared_bytes(block) > budget && block.step > shortest_step) block.step /= 2;
     if (shared_bytes(block) > gpu_.shared_bytes) block.stages = 1;
@@ -138,13 +138,13 @@ class GpuEstimator final : public Estimator {
   }
 
   /// A warp per split. Its step is short, so that many warps are resident, each with a step on its way.
-  Block few_rows(int64_t rows) const {
+  Sizes few_rows(int64_t rows) const {
     if (stage_.operands.empty()) return {rows, kWarpLanes, 4, 1};
     const int64_t warps = std::min<int64_t>(warps_per_strip(has_mma_ ? kStrip : rows), 8);
     return fitted({rows, 64, warps, 2}, (has_mma_ ? kStrip : kWarpLanes) * warps, gpu_.shared_bytes / 6);
   }
 
-  Block many_rows(std::optional<int64_t> given_rows, std::optional<int64_t> given_warps) const {
+  Sizes many_rows(std::optional<int64_t> given_rows, std::optional<int64_t> given_warps) const {
     const int64_t sharing = std::min<int64_t>(warps_per_strip(kStrip), 8);
     const bool is_narrow = warps_per_strip(2 * kStrip) == 1;
     const bool by_warpgroups = has_mma_ && gpu_.warpgroup_dots && sharing == 1;
@@ -167,7 +167,7 @@ class GpuEstimator final : public Estimator {
   }
 
   /// The kernel that a split count applies to.
-  Block split_block(const Schedule& own) const {
+  Sizes split_block(const Schedule& own) const {
     const int64_t stages = own.stages.value_or(1);
     if (own.lanes != Lanes::Mixed)
       return {own.tile_rows.value_or(1), own.tile_stream.value_or(1), own.warps.value_or(1), stages};
@@ -184,7 +184,7 @@ class GpuEstimator final : public Estimator {
   /// The machine's occupancy. Each block also costs 1 KiB of shared memory, and a thread needs about 100
   /// registers besides its accumulators.
   double resident_blocks(const Schedule& own) const {
-    const Block block = split_block(own);
+    const Sizes block = split_block(own);
     const int64_t registers =
         block.warps * kWarpLanes * 100 + block.rows * (columns_ + block.step) * real_bytes_ / 4;
     const int64_t each =
@@ -201,7 +201,7 @@ class GpuEstimator final : public Estimator {
     for (const int64_t stages : {2, 3}) {
       for (const auto& [count, team] : shapes) {
         for (const int64_t length : {step, step / 2, step * 2}) {
-          const Block block{count, length, team, gpu_.async_copies ? stages : 1};
+          const Sizes block{count, length, team, gpu_.async_copies ? stages : 1};
           const int64_t registers =
               count * (columns_ + length) * real_bytes_ / (4 * kWarpLanes * std::max<int64_t>(team, 1));
           const bool is_legal =
@@ -220,13 +220,13 @@ class GpuEstimator final : public Estimator {
       for (const int64_t length : {*own.split_length / 2, *own.split_length * 2, *own.split_length * 4})
         others.push_back({.split_length = length});
     }
-    const Block estimate = split_block(own);
+    const Sizes estimate = split_block(own);
     const int64_t granule = has_mma_ ? kStrip : kWarpLanes;
     // Each is a step in granules per warp, the warps, and the stages.
     constexpr int64_t kShapes[][3] = {{1, 4, 2}, {2, 1, 2}, {2, 1, 3}, {1, 1, 4}, {4, 1, 2},
                                       {2, 4, 2}, {1, 4, 3}, {1, 2, 2}, {1, 1, 2}};
     for (const auto& [granules, warps, stages] : kShapes) {
-      const Block block{estimate.rows, granules * granule * warps, warps, gpu_.async_copies ? stages : 1};
+      const Sizes block{estimate.rows, granules * granule * warps, warps, gpu_.async_copies ? stages : 1};
       if (warps < warps_per_strip(estimate.rows) || shared_bytes(block) > gpu_.shared_bytes) continue;
       others.push_back(own.lanes == Lanes::Mixed
                            ? Schedule{.few_stream = block.step, .few_warps = warps, .stages = block.stages}

@@ -77,9 +77,7 @@ void Func::Element::operator=(const Expr& value) const {  // NOLINT(misc-unconve
 }
 
 // NOLINTNEXTLINE(bugprone-unhandled-self-assignment): this defines a func, and changes no handle
-void Func::Element::operator=(const Element& value) const {
-  *this = static_cast<const Expr&>(value);
-}
+void Func::Element::operator=(const Element& value) const { *this = static_cast<const Expr&>(value); }
 
 Func::Func(std::shared_ptr<Algorithm> algorithm, FuncDecl decl)
     : algorithm_(std::move(algorithm)), decl_(std::make_shared<FuncDecl>(std::move(decl))) {}
