@@ -185,7 +185,7 @@ DEVICE void copy_chunk(void* to, const void* from, bool exists) {
 
 // Hidden from the optimiser, which would keep a register for each multiple of the step.
 template <typename T>
-DEVICE void advance(const T*& from, i64 step) { asm("add.s64 %0, %0, %1;" : "+l"(from) : "l"(step * i64(sizeof(T)))); }
+DEVICE void advance(T*& from, i64 step) { asm("add.s64 %0, %0, %1;" : "+l"(from) : "l"(step * i64(sizeof(T)))); }
 
 DEVICE void commit_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
 

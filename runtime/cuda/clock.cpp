@@ -31,7 +31,7 @@ class Event {
   Event() { driver().event_create(&handle_, 0); }
   Event(const Event&) = delete;
   Event& operator=(const Event&) = delete;
-  ~Event() { driver().event_destroy.unchecked(handle_); }
+  ~Event() { driver().event_destroy.unchecked(handle_); }  // NOLINT(bugprone-exception-escape)
 
   void record() const { driver().event_record(handle_, nullptr); }
   double seconds_since(const Event& start) const {

@@ -55,12 +55,13 @@ void require_compiler() { nvrtc(); }
 
 Recipe recipe_for(std::string source, const Arch& arch) {
   const auto [major, minor] = nvrtc().version();
-  // Only the file's name tells patch releases apart.
-  Recipe recipe{
-      .source = std::move(source),
-      .compiler = fmt::format("NVRTC {}.{} {}", major, minor, nvrtc().library.path().filename().string()),
-      .flags = {"--std=c++17", "--ptxas-options=-v"},
-      .target = {"--gpu-architecture=" + code_name(arch)}};
+  // NVRTC does not say which patch release it is, but its file's size tells them apart.
+  std::error_code unknown;
+  const uintmax_t size = std::filesystem::file_size(nvrtc().library.path(), unknown);
+  Recipe recipe{.source = std::move(source),
+                .compiler = fmt::format("NVRTC {}.{} of {} bytes", major, minor, size),
+                .flags = {"--std=c++17", "--ptxas-options=-v"},
+                .target = {"--gpu-architecture=" + code_name(arch)}};
   // NVRTC's own cache would start the driver, and keep a second copy without the log.
   if (major >= 13) recipe.flags.emplace_back("--no-cache");
   return recipe;
@@ -80,8 +81,8 @@ std::string compile(const Recipe& recipe) {
   const int result = api.compile_program.unchecked(program, static_cast<int>(options.size()), options.data());
   const std::string log = until_null(fetch(program, api.get_program_log_size, api.get_program_log));
   if (result != 0) {
-    throw Error(
-        fmt::format("{} failed with {}\n{}", recipe.compiler, api.get_error_string.unchecked(result), log));
+    throw Error(fmt::format("{} failed with {}\n{}", api.compile_program.name(),
+                            api.get_error_string.unchecked(result), log));
   }
   return until_null(fetch(program, api.get_ptx_size, api.get_ptx)) + kSeparator + log + kSeparator +
          fetch(program, api.get_cubin_size, api.get_cubin);

@@ -41,7 +41,7 @@ TEST_P(BuildsOfSpec, GiveACubinForEachGeneration) {
 
 TEST_P(BuildsOfSpec, SpillNothingInHalfPrecision) {
   const bool has_keys = variant.instantiate({}).find_input("q") != nullptr;
-  for (const char* arch : {"sm_80", "sm_90"}) {
+  for (const char* arch : {"sm_80", "sm_90", "sm_90a"}) {
     for (const char* dtype : {"f16", "bf16"}) {
       for (const int64_t width : {64, 128}) {
         const std::string log =

@@ -56,11 +56,13 @@ bool driver_takes_ptx() {
 std::string native_target() { return "cuda"; }
 
 std::vector<std::string> runnable_targets() {
-  const cuda::Properties& gpu = cuda::properties(kGpu);
+  const cuda::Arch own = *resolve_target("cuda").arch();
   std::vector<std::string> targets = {"cuda"};
-  for (const char* name : {"sm_80", "sm_75"}) {
+  for (const char* name : {"sm_90", "sm_80", "sm_75"}) {
     const cuda::Arch& arch = cuda::find_arch(name);
-    if (arch.capability < gpu.capability && arch.shared_bytes <= gpu.shared_bytes && driver_takes_ptx())
+    const bool loads =
+        arch.capability == own.capability || (arch.capability < own.capability && driver_takes_ptx());
+    if (arch.name != own.name && loads && arch.shared_bytes <= own.shared_bytes)
       targets.push_back("cuda:" + arch.name);
   }
   return targets;
