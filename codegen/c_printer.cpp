@@ -34,7 +34,7 @@ constexpr std::string_view kReserved =
     " copy_chunk advance from load_if position run_of store_if store_run fault find_run fragment fragments "
     "half isinf isnan larger left_fragment "
     "max_across mma multiply operand"
-    " report right_fragment shared_tile signbit status  sum_across to_fragment u16 u64 warpgroup "
+    " report right_fragment shared_tile signbit status  sum_across to_fragments  u16 u64 warpgroup "
     "wgmma ";
 
 }  // namespace

@@ -32,6 +32,8 @@ class Estimator {
   virtual Schedule with_tiles(Schedule given) const = 0;
   /// How to split the stream of such a schedule.
   virtual Schedule splitting(const Schedule& tiles) const = 0;
+  /// How to merge the splits that a schedule makes.
+  virtual Schedule merging(const Schedule& /*split*/) const { return {}; }
   /// The most splits that are worth timing.
   virtual double most_splits(const Schedule& own) const = 0;
   /// Changes to the tiles that are worth timing, the likeliest first.

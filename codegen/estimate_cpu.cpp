@@ -28,7 +28,7 @@ class CpuEstimator final : public Estimator {
                         .tile_tasks = tasks,
                         .few_stream = is_narrow ? narrow_step : kWideStep});
     if (!is_narrow || !stage_.interleaved.defined()) given.tile_tasks.reset();
-    given.warps = given.few_warps = given.stages = std::nullopt;
+    given.warps = given.few_warps = given.stages = given.tile_splits = std::nullopt;
     return given;
   }
 

@@ -81,6 +81,12 @@ class GpuEstimator final : public Estimator {
                 std::clamp(wanted, 1.0, std::max(2 * work_.stream / kShortestSplit, 1.0)))};
   }
 
+  Schedule merging(const Schedule& split) const override {
+    const double count = split.split_length ? work_.stream / static_cast<double>(*split.split_length)
+                                            : static_cast<double>(split.splits.value_or(1));
+    return {.tile_splits = std::clamp<int64_t>(power_above(count), 4, 128)};
+  }
+
   double most_splits(const Schedule& own) const override {
     return std::min(4 * work_.stream / kShortestSplit, 2 * kWaves * resident_blocks(own) / blocks(own));
   }

@@ -12,6 +12,7 @@ namespace attnc {
 namespace {
 
 constexpr int64_t kInvariantSplitLength = 1024;
+constexpr int64_t kInvariantMerge = 16;
 
 double typical_extent(const Expr& axis, const Algorithm& algorithm, const Symbols& sizes) {
   const Expr most = limits(axis.extent(), algorithm).high;
@@ -59,14 +60,19 @@ Schedule complete(Schedule schedule, const Stage& stage, const Plan& plan, const
   if (schedule.lanes != Lanes::Mixed) schedule.few_stream = schedule.few_warps = std::nullopt;
   if (!stage.tiled_column.defined()) schedule.tile_columns.reset();
   if (stage.stream.empty()) {
-    schedule.tile_stream = schedule.few_stream = schedule.stages = schedule.splits = schedule.split_length =
-        std::nullopt;
+    schedule.tile_stream = schedule.few_stream = schedule.stages = schedule.tile_splits = schedule.splits =
+        schedule.split_length = std::nullopt;
     return schedule;
   }
   const bool is_main = &stage == &plan.pipeline.stages[plan.main];
-  if (!is_main || (work.is_invariant && schedule.lanes == Lanes::Rows)) return schedule.over({.splits = 1});
-  return schedule.over(work.is_invariant ? Schedule{.split_length = kInvariantSplitLength}
-                                         : estimator->splitting(schedule));
+  if (!is_main || (work.is_invariant && schedule.lanes == Lanes::Rows))
+    schedule = schedule.over({.splits = 1});
+  // The order of a merge must not follow the batch's longest sequence.
+  if (work.is_invariant)
+    return schedule.over({.tile_splits = plan.machine.gpu ? std::optional(kInvariantMerge) : std::nullopt,
+                          .split_length = kInvariantSplitLength});
+  schedule = schedule.over(estimator->splitting(schedule));
+  return schedule.over(estimator->merging(schedule));
 }
 
 size_t main_stage(const std::vector<Stage>& stages) {

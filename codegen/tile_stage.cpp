@@ -1,6 +1,7 @@
 #include "attnc/codegen/tile_stage.h"
 
 #include <algorithm>
+#include <bit>
 #include <numeric>
 
 #include "attnc/codegen/accumulators.h"
@@ -13,10 +14,6 @@ namespace attnc {
 namespace {
 
 using Rank = TileBuilder::Rank;
-
-/// On a GPU, the splits that one step of a merge takes in, and the warps that share them.
-constexpr int64_t kMergedAtOnce = 64;
-constexpr int64_t kMergeWarps = 4;
 
 /// One way to run a stage, for the sequences that satisfy `applies`.
 struct Tiling {
@@ -87,7 +84,7 @@ class StageTiler {
     Accumulators state = start();
     const Expr split = natural(kernel_.names.fresh("split"));
     const Expr count = here(tiling_.splits);
-    const int64_t step = builder_.on_gpu() ? kMergedAtOnce : 1;
+    const int64_t step = stage_.schedule.tile_splits.value_or(1);
     builder_.nest(Loop{split, 0, count, step}, [&] {
       // A GPU has hundreds of splits and few rows, so a task takes one row, and the splits take the rows'
       // place.
@@ -323,7 +320,8 @@ void tile_stage(const Stage& stage, const Machine& machine, bool runtime_splits,
     merging.lanes = Lanes::Width;
     if (machine.gpu) {
       merging.rows = 1;
-      merging.warps = kMergeWarps;
+      merging.warps = static_cast<int64_t>(
+          std::bit_ceil(static_cast<uint64_t>(stage.schedule.tile_splits.value_or(1) + 7) / 8));
     }
     program.kernels.push_back(StageTiler(stage, merging, machine, program).merge(partials));
   }

@@ -24,6 +24,7 @@ constexpr Count kCounts[] = {
     {"warps", &Schedule::warps, 32},
     {"few_warps", &Schedule::few_warps, 32},
     {"stages", &Schedule::stages, 8},
+    {"tile_splits", &Schedule::tile_splits, 256},
     {"splits", &Schedule::splits, 65536},
     {"split_length", &Schedule::split_length, int64_t{1} << 40},
 };

@@ -37,6 +37,8 @@ struct Schedule {
   std::optional<int64_t> few_warps;
   /// On a GPU, how many steps of the stream are in shared memory or on their way, if that many fit.
   std::optional<int64_t> stages;
+  /// On a GPU, the splits that one step of a merge takes in.
+  std::optional<int64_t> tile_splits;
   /// Cuts each streamed reduction into this many parts, which run in parallel and are then merged.
   std::optional<int64_t> splits;
   /// Cuts it into parts of this length instead, however many that makes.

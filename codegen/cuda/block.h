@@ -65,6 +65,8 @@ struct BlockKernel : TileKernel {
   bool has_warpgroup_dots = false;
   bool has_async_copies = false;
   std::map<std::string, SharedTile, std::less<>> shared;
+  /// The tiles in registers that hold a left operand, two 16-bit numbers to a word.
+  NameSet fragments;
   /// Once axes have been padded: the count of each that is not all in use.
   ExprMap<Expr> counts;
 

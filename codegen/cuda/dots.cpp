@@ -41,21 +41,12 @@ class DotWriter {
 
   void by_warpgroup() {
     if (dot_.initial.defined()) start_from(dot_.initial);
-    out_.open("");
-    std::string left;
-    if (kernel_.is_shared(left_)) {
-      left = fmt::format("{}.descriptor(warpgroup() * {} + {} * {}, {})", printer_.tile(left_), 4 * kFragment,
-                         strip_, kernel_.rows.granule(), over_);
-      out_.line("begin_dot({});", result_);
-    } else {
-      // No register that the instructions read may change once they have begun.
-      left = fmt::format("fragments[{} / {}][{}]", over_, kFragment, strip_);
-      out_.line("Fragment fragments[{}][{}];", capacity_of(dot_.over[0]) / kFragment, strips_);
-      open_steps();
-      out_.line("{} {} = {};", each_strip(), left, left_fragment());
-      out_.close();
-      out_.line("begin_dot({}, fragments);", result_);
-    }
+    const bool is_shared = kernel_.is_shared(left_);
+    const std::string left =
+        is_shared ? fmt::format("{}.descriptor(warpgroup() * {} + {} * {}, {})", printer_.tile(left_),
+                                4 * kFragment, strip_, kernel_.rows.granule(), over_)
+                  : left_fragment();
+    out_.line("begin_dot({}{});", result_, is_shared ? "" : ", " + c_name(left_.name()));
     open_steps();
     out_.line("{} Wgmma{}<{}>::multiply({}, {}, {}, {}.descriptor({}), {});", each_strip(),
               capacity_of(dot_.lanes), is_transposed_, result_, strip_, left, printer_.tile(right_),
@@ -63,7 +54,6 @@ class DotWriter {
               dot_.initial.defined() ? "true" : over_ + " > 0");
     out_.close();
     out_.line("commit_dot();");
-    out_.close();
   }
 
  private:
@@ -85,7 +75,7 @@ class DotWriter {
 
   std::string left_fragment() {
     if (!kernel_.is_shared(left_))
-      return fmt::format("to_fragment({}, {}, {} / {})", c_name(left_.name()), strip_, over_, kFragment);
+      return fmt::format("{}[{}][{} / {}]", c_name(left_.name()), strip_, over_, kFragment);
     return fmt::format("left_fragment({}, {}, {} * {}, {})", printer_.tile(left_), warp_origin(kernel_.rows),
                        strip_, kernel_.rows.granule(), over_);
   }

@@ -15,22 +15,38 @@ namespace {
 
 constexpr int64_t kWarps = 16;
 
-/// The axis of the sequences that an input has entries for: every read of it starts with that axis, and every
-/// output has it. Offsets have none, since one bad entry leaves no way to tell the sequences apart.
-Expr sequence_axis(const InputDecl& input, const Algorithm& algorithm) {
-  if (input.shape.empty() || input.domain.kind == Domain::Kind::Offsets) return {};
+/// The first index of each read of an input.
+Exprs first_indices(const InputDecl& input, const Exprs& roots) {
   Exprs firsts;
-  for (const FuncDecl& func : algorithm.funcs) {
-    for (const Expr& root : unite(func.indices, {func.value})) {
-      visit(root, [&](const Expr& e) {
-        if (e.op() == Op::Read && e.name() == input.name) add_unique(firsts, e[0]);
-        return true;
-      });
-    }
+  for (const Expr& root : roots) {
+    visit(root, [&](const Expr& e) {
+      if (e.op() == Op::Read && e.name() == input.name) add_unique(firsts, e[0]);
+      return true;
+    });
   }
-  if (firsts.size() != 1 || firsts[0].op() != Op::Axis || !firsts[0].extent().same(input.shape[0])) return {};
-  const auto has_it = [&](const FuncDecl* output) { return contains(free_axes(output->indices), firsts[0]); };
-  return std::ranges::all_of(algorithm.outputs(), has_it) ? firsts[0] : Expr();
+  return firsts;
+}
+
+/// The axis of the sequences that an input has entries for: every read of it starts with that axis, and every
+/// output has it. Offsets that place outputs have none, since one bad entry leaves no way to tell whose rows
+/// are whose.
+Expr sequence_axis(const InputDecl& input, const Algorithm& algorithm) {
+  if (input.shape.empty()) return {};
+  Exprs places;
+  Exprs values;
+  for (const FuncDecl& func : algorithm.funcs) {
+    places = unite(places, func.indices);
+    values.push_back(func.value);
+  }
+  const Exprs firsts = first_indices(input, unite(places, values));
+  const Exprs axes = free_axes(firsts);
+  const int64_t reach = input.domain.kind == Domain::Kind::Offsets ? 1 : 0;
+  if (axes.size() != 1 || (reach > 0 && !first_indices(input, places).empty())) return {};
+  const Expr& axis = axes[0];
+  const auto has_it = [&](const FuncDecl* output) { return contains(free_axes(output->indices), axis); };
+  const bool fits = subtract(firsts, {axis, simplify(axis + reach)}).empty() &&
+                    simplify(axis.extent() + reach == input.shape[0]).is(true);
+  return fits && std::ranges::all_of(algorithm.outputs(), has_it) ? axis : Expr();
 }
 
 class CheckWriter {
@@ -69,7 +85,9 @@ class CheckWriter {
     DomainCheck check = domain_check(input, program_.algorithm, kernel_.names);
     Expr fails = check.is_outside && confined(check.is_used);
     if (has_sequence) {
-      fails = substitute(fails, {{check.axes[0], kernel_.block}});
+      const auto at = [&](const Expr& entry) { return substitute(fails, {{check.axes[0], entry}}); };
+      fails = input.domain.kind == Domain::Kind::Offsets ? at(kernel_.block) || at(kernel_.block + 1)
+                                                         : at(kernel_.block);
       check.axes.erase(check.axes.begin());
     }
     open_loops(check.axes);

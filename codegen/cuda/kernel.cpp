@@ -39,7 +39,8 @@ void emit_sync(Emitter& emitter, const Sync& sync) {
     case Sync::Kind::Commit: return out.line("commit_copies();");
     case Sync::Kind::AwaitCopies:
       return sync.pending ? out.line("await_copies<{}>();", *sync.pending) : out.line("await_all_copies();");
-    case Sync::Kind::AwaitDot: return out.line("await_dot({});", c_name(sync.tile.name()));
+    case Sync::Kind::AwaitDot:
+      return out.line("await_dot<{}>({});", sync.pending.value_or(0), c_name(sync.tile.name()));
   }
 }
 
@@ -57,6 +58,8 @@ void emit_assign(Emitter& emitter, const Assign& assign) {
     out.line("// {}", summary(assign));
   }
   if (is_let) out.line("{} {};", scalar_type(assign), c_name(assign.target.name()));
+  if (emitter.kernel.fragments.contains(assign.target.name()))
+    return out.line("to_fragments({}, {});", c_name(assign.value.name()), c_name(assign.target.name()));
   if (assign.kind == Assign::Kind::Map) return emit_map(emitter, assign);
   assign.kind == Assign::Kind::Dot ? emit_dot(emitter, assign) : emit_reduction(emitter, assign);
 }
@@ -112,6 +115,11 @@ void declare_tiles(Writer& out, const BlockKernel& kernel, DType real) {
       out.line("auto& {} = shared_tile<Tile<{}, {}, {}>{}>({});", name, element_type(dtype, real),
                rows_of(tile), capacity_of(tile.operands().back()),
                copies > 1 ? fmt::format("[{}]", copies) : "", offsets.at(tile.name()));
+      continue;
+    }
+    if (kernel.fragments.contains(tile.name())) {
+      out.line("Fragment {}[{}][{}];", name, capacity_of(tile[0]) / kernel.rows.granule(),
+               capacity_of(tile[1]) / kFragment);
       continue;
     }
     std::string slots;

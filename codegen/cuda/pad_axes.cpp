@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "attnc/codegen/cuda/passes.h"
+#include "attnc/codegen/linear.h"
 #include "attnc/codegen/memory.h"
 #include "attnc/codegen/simplify.h"
 #include "attnc/dsl/ops.h"
@@ -41,6 +42,17 @@ Expr has_room(const Expr& access, const Algorithm& algorithm) {
   return holds;
 }
 
+/// The first position that reads the same element as `axis` does. Guarding by it lets the rows of a page
+/// share one look-up.
+Expr first_alike(const Expr& read, const Expr& axis) {
+  const Exprs uses =
+      collect(read, [&](const Expr& e) { return e.same(axis) || (e.op() == Op::Div && e.depends_on(axis)); });
+  const Expr& use = uses[0];
+  const bool is_grouped = uses.size() == 1 && use.op() == Op::Div && use[1].is_const() &&
+                          use[1].integer() > 0 && slope(use[0], axis) == 1;
+  return is_grouped && read.free_axes().size() == 1 ? use * use[1] - (use[0] - axis) : axis;
+}
+
 Expr guard_and_flatten(const Expr& root, const BlockKernel& kernel, const Program& program) {
   return rewrite(root, [&](const Expr& e) -> Expr {
     if (e.op() != Op::Read || kernel.is_tile(e)) return {};
@@ -48,7 +60,7 @@ Expr guard_and_flatten(const Expr& root, const BlockKernel& kernel, const Progra
     for (const Expr& axis : e.free_axes()) {
       const auto count = kernel.counts.find(axis);
       if (count != kernel.counts.end() && varies_along(e, axis, program))
-        in_use = axis < count->second && in_use;
+        in_use = first_alike(e, axis) < count->second && in_use;
     }
     Exprs indices;
     for (const Expr& index : e.operands()) indices.push_back(guard_and_flatten(index, kernel, program));

@@ -43,6 +43,9 @@ void mask_padding(BlockKernel& kernel);
 /// memory.
 void join_warps(BlockKernel& kernel, const Program& program);
 
+/// Rounds each left operand that is in registers into fragments, by a statement of its own.
+void round_operands(BlockKernel& kernel);
+
 /// Has each loop start its copies `stages` - 1 steps early, into as many more buffers.
 void pipeline_copies(BlockKernel& kernel, const Program& program);
 

@@ -24,6 +24,7 @@ BlockKernel run_passes(BlockKernel kernel, const Program& program, const Arch& a
   pad_axes(kernel, program);
   mask_padding(kernel);
   join_warps(kernel, program);
+  round_operands(kernel);
   pipeline_copies(kernel, program);
   insert_barriers(kernel, program);
   return kernel;

@@ -112,6 +112,19 @@ void read_in_place(BlockKernel& kernel) {
   });
 }
 
+void round_operands(BlockKernel& kernel) {
+  expand_assigns(kernel.body, [&](Assign assign, Block& out) {
+    if (assign.kind == Assign::Kind::Dot && kernel.in_registers(assign.value[0])) {
+      const Expr left = assign.value[0];
+      const Expr rounded = kernel.declare(left.name() + "_rounded", left.operands());
+      kernel.fragments.insert(rounded.name());
+      out.emplace_back(Assign{.target = rounded, .value = left, .lanes = assign.over[0]});
+      assign.value = rounded * assign.value[1];
+    }
+    out.emplace_back(std::move(assign));
+  });
+}
+
 void stage_operands(BlockKernel& kernel, const Program& program) {
   Stager stager(kernel, program);
   expand_assigns(kernel.body, [&](Assign assign, Block& out) {

@@ -24,8 +24,8 @@ Exprs kept_axes(const Assign& assign) {
 /// How a flat statement's elements are shared out among all the threads: a run at a time, in memory order.
 struct Sweep {
   Exprs axes;
-  /// Counts a thread's runs. It is 0 if there is only one.
-  Expr trip = 0;
+  /// Counts a thread's runs.
+  Expr trip;
   /// False for a thread that the last trip has nothing for.
   Expr is_inside = true;
   ExprMap<Expr> positions;
@@ -36,9 +36,9 @@ struct Sweep {
     int64_t runs = 1;
     for (const Expr& axis : axes) runs *= capacity_of(axis);
     runs /= map.run;
-    if (const int64_t trips = (runs + threads - 1) / threads; trips > 1)
-      trip = tile_axis(emitter.row_slot, trips, trips);
-    Expr rest = emitter.kernel.thread + trip * threads;
+    const int64_t trips = (runs + threads - 1) / threads;
+    trip = tile_axis(emitter.row_slot, trips, trips);
+    Expr rest = emitter.kernel.thread + (trips > 1 ? trip * threads : 0);
     if (runs % threads != 0) is_inside = rest < runs;
     for (const Expr& axis : axes | std::views::reverse) {
       const int64_t run = axis.same(map.lanes) ? map.run : 1;
@@ -49,18 +49,34 @@ struct Sweep {
   }
 };
 
-/// How far `e` moves when `axis` moves by one, if that is the same all along it.
-Expr step_along(const Expr& e, const Expr& axis) {
+/// An integer as `rest + axis * step`. What does not move evenly stays in the rest, where a remainder leaves
+/// only the jumps that it makes.
+struct Progression {
   Expr step = 0;
-  for (const auto& [atom, factor] : Linear::of(e).terms) {
-    if (!atom.depends_on(axis)) continue;
-    const bool is_scaled = atom.op() == Op::Mul && !atom[1].depends_on(axis);
-    const Expr own = atom.same(axis) ? 1 : is_scaled ? step_along(atom[0], axis) : Expr();
-    if (!own.defined()) return {};
-    step = step + (is_scaled ? own * atom[1] : own) * factor;
+  Expr rest;
+
+  static Progression of(const Expr& e, const Expr& axis) {
+    const Linear sum = Linear::of(e);
+    Progression whole{.rest = sum.constant};
+    for (const auto& [atom, factor] : sum.terms) {
+      const Progression part = of_atom(atom, axis);
+      whole = {whole.step + part.step * factor, whole.rest + part.rest * factor};
+    }
+    return {simplify(whole.step), simplify(whole.rest)};
   }
-  return simplify(step);
-}
+
+  static Progression of_atom(const Expr& atom, const Expr& axis) {
+    if (atom.same(axis)) return {1, 0};
+    const bool is_even =
+        atom.depends_on(axis) && (atom.op() == Op::Mul || atom.op() == Op::Mod) && !atom[1].depends_on(axis);
+    if (!is_even) return {0, atom};
+    const Progression inner = of(atom[0], axis);
+    if (atom.op() == Op::Mul) return {inner.step * atom[1], inner.rest * atom[1]};
+    return atom[1].is_const() && !atom[1].is(0)
+               ? Progression{inner.step, inner.rest - atom[0] / atom[1] * atom[1]}
+               : Progression{0, atom};
+  }
+};
 
 /// The loops of one statement. Inside them, the variable of a spread axis is its distance from the thread's
 /// origin.
@@ -104,8 +120,7 @@ class Nest {
 
   /// Opens the loop of a flat statement, and names its positions.
   void open_flat(const Sweep& sweep) {
-    if (!sweep.trip.is_const()) {
-      const int64_t trips = capacity_of(sweep.trip);
+    if (const int64_t trips = capacity_of(sweep.trip); trips > 1) {
       out_.open("{0} for (int {1} = 0; {1} < {2}; ++{1})",
                 trips > kLongestUnrolled ? "UNROLL_PARTLY" : "UNROLL", printer_.print(sweep.trip), trips);
       ++depth_;
@@ -184,25 +199,26 @@ class Nest {
   size_t depth_ = 0;
 };
 
-/// Where the source moves evenly from trip to trip, one pointer follows it, in place of a 64-bit product each
-/// time.
+/// One pointer follows the source from trip to trip, in place of a 64-bit product each time.
 void emit_copy(Emitter& emitter, const Assign& copy) {
   Writer& out = emitter.out;
   ThreadPrinter& printer = emitter.printer;
   const Sweep sweep(copy, emitter);
-  const Expr offset = simplify(substitute(copy.value[0], sweep.positions));
-  const Expr step = copy.run > 1 && !sweep.trip.is_const() ? step_along(offset, sweep.trip) : Expr();
   Nest nest(emitter, copy);
-  if (step.defined()) {
-    nest.open_block();
-    out.line("auto* from = &{};",
-             printer.place(copy.value.with({simplify(substitute(offset, {{sweep.trip, 0}})), true})));
+  if (copy.run == 1) {
+    nest.open_flat(sweep);
+    return out.line("{}", printer.store(copy.target, printer.element(copy.value)));
   }
+  const auto [step, rest] = Progression::of(simplify(substitute(copy.value[0], sweep.positions)), sweep.trip);
+  Linear start = Linear::of(rest);
+  const Expr jumps =
+      start.take([&](const Linear::Term& term) { return term.atom.depends_on(sweep.trip); }).to_expr();
+  nest.open_block();
+  out.line("auto* from = &{};", printer.place(copy.value.with({start.to_expr(), true})));
   nest.open_flat(sweep);
-  if (copy.run == 1) return out.line("{}", printer.store(copy.target, printer.element(copy.value)));
-  out.line("copy_chunk(&{}, {}, {});", printer.place(copy.target),
-           step.defined() ? "from" : "&" + printer.place(copy.value), printer.print(copy.value[1]));
-  if (step.defined()) out.line("advance(from, {});", printer.print(step));
+  out.line("copy_chunk(&{}, from{}, {});", printer.place(copy.target),
+           jumps.is(0) ? "" : " + (" + printer.print(jumps) + ")", printer.print(copy.value[1]));
+  if (!step.is(0)) out.line("advance(from, {});", printer.print(step));
 }
 
 void emit_run(Emitter& emitter, Nest& nest, const Assign& map) {

@@ -117,7 +117,8 @@ Launch ThreadPrinter::wrap(Writer& out, const std::string& name, const std::stri
   out.line("extern \"C\" __global__ void __launch_bounds__({})", launch.threads);
   out.open("{}({})", name, fmt::join(declarations, ", "));
   if (has_used(kernel_.thread) || has_used(kernel_.rows.origin) || has_used(kernel_.columns.origin))
-    out.line("const int {} = threadIdx.x;", print(kernel_.thread));
+    out.line("const int {} = threadIdx.x % {};  // The remainder tells the optimiser its range.",
+             print(kernel_.thread), launch.threads);
   if (has_used(kernel_.block)) out.line("const int {} = blockIdx.x;", print(kernel_.block));
   out.verbatim(body);
   out.close();

@@ -227,12 +227,12 @@ TEST(CudaGuards, ABadPageZeroesItsSequence) {
   }
 }
 
-TEST(CudaGuards, ABadOffsetZeroesEverySequence) {
+TEST(CudaGuards, ABadKeyOffsetZeroesItsSequenceAndABadQueryOffsetAll) {
   const auto varlen = [] {
     return Case("varlen", {{"dtype", "f16"}, {"batch", 3}, {"total_q", 60}, {"total_kv", 90}});
   };
-  expect_guard(varlen(), "kv_offsets", {0, 30, 60, 1 << 30}, 0, 60, 0);
-  expect_guard(varlen(), "kv_offsets", {0, 30, 60, 50}, 0, 60, 0);
+  expect_guard(varlen(), "kv_offsets", {0, 30, 60, 1 << 30}, 40, 60, 40);
+  expect_guard(varlen(), "kv_offsets", {0, 30, 60, 50}, 40, 60, 40);
   expect_guard(varlen(), "q_offsets", {0, 20, 40, 1 << 30}, 0, 60, 0);
   expect_guard(varlen(), "q_offsets", {0, 20, 40, -5}, 0, 60, 0);
 }

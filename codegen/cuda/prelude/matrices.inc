@@ -19,15 +19,14 @@ typedef f16 Half;
 // A warp's 16 x 16 square of an operand.
 struct Fragment { unsigned words[4]; };
 
-//@ to_fragment
-template <typename Result>
-DEVICE Fragment to_fragment(const Result& x, int strip, int square) {
-  Fragment fragment;
-  UNROLL for (int n = 0; n < 4; ++n) {
-    const real* pair = &x[2 * strip + n % 2][4 * square + n / 2 * 2];
-    fragment.words[n] = pack((Half*)nullptr, pair[0], pair[1]);
+//@ to_fragments
+template <typename Result, int kStrips, int kSquares>
+DEVICE void to_fragments(const Result& x, Fragment (&fragments)[kStrips][kSquares]) {
+  UNROLL for (int n = 0; n < kStrips * kSquares * 4; ++n) {
+    const int strip = n / 4 / kSquares, square = n / 4 % kSquares;
+    const real* pair = &x[2 * strip + n % 2][4 * square + n % 4 / 2 * 2];
+    fragments[strip][square].words[n % 4] = pack((Half*)nullptr, pair[0], pair[1]);
   }
-  return fragment;
 }
 
 //@ load_fragment
@@ -101,8 +100,8 @@ DEVICE void begin_dot(Registers&... registers) {
 DEVICE void commit_dot() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
 
 //@ await_dot
-template <typename Result>
+template <int kPending, typename Result>
 DEVICE void await_dot(Result& result) {
-  asm volatile("wgmma.wait_group.sync.aligned 0;" ::: "memory");
+  asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(kPending) : "memory");
   pin(result);
 }
