@@ -6,6 +6,7 @@
 #include "attnc/dsl/error.h"
 #include "attnc/dsl/reference.h"
 #include "attnc/runtime/append_list.h"
+#include "attnc/runtime/cuda/context.h"
 #include "attnc/runtime/cuda/memory.h"
 #include "attnc/runtime/layout.h"
 #include "attnc/runtime/planner.h"
@@ -133,12 +134,16 @@ class Kernel::Dispatcher {
   }
 
   Bucket compile(const Tensors& inputs, const Call& call) {
-    const Planner planner(problem_of(inputs, call), settings_);
+    const Problem problem = problem_of(inputs, call);
+    const Planner planner(problem, settings_);
     if (settings_.tune_seconds > 0 && planner.plan().schedule().batch_invariant != true) {
       // Searches that ran side by side would spoil each other's timings.
       const std::lock_guard lock(tuning_);
-      if (!planner.store().find(planner.key()))
+      if (!planner.store().find(planner.key())) {
+        // The search copies the inputs, which the caller's stream may still be writing.
+        if (!problem.device.is_host()) cuda::synchronize(problem.device, call.stream);
         tune(variant_, options_of(call), inputs, settings_, {.seconds = settings_.tune_seconds});
+      }
     }
     return {sizes_of(planner.key()), planner.compile(planner.plan())};
   }

@@ -28,22 +28,20 @@ Target gpu_target(const cuda::Arch& arch, const cuda::Properties& gpu) {
           fmt::format("{}, {} multiprocessors, {}", gpu.name, gpu.multiprocessors, arch.name), gpu.device};
 }
 
-const cuda::Properties& gpu_for(Device tensors) {
-  return cuda::properties(tensors.is_host() ? cuda::current_device() : tensors);
-}
+/// Tensors on the host are copied to the first GPU.
+Device gpu_for(Device tensors) { return tensors.is_host() ? Device::cuda(0) : tensors; }
 
 Target present_gpu(Device tensors) {
-  const cuda::Properties& gpu = gpu_for(tensors);
+  const cuda::Properties& gpu = cuda::properties(gpu_for(tensors));
   return gpu_target(cuda::arch_of_device(gpu.capability, gpu.shared_bytes, gpu.multiprocessors), gpu);
 }
 
 /// A GPU that is present lends its tuning results, but printing the code needs none.
 Target named_gpu(const cuda::Arch& arch, Device tensors) {
   try {
-    return gpu_target(arch, gpu_for(tensors));
+    return gpu_target(arch, cuda::properties(gpu_for(tensors)));
   } catch (const Error&) {
-    return {arch, arch.multiprocessors, "no GPU, " + arch.name,
-            tensors.is_host() ? Device::cuda(0) : tensors};
+    return {arch, arch.multiprocessors, "no GPU, " + arch.name, gpu_for(tensors)};
   }
 }
 

@@ -2,7 +2,6 @@
 
 #include <array>
 #include <atomic>
-#include <optional>
 
 namespace attnc::cuda {
 namespace {
@@ -52,17 +51,14 @@ Handle primary_context(const Properties& gpu) {
   return context;
 }
 
-/// The calling thread's context, and its GPU's handle.
-struct Current {
+/// The calling thread's context, or null if it has none on this GPU.
+Handle callers_context(const Properties& gpu) {
   Handle context = nullptr;
-  std::optional<int> gpu;
-};
-
-Current current() {
-  Current found;
-  driver().ctx_get_current(&found.context);
-  if (found.context != nullptr) driver().ctx_get_device(&found.gpu.emplace());
-  return found;
+  driver().ctx_get_current(&context);
+  if (context == nullptr) return nullptr;
+  int handle = 0;
+  driver().ctx_get_device(&handle);
+  return handle == gpu.handle ? context : nullptr;
 }
 
 }  // namespace
@@ -76,19 +72,10 @@ const Properties& properties(Device device) {
   return all_gpus()[device.ordinal];
 }
 
-Device current_device() {
-  for (const Properties& gpu : all_gpus()) {
-    if (current().gpu == gpu.handle) return gpu.device;
-  }
-  return Device::cuda(0);
-}
-
 ContextScope::ContextScope(Device device) {
   const Properties& gpu = properties(device);
-  if (const Current callers = current(); callers.gpu == gpu.handle) {
-    handle_ = callers.context;
-    return;
-  }
+  handle_ = callers_context(gpu);
+  if (handle_ != nullptr) return;
   handle_ = primary_context(gpu);
   driver().ctx_push_current(handle_);
   is_pushed_ = true;

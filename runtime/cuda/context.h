@@ -24,8 +24,6 @@ struct Properties {
 int device_count();
 /// Refuses a GPU that does not exist.
 const Properties& properties(Device device);
-/// The GPU of the calling thread's context, or else the first.
-Device current_device();
 
 /// Has a context current for as long as it lives, and then leaves the thread as it found it.
 class ContextScope {

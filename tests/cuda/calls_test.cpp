@@ -304,9 +304,11 @@ TEST(SimulatedDevices, EachGetsItsOwnCodeAndTuningKey) {
   EXPECT_REFUSED(decode.kernel(mixed), "'q' is on GPU 1, but 'k' is on GPU 0");
 }
 
-TEST(SimulatedDevices, TensorsOfTheHostGoToTheCallersGpu) {
+TEST(SimulatedDevices, TensorsOfTheHostGoToTheFirstWhateverTheCallersContext) {
+  const Case decode = decode_case();
   const cuda::ContextScope callers(Device::cuda(1));
-  EXPECT_EQ(resolve_target("cuda").device, Device::cuda(1));
+  EXPECT_EQ(resolve_target("cuda").device, kGpu);
+  EXPECT_TRUE(same_bits(decode.kernel(decode.here), cuda::download(decode.kernel(decode.there))));
 }
 
 TEST(SimulatedDevices, CodeForANewerGpuIsRefused) {
