@@ -230,11 +230,31 @@ TEST_F(Graphs, RunOnlyWhenLaunched) {
   EXPECT_THAT(x.read(), Each(10));
 }
 
+TEST_F(Graphs, AllocateAndFreeAtEachLaunch) {
+  Entry* entry = load(driver_ptx(), "add");
+  const Buffer x(std::vector<int>(32));
+  Pointer scratch = 0;
+  check(cuStreamBeginCapture_v2(stream, GlobalCapture));
+  check(cuMemAllocAsync(&scratch, 128, stream));
+  check(cuMemcpyDtoDAsync_v2(scratch, x.pointer, 128, stream));
+  check(launch(entry, shape(1, 32, 0, stream), scratch, 5));
+  check(cuMemcpyDtoDAsync_v2(x.pointer, scratch, 128, stream));
+  check(cuMemFreeAsync(scratch, stream));
+  EXPECT_THAT(complaints_of([&] { EXPECT_EQ(cuMemFreeAsync(x.pointer, stream), InvalidValue); }),
+              testing::HasSubstr("did not allocate"));
+  check(cuStreamEndCapture(stream, &graph));
+  Graph* executable = nullptr;
+  check(cuGraphInstantiateWithFlags(&executable, graph, 0));
+  for (int i = 0; i < 2; ++i) check(cuGraphLaunch(executable, stream));
+  EXPECT_THAT(x.read(), Each(10));
+  int device = 0;
+  EXPECT_EQ(cuPointerGetAttribute(&device, 9, scratch), InvalidValue);
+}
+
 TEST_F(Graphs, AreSpoiledByAllocationAndSynchronisation) {
   Pointer pointer = 0;
   const std::pair<std::function<Result()>, Result> spoilers[] = {
       {[&] { return cuMemAlloc_v2(&pointer, 4); }, CaptureUnsupported},
-      {[&] { return cuMemAllocAsync(&pointer, 4, stream); }, CaptureUnsupported},
       {[&] { return cuStreamSynchronize(stream); }, CaptureUnsupported},
       {cuCtxSynchronize, CaptureUnsupported},
       {[] { return cuStreamSynchronize(nullptr); }, CaptureImplicit}};

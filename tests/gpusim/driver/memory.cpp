@@ -53,6 +53,14 @@ void release(Driver& d, Pointer pointer) {
   d.memory.release(pointer);
 }
 
+/// A graph's memory keeps one address, at which each launch gets it anew, unwritten.
+Pointer capture_allocation(Driver& d, size_t bytes, Stream* stream) {
+  const Pointer pointer = allocate(d, bytes);
+  d.capture_on(stream)->allocations.insert(pointer);
+  d.enqueue(stream, [=, &d] { d.memory.allocate_at(pointer, bytes, d.current().device, &d.current()); });
+  return pointer;
+}
+
 }  // namespace
 
 Result cuMemAlloc_v2(Pointer* pointer, size_t bytes) {
@@ -72,15 +80,20 @@ Result cuMemFree_v2(Pointer pointer) {
 
 Result cuMemAllocAsync(Pointer* pointer, size_t bytes, Stream* stream) {
   return serve([&](Driver& d) {
-    d.forbid_capture_on(stream);
-    *pointer = bytes == 0 ? 0 : allocate(d, bytes);
+    *pointer = bytes == 0             ? 0
+               : d.capture_on(stream) ? capture_allocation(d, bytes, stream)
+                                      : allocate(d, bytes);
   });
 }
 
 Result cuMemFreeAsync(Pointer pointer, Stream* stream) {
   return serve([&](Driver& d) {
-    d.forbid_capture_on(stream);
-    release(d, pointer);
+    if (Capture* capture = d.capture_on(stream); capture && pointer != 0) {
+      if (capture->allocations.erase(pointer) == 0)
+        refuse(InvalidValue, "this capture did not allocate that");
+      release(d, pointer);
+    }
+    d.enqueue(stream, [=, &d] { release(d, pointer); });
   });
 }
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <mutex>
+#include <set>
 #include <thread>
 
 #include "driver/api.h"
@@ -66,6 +67,8 @@ struct Capture {
   CaptureMode mode;
   std::thread::id thread;
   std::vector<Work> nodes;
+  /// Those that it has made and not yet freed.
+  std::set<Pointer> allocations;
   bool is_spoiled = false;
 };
 

@@ -9,8 +9,8 @@ namespace gpusim {
 
 /// The memory of all devices.
 ///
-/// Addresses are beyond what the host can map, and are never used twice. Allocations lie so far apart that a
-/// stray index cannot reach from one to the next.
+/// Addresses are beyond what the host can map, and are not used twice, except by a graph. Allocations lie so
+/// far apart that a stray index cannot reach from one to the next.
 class GlobalMemory {
  public:
   static constexpr uint64_t kFirstAddress = uint64_t{1} << 55;
@@ -36,6 +36,8 @@ class GlobalMemory {
 
   /// Throws std::bad_alloc.
   Allocation& allocate(uint64_t size, int device, const void* owner);
+  /// Renews an address that `allocate` has given.
+  Allocation& allocate_at(uint64_t address, uint64_t size, int device, const void* owner);
   void release(uint64_t address) { *nearest(address) = {}; }
   void release_all(const void* owner);
 
