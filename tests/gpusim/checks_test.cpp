@@ -2,6 +2,8 @@
 
 #include <fmt/core.h>
 
+#include <span>
+
 #include "harness.h"
 
 namespace gpusim::tests {
@@ -113,32 +115,111 @@ constexpr Planted kPlanted[] = {
     {"trap", LaunchFailed, "trap", "if (bad) __trap();"},
 };
 
-const std::string& planted_ptx() {
-  std::string source = kCheckedPrelude;
-  for (const Planted& each : kPlanted) {
+std::string kernels_of(std::span<const Planted> faults, const char* prelude = "", const char* opening = "") {
+  std::string source = kCheckedPrelude + std::string(prelude);
+  for (const Planted& each : faults) {
     source +=
-        fmt::format("extern \"C\" __global__ void {}_kernel(const int* in, int* out, int bad) {{ {} }}\n",
-                    each.name, each.body);
+        fmt::format("extern \"C\" __global__ void {}_kernel(const int* in, int* out, int bad) {{ {} {} }}\n",
+                    each.name, opening, each.body);
   }
-  return ptx_of(source);
+  return source;
 }
 
-Result run_planted(const std::string& name, int bad) {
-  check(launch(load(planted_ptx(), name + "_kernel"), shape(2, 64, 2048), Buffer(std::vector<int>(256)),
+const std::string& planted_ptx() { return ptx_of(kernels_of(kPlanted)); }
+
+Result run_planted(const std::string& name, int bad, const std::string& ptx = planted_ptx(),
+                   unsigned threads = 64) {
+  check(launch(load(ptx, name + "_kernel"), shape(2, threads, 2048), Buffer(std::vector<int>(256)),
                Buffer<int>(64), bad));
   return cuCtxSynchronize();
 }
 
-struct Check : SimulatorTest, testing::WithParamInterface<Planted> {};
-
-TEST_P(Check, FiresOnlyOnTheFault) {
-  const Planted& planted = GetParam();
-  ASSERT_EQ(run_planted(planted.name, 0), Success);
-  EXPECT_THAT(complaints_of([&] { EXPECT_EQ(run_planted(planted.name, 1), planted.result); }),
+void expect_only_the_fault(const std::string& ptx, unsigned threads, const Planted& planted) {
+  ASSERT_EQ(run_planted(planted.name, 0, ptx, threads), Success);
+  EXPECT_THAT(complaints_of([&] { EXPECT_EQ(run_planted(planted.name, 1, ptx, threads), planted.result); }),
               HasSubstr(planted.complaint));
 }
 
+struct Check : SimulatorTest, testing::WithParamInterface<Planted> {};
+
+TEST_P(Check, FiresOnlyOnTheFault) { expect_only_the_fault(planted_ptx(), 64, GetParam()); }
+
 INSTANTIATE_TEST_SUITE_P(Planted, Check, testing::ValuesIn(kPlanted), testing::PrintToStringParamName());
+
+constexpr char kWarpgroupPrelude[] = R"(
+__device__ void proxy() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
+__device__ void fill() { for (int i = t; i < 512; i += blockDim.x) v[i] = 0; }
+__device__ void ready() { fill(); proxy(); __syncthreads(); }
+// The 32-byte swizzle, with 8 rows in every 256 bytes.
+__device__ unsigned long long matrix_at(int word) { return 3ull << 62 | 16ull << 32 | address(s + word) / 16; }
+// The registers have fixed names, so that the compiler makes no copies of them.
+#define BEGIN asm volatile(".reg .f32 d<4>; .reg .f32 e<4>; .reg .b32 a<4>;");
+#define DO(text) asm volatile(text ::: "memory")
+#define MULTIPLY(d, word) asm volatile("wgmma.mma_async.sync.aligned.m64n8k16.f32.f16.f16 {" d "0, " d "1, " d "2, " d "3}, " \
+  "%0, %1, 1, 1, 1, 0, 0;" :: "l"(matrix_at(0)), "l"(matrix_at(word)) : "memory")
+#define MULTIPLY_REGISTERS asm volatile("wgmma.mma_async.sync.aligned.m64n8k16.f32.f16.f16 {d0, d1, d2, d3}, " \
+  "{a0, a1, a2, a3}, %0, 1, 1, 1, 0;" :: "l"(matrix_at(0)) : "memory")
+#define FENCE DO("wgmma.fence.sync.aligned;")
+#define COMMIT DO("wgmma.commit_group.sync.aligned;")
+#define WAIT(n) DO("wgmma.wait_group.sync.aligned " #n ";")
+#define START FENCE; MULTIPLY("d", 0); COMMIT
+#define DOT START; WAIT(0)
+)";
+
+/// They run as two blocks of 128 threads, with the same memory as the others.
+constexpr Planted kPlantedInWarpgroups[] = {
+    {"accumulator_read_early", LaunchFailed, "touches an accumulator of a wgmma",
+     R"(ready(); START; if (!bad) WAIT(0); DO("neg.f32 e0, d3;"); WAIT(0);)"},
+    {"accumulator_written_early", LaunchFailed, "touches an accumulator of a wgmma",
+     R"(ready(); START; if (!bad) WAIT(0); DO("mov.f32 d1, e0;"); WAIT(0);)"},
+    {"copy_of_accumulator_read_early", LaunchFailed, "touches an accumulator of a wgmma",
+     R"(ready(); START; DO("mov.f32 e0, d0;"); if (!bad) WAIT(0); DO("neg.f32 e1, e0;"); WAIT(0);)"},
+    {"newest_group_read_early", LaunchFailed, "touches an accumulator of a wgmma",
+     R"(ready(); START; MULTIPLY("e", 0); COMMIT; WAIT(1); DO("neg.f32 d0, d0;"); if (bad) DO("neg.f32 e0, e0;"); WAIT(0);)"},
+    {"product_not_committed", LaunchFailed, "touches an accumulator of a wgmma",
+     R"(ready(); FENCE; MULTIPLY("d", 0); if (!bad) COMMIT; WAIT(0); DO("neg.f32 d0, d0;");)"},
+    {"a_written_early", LaunchFailed, "touches an A register of a wgmma",
+     R"(ready(); FENCE; MULTIPLY_REGISTERS; COMMIT; if (!bad) WAIT(0); DO("mov.b32 a2, 0;"); WAIT(0);)"},
+    {"no_first_fence", LaunchFailed, "no wgmma.fence",
+     R"(ready(); if (!bad) FENCE; MULTIPLY("d", 0); MULTIPLY("d", 0); COMMIT; WAIT(0);)"},
+    {"no_fence_after_accumulator", LaunchFailed, "no wgmma.fence",
+     R"(ready(); DOT; DO("neg.f32 d0, d0;"); if (!bad) FENCE; MULTIPLY("d", 0); COMMIT; WAIT(0);)"},
+    {"no_fence_after_a", LaunchFailed, "no wgmma.fence",
+     R"(ready(); FENCE; DO("mov.b32 a0, 0;"); if (!bad) FENCE; MULTIPLY_REGISTERS; COMMIT; WAIT(0);)"},
+    {"operand_overwritten", LaunchFailed, "this write meets a wgmma that has not been waited for",
+     "ready(); START; if (!bad) WAIT(0); __syncthreads(); v[t] = 1; WAIT(0);"},
+    {"product_awaited_after_barrier", LaunchFailed, "this write and a read by warp",
+     "ready(); START; if (!bad) WAIT(0); __syncthreads(); WAIT(0); if (t == 127) v[0] = 1;"},
+    {"operand_unwritten", LaunchFailed, "read of unwritten shared memory",
+     "if (t != 70 || !bad) fill(); proxy(); __syncthreads(); DOT;"},
+    {"operand_without_barrier", LaunchFailed, "have no barrier between them",
+     "ready(); if (t == 0) v[0] = 1; proxy(); __syncwarp(); if (!bad) __syncthreads(); DOT;"},
+    {"operand_still_copying", LaunchFailed, "asynchronous copy that has not been waited for",
+     "copy(s + 4 * t, in); commit(); if (!bad) wait<0>(); proxy(); __syncthreads(); DOT;"},
+    {"operand_past_end", IllegalAddress, "at offset 2048 of shared memory",
+     R"(ready(); FENCE; MULTIPLY("d", 448 + 64 * bad); COMMIT; WAIT(0);)"},
+    {"no_proxy_fence", LaunchFailed, "no proxy fence", "fill(); __syncthreads(); if (!bad) proxy(); DOT;"},
+    {"one_writer_skips_proxy_fence", LaunchFailed, "no proxy fence lies between this wgmma and thread 40's",
+     "fill(); if (t != 40 || !bad) proxy(); __syncthreads(); DOT;"},
+    {"proxy_fence_before_copy_lands", LaunchFailed, "no proxy fence",
+     "copy(s + 4 * t, in); commit(); proxy(); wait<0>(); if (!bad) proxy(); __syncthreads(); DOT;"},
+    {"warp_skips_product", LaunchFailed, "divergent warpgroup: warps 0 and 3",
+     "ready(); if (t < 96 || !bad) { DOT; }"},
+    {"warps_differ_in_descriptor", LaunchFailed, "divergent warpgroup: warps 0 and 2",
+     R"(ready(); FENCE; MULTIPLY("d", t / 64 * 64 * bad); COMMIT; WAIT(0);)"},
+};
+
+struct WarpgroupCheck : testing::TestWithParam<Planted> {
+  ScopedContext context{Sm90};
+};
+
+TEST_P(WarpgroupCheck, FiresOnlyOnTheFault) {
+  const std::string source = kernels_of(kPlantedInWarpgroups, kWarpgroupPrelude, "BEGIN");
+  expect_only_the_fault(ptx_of(source, "sm_90a"), 128, GetParam());
+}
+
+INSTANTIATE_TEST_SUITE_P(Planted, WarpgroupCheck, testing::ValuesIn(kPlantedInWarpgroups),
+                         testing::PrintToStringParamName());
 
 using Faults = SimulatorTest;
 

@@ -67,7 +67,9 @@ Halves::Halves(attnc::DType dtype, size_t size, unsigned seed) : bits(size) {
 }
 
 std::pair<Entry*, unsigned> load_triton(const std::string& name) {
-  std::ifstream file(GPUSIM_TRITON "/" + name + ".ptx");
+  int device = 0;
+  check(cuCtxGetDevice(&device));
+  std::ifstream file(GPUSIM_TRITON "/" + name + (device == Sm90 ? "_sm90.ptx" : "_sm80.ptx"));
   const std::string ptx(std::istreambuf_iterator<char>(file), {});
   const std::string label = "Shared bytes: ";
   const int shared_bytes = std::stoi(ptx.substr(ptx.find(label) + label.size()));

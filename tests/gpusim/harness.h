@@ -85,7 +85,8 @@ struct Halves {
 void run_triton_attention(Pointer q, Pointer k, Pointer v, Pointer out, unsigned heads, int length,
                           float scale);
 
-/// One of the kernels in triton/, and the dynamic shared memory that it needs.
+/// One of the kernels in triton/, as compiled for the current device, and the dynamic shared memory that it
+/// needs.
 std::pair<Entry*, unsigned> load_triton(const std::string& name);
 
 }  // namespace gpusim::tests

@@ -9,15 +9,25 @@ namespace gpusim::tests {
 namespace {
 
 using attnc::DType;
-using Triton = SimulatorTest;
 
-TEST_F(Triton, MatmulIsRight) {
+/// On sm_90 the dots are wgmma.
+struct Triton : testing::TestWithParam<Ordinal> {
+  ScopedContext context{GetParam()};
+};
+
+INSTANTIATE_TEST_SUITE_P(Devices, Triton, testing::Values(Sm80, Sm90));
+
+TEST_P(Triton, MatmulIsRight) {
   constexpr int kRows = 112, kColumns = 80, kDepth = 176;
   const Halves a(DType::BF16, kRows * kDepth, 1), b(DType::BF16, kDepth * kColumns, 2);
   const Buffer<float> c(kRows * kColumns);
   const auto [entry, shared_bytes] = load_triton("matmul");
-  check(launch(entry, {{2, 2, 1}, {128, 1, 1}, shared_bytes}, Buffer(a.bits), Buffer(b.bits), c, kRows,
-               kColumns, kDepth, Pointer(), Pointer()));
+  const auto launches = count([&, entry = entry, shared_bytes = shared_bytes] {
+    check(launch(entry, {{2, 2, 1}, {128, 1, 1}, shared_bytes}, Buffer(a.bits), Buffer(b.bits), c, kRows,
+                 kColumns, kDepth, Pointer(), Pointer()));
+  });
+  // Whole tiles cover 128 x 128 x 192.
+  EXPECT_EQ(launches.at(0)["total"]["mma"], (128 / 16) * (128 / 8) * (192 / 16));
 
   const std::vector<float> got = c.read();
   for (int i = 0; i < kRows; ++i) {
@@ -29,7 +39,7 @@ TEST_F(Triton, MatmulIsRight) {
   }
 }
 
-TEST_F(Triton, FlashAttentionIsRight) {
+TEST_P(Triton, FlashAttentionIsRight) {
   constexpr int kHeads = 2, kLength = 384, kWidth = 128, kSize = kHeads * kLength * kWidth;
   constexpr float kScale = 0.125F;
   const Halves q(DType::F16, kSize, 1), k(DType::F16, kSize, 2), v(DType::F16, kSize, 3);

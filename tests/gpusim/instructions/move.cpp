@@ -44,6 +44,7 @@ Action copy(Decoder& d, Type type, Destination result, uint64_t shift) {
   const Address sum{Space::Generic, d.row(source, type), type.bytes() == 8, shift};
   if (shift != 0)
     return [=](Warp& warp, Mask mask) { set_bits(warp, result, mask, get_addresses(warp, sum)); };
+  d.instruction().is_copy = d.instruction().registers.size() == 2;
   return [to = result.row, from = sum.base, is_wide = sum.is_wide](Warp& warp, Mask mask) {
     warp.set(to, mask, warp.registers[from].lanes);
     if (is_wide) warp.set(to + 1, mask, warp.registers[from + 1].lanes);

@@ -111,6 +111,12 @@ Action block_barrier(Decoder& d) {
   };
 }
 
+Action proxy_fence(Decoder& d) {
+  d.require({"async"});
+  d.accept("shared::cta");
+  return [](Warp& warp, Mask mask) { warp.block.shared.fence_proxy(warp.index, mask); };
+}
+
 }  // namespace
 
 Action decode_sync(Decoder& d) {
@@ -124,6 +130,7 @@ Action decode_sync(Decoder& d) {
       warp.set(result, mask, make_lanes([&](int) { return mask; }));
     };
   }
+  if (d.opcode() == "fence" && d.accept("proxy")) return proxy_fence(d);
   // Launches and blocks run one at a time, so these have nothing to order.
   if (d.is_one_of({"griddepcontrol", "membar", "fence"})) {
     d.ignore({"wait", "launch_dependents", "sc", "acq_rel", "cta", "gl", "gpu", "sys"});

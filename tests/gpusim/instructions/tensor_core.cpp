@@ -1,83 +1,35 @@
 // mma, ldmatrix and movmatrix.
-//
-// Their 16-bit operands are made of 8 x 8 blocks, one to a register: lane 4r + c holds columns 2c and 2c + 1
-// of row r. So a register, read lane by lane, is its block in row-major order.
 
-#include "instructions/reals.h"
+#include "instructions/fragments.h"
 #include "machine/access.h"
 
 namespace gpusim {
 namespace {
 
-template <class T>
-using Square = std::array<std::array<T, 8>, 8>;
-
-void require_whole_warp(const Warp& warp, Mask mask) {
-  if (mask != kAllLanes) warp.fail(~mask, "divergent warp operation: this lane takes no part");
-}
-
-Lanes<uint32_t> transposed(const Lanes<uint32_t>& block) {
-  const auto in = std::bit_cast<Square<uint16_t>>(block);
-  Square<uint16_t> out;
-  for (int row = 0; row < 8; ++row) {
-    for (int column = 0; column < 8; ++column) out[row][column] = in[column][row];
-  }
-  return std::bit_cast<Lanes<uint32_t>>(out);
-}
-
-template <const Minifloat& Format>
-Square<float> widen(const Lanes<uint32_t>& block) {
-  const auto bits = std::bit_cast<std::array<uint16_t, 64>>(block);
-  std::array<float, 64> values;
-  for (int i = 0; i < 64; ++i) values[i] = Format.decode(bits[i]);
-  return std::bit_cast<Square<float>>(values);
-}
-
-/// D = A B + C, of 16 x 8. A's blocks go down and then across, and B's are stored transposed. C and D have
-/// two registers for each half of their rows: one for the even columns and one for the odd.
+/// D = A B + C.
 struct Mma {
+  Type type;
   std::vector<Row> d, a, b, c;
 
-  template <const Minifloat& Format>
-  void run(Warp& warp, Mask mask) const {
+  void operator()(Warp& warp, Mask mask) const {
     require_whole_warp(warp, mask);
     ++warp.counts->mma;
-    using Vector = float __attribute__((vector_size(32)));
-    std::array<std::array<Vector, 8>, 2> sums{};
-    for (size_t step = 0; step < b.size(); ++step) {
-      const auto right =
-          std::bit_cast<std::array<Vector, 8>>(widen<Format>(transposed(warp.registers[b[step]].lanes)));
-      for (int half = 0; half < 2; ++half) {
-        const Square<float> left = widen<Format>(warp.registers[a[2 * step + half]].lanes);
-        for (int k = 0; k < 8; ++k) {
-          for (int row = 0; row < 8; ++row) sums[half][row] += left[row][k] * right[k];
-        }
-      }
-    }
-    std::array<Lanes<float>, 4> results;
-    for (int half = 0; half < 2; ++half) {
-      const auto products = std::bit_cast<std::array<float, 64>>(sums[half]);
-      for (int lane = 0; lane < kLanes; ++lane) {
-        results[2 * half][lane] = warp.get<float>(c[2 * half], lane) + products[2 * lane];
-        results[2 * half + 1][lane] = warp.get<float>(c[2 * half + 1], lane) + products[2 * lane + 1];
-      }
-    }
-    for (int i = 0; i < 4; ++i) {
-      finish_floats(results[i], false, false);
-      warp.set(d[i], mask, results[i]);
-    }
+    std::array<Fragment, 4> left, right;
+    for (size_t i = 0; i < a.size(); ++i) left[i] = warp.registers[a[i]].lanes;
+    for (size_t i = 0; i < b.size(); ++i) right[i] = warp.registers[b[i]].lanes;
+    Accumulator sums;
+    for (int i = 0; i < 4; ++i) sums[i] = warp.get<float>(c[i]);
+    multiply_add(type, {left.data(), a.size()}, {right.data(), b.size()}, sums);
+    for (int i = 0; i < 4; ++i) warp.set(d[i], mask, sums[i]);
   }
 };
 
 Action decode_mma(Decoder& d) {
   d.require({"row", "col"});
   const int steps = 1 + d.require_one({"m16n8k8", "m16n8k16"});
-  const Type result = d.type(), left = d.type(), right = d.type(), addend = d.type();
-  if (result != kF32 || addend != kF32 || left != right || !left.is_real() || left.bytes() != 2)
-    d.refuse("its types");
-  const Mma mma{d.rows(4, kF32), d.rows(2 * steps, kB32), d.rows(steps, kB32), d.rows(4, kF32)};
-  if (left.kind == Type::BFloat) return [mma](Warp& warp, Mask mask) { mma.run<kBFloat>(warp, mask); };
-  return [mma](Warp& warp, Mask mask) { mma.run<kHalf>(warp, mask); };
+  const Type type = decode_factor_type(d);
+  if (d.type() != kF32) d.refuse("its types");
+  return Mma{type, d.rows(4, kF32), d.rows(2 * steps, kB32), d.rows(steps, kB32), d.rows(4, kF32)};
 }
 
 /// Lanes 8i to 8i + 7 give the addresses of the rows of block i.

@@ -222,6 +222,14 @@ void store(Warp& warp, const Access& access, const Lanes<Chunk>& values) {
   });
 }
 
+Chunk borrow(Warp& warp, uint32_t address) {
+  Chunk chunk;
+  std::memcpy(chunk.data(),
+              warp.block.shared.borrow(shared_offset(warp, 0, address, sizeof(chunk)), warp.index),
+              sizeof(chunk));
+  return chunk;
+}
+
 void update(Warp& warp, const Access& access, const std::function<void(int lane, uint8_t* bytes)>& change) {
   for_spaces(warp, access, [&](const Access& part, int size) {
     const bool is_global = part.space == Space::Global;

@@ -47,6 +47,9 @@ void load_for_warp(Warp& warp, const Access& access, Lanes<Chunk>& values);
 /// A global load in which each lane reads only its first `sizes[lane]` bytes, and gets zeros for the others.
 void load_prefixes(Warp& warp, const Access& access, const Lanes<uint32_t>& sizes, Lanes<Chunk>& values);
 
+/// Reads shared memory for a wgmma, which has it until SharedMemory::give_back.
+Chunk borrow(Warp& warp, uint32_t address);
+
 /// Lets one lane after another change its bytes in place.
 void update(Warp& warp, const Access& access, const std::function<void(int lane, uint8_t* bytes)>& change);
 

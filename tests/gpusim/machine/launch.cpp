@@ -109,6 +109,7 @@ class Executor {
         warp.registers[row].lanes[lane] = value(position);
     }
     warp.copies.clear();
+    if (kernel_.has_wgmma) warp.warpgroup.start_block(kernel_.rows);
     running.alive = kAllLanes >> std::max(0, warp.thread(kLanes) - block_.threads);
     running.paths = {{0, running.alive}};
   }
@@ -118,7 +119,27 @@ class Executor {
     for (RunningWarp& running : warps_) start_warp(running, block);
     do {
       for (RunningWarp& running : warps_) run_to_barrier(running);
+      if (kernel_.has_wgmma) compare_warpgroups();
     } while (open_barrier());
+  }
+
+  /// Warps run one after another, so what they must do together is compared afterwards.
+  void compare_warpgroups() {
+    const std::vector<WarpgroupPart::Step> none;
+    for (size_t first = 0; first < warps_.size(); first += kWarpgroupWarps) {
+      const Warp& leader = warps_[first].warp;
+      const auto& steps = leader.warpgroup.steps;
+      for (size_t index = first + 1; index < first + kWarpgroupWarps; ++index) {
+        const auto& others = index < warps_.size() ? warps_[index].warp.warpgroup.steps : none;
+        if (steps == others) continue;
+        const auto [step, other] = std::ranges::mismatch(steps, others);
+        current_ = (step != steps.end() ? step : other)->instruction;
+        leader.fail(kAllLanes, "divergent warpgroup: warps " + std::to_string(first) + " and " +
+                                   std::to_string(index) +
+                                   " do not both run this, with the same descriptors");
+      }
+    }
+    for (RunningWarp& running : warps_) running.warp.warpgroup.steps.clear();
   }
 
   /// Returns false if every warp has exited instead.
@@ -187,9 +208,11 @@ class Executor {
         path.is_waiting = true;
         break;
       }
+      warp.instruction = &instruction;
       warp.counts = &counts_[path.pc++];
       ++warp.counts->instructions;
       if (active == 0) continue;
+      if (kernel_.has_wgmma) warp.warpgroup.touch(warp, instruction);
       if (instruction.flow == Flow::Next) {
         instruction.action(warp, active);
       } else if (instruction.flow == Flow::Branch && active == path.lanes) {

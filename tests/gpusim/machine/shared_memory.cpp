@@ -8,11 +8,48 @@ void SharedMemory::start_block() {
   std::ranges::fill(data_, 0xff);
   std::ranges::fill(written_, kUnwritten);
   std::ranges::fill(read_, 0);
+  std::ranges::fill(borrowers_, 0);
   warp_syncs_ = {};
+  own_fences_ = published_fences_ = {};
+  fenced_ = {};
   now_ = barrier_ = kTick;
 }
 
+void SharedMemory::sync_block() {
+  barrier_ = tick();
+  fenced_.fill(std::ranges::max(fenced_));
+  published_fences_ = own_fences_;
+}
+
+void SharedMemory::fence_proxy(int warp, Mask lanes) {
+  tick();
+  for_lanes(lanes, [&](int lane) { own_fences_[warp * kLanes + lane] = now_; });
+  fenced_[warp] = barrier_;
+}
+
+const uint8_t* SharedMemory::borrow(uint32_t address, int warp) {
+  const uint8_t* bytes = read<kChunk>(address, whole(warp), 0);
+  ++borrowers_[address / kChunk];
+  if (latest<kChunk>(&written_[address]) < fenced_[warp]) return bytes;
+  for (uint32_t at = address; at < address + kChunk; ++at) {
+    const Stamp write = written_[at];
+    const uint32_t writer = write % kSeveralLanes;
+    const Stamp fence = (static_cast<int>(warp_of(write)) == warp ? own_fences_ : published_fences_)[writer];
+    if (write < std::max(fence, fenced_[warp])) continue;
+    throw Fault(Fault::Other, warp * kLanes,
+                "no proxy fence lies between this wgmma and thread " + std::to_string(writer) +
+                    "'s write to shared memory at byte " + std::to_string(at));
+  }
+  return bytes;
+}
+
+void SharedMemory::give_back(uint32_t address, int warp) {
+  --borrowers_[address / kChunk];
+  note_read<kChunk>(address, whole(warp));
+}
+
 uint8_t* SharedMemory::update(uint32_t address, int size, uint32_t thread) {
+  if (borrowers_[address / kChunk] != 0) fail_borrowed(address, thread);
   for (uint32_t at = address; at < address + size; ++at) {
     Stamp& writer = written_[at];
     const bool was_atomic = writer < kInFlight && (writer & kAtomic) != 0;
@@ -51,6 +88,12 @@ void SharedMemory::check_write(uint32_t address, int size, uint32_t thread, cons
     if (!is_harmless && !is_ordered(writer, thread)) fail("write", at, thread, writer, "write");
     if (!is_ordered(read_[at], thread)) fail("write", at, thread, read_[at], "read");
   }
+}
+
+void SharedMemory::fail_borrowed(uint32_t address, uint32_t thread) {
+  throw Fault(Fault::Other, thread,
+              "race on shared memory at byte " + std::to_string(address) +
+                  ": this write meets a wgmma that has not been waited for");
 }
 
 void SharedMemory::fail(const char* access, uint32_t address, uint32_t thread, Stamp other,

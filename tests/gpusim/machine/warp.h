@@ -7,6 +7,7 @@
 #include "machine/fault.h"
 #include "machine/global_memory.h"
 #include "machine/shared_memory.h"
+#include "machine/warpgroup.h"
 
 namespace gpusim {
 
@@ -38,7 +39,9 @@ struct Warp {
   /// One lane's after another's.
   std::vector<uint8_t> local;
   AsyncGroups<SharedRange> copies;
-  /// Those of the instruction that is running.
+  WarpgroupPart warpgroup;
+  /// The instruction that is running, and its counts.
+  const Instruction* instruction = nullptr;
   Counts* counts = nullptr;
 
   int thread(int lane) const { return index * kLanes + lane; }

@@ -91,6 +91,7 @@ Row Decoder::row(const Operand& operand, Type type) {
       const Symbols::Symbol symbol = symbols_.find(operand.name, statement_.line);
       if (operand.value != 0) refuse("an offset from " + operand.name);
       if (symbol.bytes < type.bytes()) refuse(operand.name + " is too narrow");
+      if (symbol.space == Space::Register) instruction_.registers.push_back(symbol.row);
       return symbol.row;
     }
     case Operand::Integer:
@@ -134,6 +135,7 @@ Address Decoder::address(Space space) {
   if (operand.kind != Operand::Address) refuse("expected an address");
   if (operand.name.empty()) return {space, symbols_.literal(0), true, operand.value};
   const Symbols::Symbol symbol = symbols_.find(operand.name, statement_.line);
+  if (symbol.space == Space::Register) instruction_.registers.push_back(symbol.row);
   return {symbol.space == Space::Register ? space : symbol.space, symbol.row, symbol.bytes == 8,
           operand.value};
 }

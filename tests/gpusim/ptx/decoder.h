@@ -81,5 +81,6 @@ Action decode_move(Decoder& decoder);
 Action decode_floating(Decoder& decoder);
 Action decode_sync(Decoder& decoder);
 Action decode_tensor_core(Decoder& decoder);
+Action decode_warpgroup(Decoder& decoder);
 
 }  // namespace gpusim

@@ -39,6 +39,10 @@ struct Instruction {
   uint32_t target = 0;
   /// Of a warp's diverged lanes, those at the lowest rank run first.
   uint32_t rank = 0;
+  /// The registers that it names, in order.
+  std::vector<Row> registers;
+  /// Whether it only copies the second of those to the first.
+  bool is_copy = false;
   /// Runs when a barrier opens.
   Action on_release;
   /// The outermost loop that holds it, counted from 1; 0 outside loops.
@@ -78,6 +82,7 @@ struct Kernel {
   uint64_t local_bytes = 0;
   /// Dynamic shared memory starts here.
   uint64_t static_shared_bytes = 0;
+  bool has_wgmma = false;
   int min_threads;
   int max_threads;
 };

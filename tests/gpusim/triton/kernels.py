@@ -62,20 +62,22 @@ def attention(q, k, v, out, length, scale, ROWS: tl.constexpr, STEP: tl.constexp
     tl.store(out + offsets, (total * (1 / mass)[:, None]).to(tl.float16))
 
 
-def write_ptx(kernel, types, constants):
+def write_ptx(kernel, capability, types, constants):
     signature = dict(zip(kernel.arg_names, types + ["constexpr"] * len(constants), strict=True))
     # Triton uses cp.async only if it knows that pointers and sizes are multiples of 16.
     hints = {(index,): [["tt.divisibility", 16]] for index, kind in enumerate(types) if kind != "fp32"}
     source = ASTSource(kernel, signature, constants, hints)
     options = {"num_warps": 4, "num_stages": 3, "enable_fp_fusion": True}
-    compiled = triton.compile(source, GPUTarget("cuda", 80, 32), options)
+    compiled = triton.compile(source, GPUTarget("cuda", capability, 32), options)
     code = re.split(r"\n\s*\.(?:file|section)\s", compiled.asm["ptx"])[0]
     lines = (" ".join(line.split("//")[0].split()) for line in code.splitlines())
     kept = [line for line in lines if line and not line.startswith((".loc ", "$L__tmp", "$L__func"))]
     header = f"// From kernels.py, by Triton {triton.__version__}. Shared bytes: {compiled.metadata.shared}"
-    Path(__file__).with_name(f"{kernel.__name__}.ptx").write_text("\n".join([header, *kept, ""]))
+    Path(__file__).with_name(f"{kernel.__name__}_sm{capability}.ptx").write_text("\n".join([header, *kept, ""]))
 
 
 if __name__ == "__main__":
-    write_ptx(matmul, ["*bf16", "*bf16", "*fp32", "i32", "i32", "i32"], {"TILE": 64, "STEP": 32})
-    write_ptx(attention, ["*fp16"] * 4 + ["i32", "fp32"], {"ROWS": 128, "STEP": 64, "WIDTH": 128})
+    for capability in (80, 90):
+        write_ptx(matmul, capability, ["*bf16", "*bf16", "*fp32"] + ["i32"] * 3, {"TILE": 64, "STEP": 32})
+        shape = {"ROWS": 128, "STEP": 64, "WIDTH": 128}
+        write_ptx(attention, capability, ["*fp16"] * 4 + ["i32", "fp32"], shape)
