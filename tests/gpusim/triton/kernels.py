@@ -73,7 +73,8 @@ def write_ptx(kernel, capability, types, constants):
     lines = (" ".join(line.split("//")[0].split()) for line in code.splitlines())
     kept = [line for line in lines if line and not line.startswith((".loc ", "$L__tmp", "$L__func"))]
     header = f"// From kernels.py, by Triton {triton.__version__}. Shared bytes: {compiled.metadata.shared}"
-    Path(__file__).with_name(f"{kernel.__name__}_sm{capability}.ptx").write_text("\n".join([header, *kept, ""]))
+    path = Path(__file__).with_name(f"{kernel.__name__}_sm{capability}.ptx")
+    path.write_text("\n".join([header, *kept, ""]))
 
 
 if __name__ == "__main__":
