@@ -2,7 +2,7 @@
 
 #include <algorithm>
 #include <limits>
-#include <numbers>
+#include <utility>
 
 #include "attnc/codegen/simplify.h"
 #include "attnc/dsl/ops.h"
@@ -20,24 +20,17 @@ bool has_offset(const Reduction& reduction) {
   return reduction.op == Op::Softmax && (reduction.value.op() == Op::Add || reduction.value.op() == Op::Sub);
 }
 
-/// `x` times log2(e), which joins a scale that `x` already has.
-Expr in_bits(const Expr& x) {
-  const bool is_scaled = x.op() == Op::Mul && x[1].free_axes().empty();
-  return is_scaled ? x[0] * (x[1] * std::numbers::log2e) : x * std::numbers::log2e;
-}
-
 }  // namespace
 
-Accumulators::Accumulators(TileBuilder& builder, const Exprs& reductions, DType real) : builder_(builder) {
-  // Starting the peak at a finite value keeps -inf - -inf out of the exponentials.
-  const double lowest =
-      real == DType::F64 ? std::numeric_limits<double>::lowest() : std::numeric_limits<float>::lowest();
+Accumulators::Accumulators(TileBuilder& builder, const Exprs& reductions, DType real)
+    : builder_(builder),
+      lowest_(real == DType::F64 ? std::numeric_limits<double>::lowest()
+                                 : std::numeric_limits<float>::lowest()) {
   for (const Expr& node : reductions) {
     Entry entry{node, Reduction::of(node)};
     const Exprs axes = node.free_axes();
     if (node.op() == Op::Softmax) {
-      entry.peak = builder_.map("peak", lowest, axes);
-      entry.is_binary = builder_.on_gpu() && builder_.is_coarse() && !has_offset(entry.reduction);
+      entry.peak = builder_.map("peak", lowest_, axes);
       entry.total = builder_.map("total", 0.0, axes);
     } else {
       entry.total = builder_.map("acc", node.op() == Op::Sum ? 0.0 : -kInfinity, axes);
@@ -75,23 +68,44 @@ Expr Accumulators::hide(const Expr& tile, const Expr& visible, const Expr& unmas
 
 Accumulators::Rescaling Accumulators::raise_peak(const Entry& entry, const Expr& new_peak,
                                                  const Expr& incoming) {
-  const auto weigh = entry.is_binary ? binary_decay : decay;
-  const Expr keep = builder_.map("keep", weigh(entry.peak - new_peak));
+  const Expr& scale = entry.deferred_scale;
+  const Expr keep = builder_.map("keep", decay((entry.peak - new_peak) * (scale.defined() ? scale : 1.0)));
   builder_.assign(entry.peak, new_peak);
-  return {keep, builder_.map("weight", weigh(incoming - new_peak))};
+  return {keep, builder_.map("weight", scale.defined() ? fused_decay(incoming, new_peak, scale)
+                                                       : decay(incoming - new_peak))};
+}
+
+/// The largest score is the largest sum times the scale only if that is positive. Any other is applied at
+/// once.
+Expr Accumulators::score_tile(Entry& entry, const Expr& score, const Exprs& axes) {
+  if (!builder_.on_gpu() || !builder_.is_coarse()) return builder_.map("score", score, axes);
+  constexpr double kTiny = 0x1p-100;
+  const Expr flat = builder_.flatten_reductions(score);
+  const auto is_tile = [&](const Expr& e) { return builder_.kernel().is_tile(e); };
+  const bool is_scaled = flat.op() == Op::Mul && flat[1].free_axes().empty() && !any_node(flat[1], is_tile);
+  const Expr scale = is_scaled ? flat[1] : 1.0;
+  Expr tile = builder_.map("score", is_scaled ? flat[0] : flat, axes);
+  builder_.when(!(scale > kTiny), [&] { builder_.assign(tile, tile * scale); });
+  entry.deferred_scale = simplify(select(scale > kTiny, scale, 1.0));
+  return tile;
+}
+
+void Accumulators::end_stream() {
+  for (Entry& entry : entries_) {
+    const Expr scale = std::exchange(entry.deferred_scale, {});
+    if (scale.defined() && !scale.is(1)) builder_.assign(entry.peak, max(lowest_, entry.peak * scale));
+  }
 }
 
 void Accumulators::step(const ExprMap<Expr>& at, const Expr& over, const Expr& unmasked) {
   const Expr common = common_mask();
   const auto here = [&](const Expr& e) { return simplify(substitute(e, at)); };
   ExprMap<Rescaling> softmaxes;
-  for (const Entry& entry : entries_) {
+  for (Entry& entry : entries_) {
     const Reduction& reduction = entry.reduction;
     if (reduction.op == Op::Softmax) {
       const Expr own = here(select(without(reduction.where, common), reduction.value, -kInfinity));
-      const Expr score =
-          builder_.map("score", entry.is_binary ? in_bits(builder_.flatten_reductions(own)) : own,
-                       unite(entry.peak.operands(), {over}));
+      const Expr score = score_tile(entry, own, unite(entry.peak.operands(), {over}));
       hide(score, here(common), unmasked, -kInfinity);
       const Expr new_peak = builder_.tile("new_peak", entry.peak.operands());
       builder_.reduce(new_peak, Op::MaxOver, over, score, entry.peak);
@@ -201,16 +215,14 @@ ExprMap<Expr> Accumulators::finish() {
       continue;
     }
     Expr keep = 1.0;
-    if (!entry.node[3].is(-kInfinity)) {
-      const Expr sink = entry.is_binary ? in_bits(entry.node[3]) : entry.node[3];
+    if (const Expr& sink = entry.node[3]; !sink.is(-kInfinity)) {
       const Rescaling scale = raise_peak(entry, builder_.map("new_peak", max(entry.peak, sink)), sink);
       builder_.assign(entry.total, entry.total * scale.keep + scale.weight);
       keep = scale.keep;
     }
     const Expr empty = entry.total == 0.0;
     norms[entry.node] = builder_.map("norm", select(empty, 0.0, keep / entry.total));
-    values[Expr::make(Op::SoftmaxMax, Type::Real, {entry.node})] =
-        select(empty, -kInfinity, entry.is_binary ? entry.peak * std::numbers::ln2 : entry.peak);
+    values[Expr::make(Op::SoftmaxMax, Type::Real, {entry.node})] = select(empty, -kInfinity, entry.peak);
     values[Expr::make(Op::SoftmaxSum, Type::Real, {entry.node})] = entry.total;
   }
   return values;

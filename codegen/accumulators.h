@@ -28,6 +28,8 @@ class Accumulators {
   /// Takes in one step along `over`. `at` gives each streamed axis's position, and `unmasked` is a condition
   /// under which the common mask holds for the whole step.
   void step(const ExprMap<Expr>& at, const Expr& over, const Expr& unmasked);
+  /// Follows the last step.
+  void end_stream();
   /// Takes in another state, given for each of tiles(), or with `over` one for each position of that axis.
   void merge(const ExprMap<Expr>& other, const Expr& over = {});
   /// Gives the value of each sum, maximum and softmax statistic.
@@ -41,9 +43,9 @@ class Accumulators {
     Expr total;
     /// For a softmax, the largest score.
     Expr peak;
-    /// Whether its scores and peak count powers of two, which saves a GPU one multiplication for each. Scores
-    /// with an added term never do: a bias of the lowest float would overflow.
-    bool is_binary = false;
+    /// For 16-bit results on a GPU, the stream keeps scores and peak without this positive factor, which then
+    /// costs nothing inside the exponential.
+    Expr deferred_scale;
   };
 
   /// What one step or merge makes of a softmax: the factor for the state so far, and the weight of what comes
@@ -56,12 +58,15 @@ class Accumulators {
   };
 
   Expr hide(const Expr& tile, const Expr& visible, const Expr& unmasked, double hidden);
+  Expr score_tile(Entry& entry, const Expr& score, const Exprs& axes);
   Rescaling raise_peak(const Entry& entry, const Expr& new_peak, const Expr& incoming);
   void step_weighted(const Entry& entry, const ExprMap<Expr>& at, const Expr& over, const Rescaling& scale);
   Rescaling add_weights(const Entry& entry, Rescaling scale, const Expr& over);
   void step_plain(const Entry& entry, const ExprMap<Expr>& at, const Expr& over, const Expr& unmasked);
 
   TileBuilder& builder_;
+  /// Where peaks start. A finite value keeps -inf - -inf out of the exponentials.
+  double lowest_;
   std::vector<Entry> entries_;
 };
 

@@ -156,7 +156,9 @@ Exprs streamed_reductions(const Expr& e) {
 
 Expr decay(const Expr& x) { return Expr::make(Op::Intrinsic, Type::Real, {x}, "decay"); }
 
-Expr binary_decay(const Expr& x) { return Expr::make(Op::Intrinsic, Type::Real, {x}, "binary_decay"); }
+Expr fused_decay(const Expr& x, const Expr& peak, const Expr& scale) {
+  return Expr::make(Op::Intrinsic, Type::Real, {x, peak, scale}, "fused_decay");
+}
 
 Separated separate_reductions(const Algorithm& algorithm) { return Separator(algorithm).result(); }
 

@@ -27,8 +27,9 @@ Exprs streamed_reductions(const Expr& e);
 
 /// exp(x) for x <= 0. Targets may flush results too small to matter beside 1.
 Expr decay(const Expr& x);
-/// The same for 2^x.
-Expr binary_decay(const Expr& x);
+/// decay((x - peak) * scale) for a positive scale, as one multiply-add and one exponential. All the results
+/// for one peak may be off by one factor, which is about what a rounding of the peak would make.
+Expr fused_decay(const Expr& x, const Expr& peak, const Expr& scale);
 
 struct Separated {
   Algorithm algorithm;

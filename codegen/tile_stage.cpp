@@ -227,6 +227,7 @@ class StageTiler {
                     builder_.when(coverage.some, [&] { state.step(at, tiled.axis, coverage.all); });
                   });
     std::get<Loop>(builder_.block().back()).axis = step_axis;
+    if (level == 0) state.end_stream();
   }
 
   /// Where one split's copy of a state tile lies in the workspace.

@@ -7,99 +7,55 @@
 namespace attnc::cuda {
 namespace {
 
-/// Writes a dot as a loop over square fragments. A thread's registers hold two rows of each strip of 16, and
-/// four columns of each 16.
-class DotWriter {
- public:
-  DotWriter(Emitter& emitter, const Assign& dot)
-      : emitter_(emitter),
-        out_(emitter.out),
-        printer_(emitter.printer),
-        kernel_(emitter.kernel),
-        dot_(dot),
-        left_(dot.value[0]),
-        right_(dot.value[1]),
-        result_(c_name(dot.target.name())),
-        over_(printer_.print(dot.over[0])),
-        strip_(emitter.row_slot),
-        strips_(capacity_of(kernel_.row) / kernel_.rows.granule()),
-        is_transposed_(right_.operands().back().same(dot.lanes)) {}
+/// Whether the right operand's rows in memory run along the result's columns, as V's do.
+bool is_transposed(const Assign& dot) { return dot.value[1].operands().back().same(dot.lanes); }
 
-  void by_warp() {
-    start_from(dot_.initial.defined() ? dot_.initial : 0.0);
-    open_steps();
-    out_.line("Fragment fragments[{}];", strips_);
-    out_.line("{} fragments[{}] = {};", each_strip(), strip_, left_fragment());
-    const std::string& column = emitter_.column_slot;
-    out_.open("UNROLL for (int {0} = 0; {0} < {1}; ++{0})", column,
-              capacity_of(dot_.lanes) / kernel_.columns.granule());
-    out_.line("const Fragment operand = right_fragment<{}>({}, {}, {} * {}, {});", is_transposed_,
-              printer_.tile(right_), warp_origin(kernel_.columns), column, kernel_.columns.granule(), over_);
-    out_.line("{0} mma({1}, {2}, {3}, fragments[{2}], operand);", each_strip(), result_, strip_, column);
-    out_.close(2);
-  }
+void emit_warp_dot(Emitter& emitter, const Assign& dot) {
+  const BlockKernel& kernel = emitter.kernel;
+  ThreadPrinter& printer = emitter.printer;
+  const auto warp_origin = [&](const Spread& spread) {
+    return spread.warps == 1 ? "0" : printer.print(spread.origin / kFragment * kFragment);
+  };
+  const Expr& left = dot.value[0];
+  emitter.out.line("warp_dot<{}, {}, {}, {}, {}>({}, {}, {}, {}, {});", dot.initial.defined(),
+                   is_transposed(dot), capacity_of(dot.over[0]), kernel.rows.granule(),
+                   kernel.columns.granule(), c_name(dot.target.name()),
+                   kernel.is_shared(left) ? printer.tile(left) : c_name(left.name()),
+                   printer.tile(dot.value[1]), warp_origin(kernel.rows), warp_origin(kernel.columns));
+}
 
-  void by_warpgroup() {
-    if (dot_.initial.defined()) start_from(dot_.initial);
-    const bool is_shared = kernel_.is_shared(left_);
-    const std::string left =
-        is_shared ? fmt::format("{}.descriptor(warpgroup() * {} + {} * {}, {})", printer_.tile(left_),
-                                4 * kFragment, strip_, kernel_.rows.granule(), over_)
-                  : left_fragment();
-    out_.line("begin_dot({}{});", result_, is_shared ? "" : ", " + c_name(left_.name()));
-    open_steps();
-    out_.line("{} Wgmma{}<{}>::multiply({}, {}, {}, {}.descriptor({}), {});", each_strip(),
-              capacity_of(dot_.lanes), is_transposed_, result_, strip_, left, printer_.tile(right_),
-              is_transposed_ ? over_ + ", 0" : "0, " + over_,
-              dot_.initial.defined() ? "true" : over_ + " > 0");
-    out_.close();
-    out_.line("commit_dot();");
-  }
+void emit_warpgroup_dot(Emitter& emitter, const Assign& dot) {
+  const BlockKernel& kernel = emitter.kernel;
+  ThreadPrinter& printer = emitter.printer;
+  Writer& out = emitter.out;
+  const std::string result = c_name(dot.target.name());
+  const std::string depth = printer.print(dot.over[0]);
+  const std::string& strip = emitter.row_slot;
+  const Expr& left = dot.value[0];
+  const bool is_shared = kernel.is_shared(left);
+  const std::string first =
+      is_shared ? fmt::format("{}.descriptor(warpgroup() * {} + {} * {}, {})", printer.tile(left),
+                              4 * kFragment, strip, kernel.rows.granule(), depth)
+                : fmt::format("{}[{}][{} / {}]", c_name(left.name()), strip, depth, kFragment);
+  const std::string second = fmt::format("{}.descriptor({})", printer.tile(dot.value[1]),
+                                         is_transposed(dot) ? depth + ", 0" : "0, " + depth);
 
- private:
-  void start_from(const Expr& initial) {
-    if (!initial.same(dot_.target))
-      emit_map(emitter_, {.target = dot_.target, .value = initial, .lanes = dot_.lanes});
-  }
-
-  void open_steps() {
-    out_.open("UNROLL for (int {0} = 0; {0} < {1}; {0} += {2})", over_, capacity_of(dot_.over[0]), kFragment);
-  }
-  std::string each_strip() const {
-    return fmt::format("UNROLL for (int {0} = 0; {0} < {1}; ++{0})", strip_, strips_);
-  }
-
-  std::string warp_origin(const Spread& spread) {
-    return spread.warps == 1 ? "0" : printer_.print(spread.origin / kFragment * kFragment);
-  }
-
-  std::string left_fragment() {
-    if (!kernel_.is_shared(left_))
-      return fmt::format("{}[{}][{} / {}]", c_name(left_.name()), strip_, over_, kFragment);
-    return fmt::format("left_fragment({}, {}, {} * {}, {})", printer_.tile(left_), warp_origin(kernel_.rows),
-                       strip_, kernel_.rows.granule(), over_);
-  }
-
-  Emitter& emitter_;
-  Writer& out_;
-  ThreadPrinter& printer_;
-  const BlockKernel& kernel_;
-  const Assign& dot_;
-  Expr left_;
-  Expr right_;
-  std::string result_;
-  std::string over_;
-  std::string strip_;
-  int64_t strips_;
-  /// Whether the right operand's rows in memory run along the result's columns, as V's do.
-  bool is_transposed_;
-};
+  out.line("begin_dot({}{});", result, is_shared ? "" : ", " + c_name(left.name()));
+  out.open("UNROLL for (int {0} = 0; {0} < {1}; {0} += {2})", depth, capacity_of(dot.over[0]), kFragment);
+  out.open("UNROLL for (int {0} = 0; {0} < {1}; ++{0})", strip,
+           capacity_of(kernel.row) / kernel.rows.granule());
+  out.line("Wgmma{}<{}>::multiply({}, {}, {}, {}, {});", capacity_of(dot.lanes), is_transposed(dot), result,
+           strip, first, second, dot.initial.defined() ? "true" : depth + " > 0");
+  out.close(2);
+  out.line("commit_dot();");
+}
 
 }  // namespace
 
 void emit_dot(Emitter& emitter, const Assign& dot) {
-  DotWriter writer(emitter, dot);
-  emitter.kernel.has_warpgroup_dots ? writer.by_warpgroup() : writer.by_warp();
+  if (dot.initial.defined() && !dot.initial.same(dot.target))
+    emit_map(emitter, {.target = dot.target, .value = dot.initial, .lanes = dot.lanes});
+  emitter.kernel.has_warpgroup_dots ? emit_warpgroup_dot(emitter, dot) : emit_warp_dot(emitter, dot);
 }
 
 }  // namespace attnc::cuda

@@ -31,7 +31,7 @@ std::optional<double> padding_of(const Expr& e, const Expr& axis, const Paddings
     }
     // Both decays. What they subtract is a peak, which is never -inf.
     case Op::Intrinsic:
-      return e[0].op() == Op::Sub && of(e[0][0]) == -kInfinity ? std::optional(0.0) : std::nullopt;
+      return of(e[0].op() == Op::Sub ? e[0][0] : e[0]) == -kInfinity ? std::optional(0.0) : std::nullopt;
     default: return std::nullopt;
   }
 }

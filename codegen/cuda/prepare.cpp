@@ -8,7 +8,7 @@ namespace attnc::cuda {
 namespace {
 
 /// Past a few hundred they spill, and past this they take minutes to compile as well.
-constexpr int64_t kMostSlots = 2048;
+constexpr int64_t kMostSlots = 1024;
 
 BlockKernel run_passes(BlockKernel kernel, const Program& program, const Arch& arch) {
   name_reads(kernel, program);

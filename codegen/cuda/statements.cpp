@@ -15,6 +15,8 @@ namespace {
 
 /// Loops over memory that are longer than this are only partly unrolled.
 constexpr int64_t kLongestUnrolled = 16;
+/// A plain loop around more slots than this is not unrolled at all, to keep compilation short.
+constexpr int64_t kLongestBody = 64;
 
 /// The axes that have a result for each position.
 Exprs kept_axes(const Assign& assign) {
@@ -107,9 +109,13 @@ class Nest {
 
   /// Opens the plain loops among `axes`, and inside them those over slots, so that a load serves many slots.
   void open_loops(const Exprs& axes) {
+    int64_t slots = 1;
+    for (const Expr& axis : intersect(axes, {kernel_.row, assign_.lanes}))
+      slots *= capacity_of(slot_of(axis));
     for (const Expr& axis : axes) {
       if (kernel_.spread_of(axis, assign_) != nullptr) continue;
-      out_.open("UNROLL_PARTLY for (int {0} = 0; {0} < {1}; ++{0})", printer_.print(axis),
+      out_.open("{0} for (int {1} = 0; {1} < {2}; ++{1})",
+                slots > kLongestBody ? "NO_UNROLL" : "UNROLL_PARTLY", printer_.print(axis),
                 printer_.print(axis.extent()));
       ++depth_;
     }
@@ -216,7 +222,7 @@ void emit_copy(Emitter& emitter, const Assign& copy) {
   nest.open_block();
   out.line("auto* from = &{};", printer.place(copy.value.with({start.to_expr(), true})));
   nest.open_flat(sweep);
-  out.line("copy_chunk(&{}, from{}, {});", printer.place(copy.target),
+  out.line("copy_chunk({}, {}, from{}, {});", printer.tile(copy.target), printer.indices(copy.target),
            jumps.is(0) ? "" : " + (" + printer.print(jumps) + ")", printer.print(copy.value[1]));
   if (!step.is(0)) out.line("advance(from, {});", printer.print(step));
 }

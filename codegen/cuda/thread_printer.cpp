@@ -19,13 +19,15 @@ std::string ThreadPrinter::place(const Expr& access) {
     used_.insert(access.name());
     return fmt::format("{}[{}]", c_name(access.name()), print(access[0]));
   }
-  if (!kernel_.is_shared(access)) return print(access);
-  // In shared memory, all the axes but the last count as rows.
+  return kernel_.is_shared(access) ? fmt::format("{}({})", tile(access), indices(access)) : print(access);
+}
+
+std::string ThreadPrinter::indices(const Expr& access) {
   const Exprs& axes = kernel_.declared(access).operands();
   const size_t first = access.operands().size() - axes.size();
   Expr row = 0;
   for (size_t n = 0; n + 1 < axes.size(); ++n) row = row * capacity_of(axes[n]) + access[first + n];
-  return fmt::format("{}({}, {})", tile(access), print(simplify(row)), print(access.operands().back()));
+  return fmt::format("{}, {}", print(simplify(row)), print(access.operands().back()));
 }
 
 std::string ThreadPrinter::element(const Expr& load) {

@@ -30,48 +30,94 @@ DEVICE void to_fragments(const Result& x, Fragment (&fragments)[kStrips][kSquare
 }
 
 //@ load_fragment
-// Each lane names one row of one of the four 8 x 8 quarters.
-template <bool kTransposed>
-DEVICE Fragment load_fragment(unsigned address) {
+// The square that lies kRows down and kColumns along from the warp's first one. Each lane names one row of one of its
+// four 8 x 8 quarters.
+template <bool kTransposed, int kRows, int kColumns, typename Matrix>
+DEVICE Fragment load_fragment(const Matrix& tile, unsigned row, unsigned column) {
+  // The distance shares no bit with the lane's own column, so only a few addresses need registers.
+  constexpr unsigned kGap = Matrix::chunk_at(kRows, kColumns);
+  constexpr unsigned kWithin = kGap % Matrix::kPanel;
+  const unsigned address = tile.address() + (Matrix::chunk_at(row, column) ^ kWithin) * 16;
   Fragment x;
   if constexpr (kTransposed) {
-    asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
-                 : "=r"(x.words[0]), "=r"(x.words[1]), "=r"(x.words[2]), "=r"(x.words[3]) : "r"(address) : "memory");
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4 + %5];"
+                 : "=r"(x.words[0]), "=r"(x.words[1]), "=r"(x.words[2]), "=r"(x.words[3])
+                 : "r"(address), "n"((kGap - kWithin) * 16) : "memory");
   } else {
-    asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
-                 : "=r"(x.words[0]), "=r"(x.words[1]), "=r"(x.words[2]), "=r"(x.words[3]) : "r"(address) : "memory");
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4 + %5];"
+                 : "=r"(x.words[0]), "=r"(x.words[1]), "=r"(x.words[2]), "=r"(x.words[3])
+                 : "r"(address), "n"((kGap - kWithin) * 16) : "memory");
   }
   return x;
 }
 
 //@ left_fragment
-// The square at (warp_row + row, k).
-template <typename Matrix>
-DEVICE Fragment left_fragment(const Matrix& tile, int warp_row, int row, int k) {
-  return load_fragment<false>(tile.address(warp_row + threadIdx.x % 16, threadIdx.x / 16 % 2 * 8, row, k));
+// The warp's strip at the row kRow, from the column kDepth.
+template <int kStrip, int kRow, int kDepth, typename Matrix>
+DEVICE Fragment left_fragment(const Matrix& tile, unsigned warp_row) {
+  return load_fragment<false, kRow, kDepth>(tile, warp_row + threadIdx.x % 16, threadIdx.x / 16 % 2 * 8);
+}
+template <int kStrip, int kRow, int kDepth, int kStrips, int kSquares>
+DEVICE Fragment left_fragment(const Fragment (&fragments)[kStrips][kSquares], unsigned) {
+  return fragments[kStrip][kDepth / 16];
 }
 
 //@ right_fragment
-// The square at (k, warp_column + column). Unless it is transposed, the tile has a row for each of those columns.
-template <bool kTransposed, typename Matrix>
-DEVICE Fragment right_fragment(const Matrix& tile, int warp_column, int column, int k) {
-  const unsigned lane_k = threadIdx.x / 8 % 2 * 8;
-  const unsigned lane_column = warp_column + threadIdx.x / 16 % 2 * 8;
-  return load_fragment<kTransposed>(kTransposed ? tile.address(lane_k + threadIdx.x % 8, lane_column, k, column)
-                                                : tile.address(lane_column + threadIdx.x % 8, lane_k, column, k));
+// Unless it is transposed, the tile has a row for each column of the result.
+template <bool kTransposed, int kColumn, int kDepth, typename Matrix>
+DEVICE Fragment right_fragment(const Matrix& tile, unsigned warp_column) {
+  const unsigned depth = threadIdx.x / 8 % 2 * 8;
+  const unsigned column = warp_column + threadIdx.x / 16 % 2 * 8;
+  if constexpr (kTransposed) {
+    return load_fragment<true, kDepth, kColumn>(tile, depth + threadIdx.x % 8, column);
+  } else {
+    return load_fragment<false, kColumn, kDepth>(tile, column + threadIdx.x % 8, depth);
+  }
 }
 
 //@ mma
-// Adds a times b to one square of a result.
-template <typename Result>
-DEVICE void mma(Result& d, int strip, int square, const Fragment& a, const Fragment& b) {
+// One square of a result: a times b, added to what is there or not.
+template <bool kAdds>
+DEVICE void mma(real* top, real* bottom, const Fragment& a, const Fragment& b) {
   UNROLL for (int n = 0; n < 4; n += 2) {
-    real* top = &d[2 * strip][4 * square + n];
-    real* bottom = &d[2 * strip + 1][4 * square + n];
-    asm("mma.sync.aligned.m16n8k16.row.col.f32." HALF "." HALF ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
-        : "+f"(top[0]), "+f"(top[1]), "+f"(bottom[0]), "+f"(bottom[1])
-        : "r"(a.words[0]), "r"(a.words[1]), "r"(a.words[2]), "r"(a.words[3]), "r"(b.words[n]), "r"(b.words[n + 1]));
+    asm("mma.sync.aligned.m16n8k16.row.col.f32." HALF "." HALF ".f32 "
+        "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%10, %11, %12, %13};"
+        : "=f"(top[n]), "=f"(top[n + 1]), "=f"(bottom[n]), "=f"(bottom[n + 1])
+        : "r"(a.words[0]), "r"(a.words[1]), "r"(a.words[2]), "r"(a.words[3]), "r"(b.words[n]), "r"(b.words[n + 1]),
+          "f"(kAdds ? top[n] : 0), "f"(kAdds ? top[n + 1] : 0), "f"(kAdds ? bottom[n] : 0), "f"(kAdds ? bottom[n + 1] : 0));
   }
+}
+
+//@ unrolled
+// A loop whose index is a constant in each trip, so that it can be part of an instruction.
+template <int kValue>
+struct Index { static constexpr int value = kValue; };
+template <int kCount, typename Body>
+DEVICE void unrolled(Body body) {
+  if constexpr (kCount > 1) unrolled<kCount - 1>(body);
+  body(Index<kCount - 1>{});
+}
+
+//@ warp_dot
+// One warp's part of a dot kDepth long. Its strips lie kRowPitch apart, and its squares kColumnPitch.
+template <bool kAdds, bool kTransposed, int kDepth, int kRowPitch, int kColumnPitch, int kRows, int kColumns,
+          typename Left, typename Right>
+DEVICE void warp_dot(real (&result)[kRows][kColumns], const Left& left, const Right& right, int warp_row, int warp_column) {
+  unrolled<kDepth / 16>([&](auto step) {
+    constexpr int k = 16 * decltype(step)::value;
+    Fragment strips[kRows / 2];
+    unrolled<kRows / 2>([&](auto strip) {
+      constexpr int r = decltype(strip)::value;
+      strips[r] = left_fragment<r, r * kRowPitch, k>(left, warp_row);
+    });
+    unrolled<kColumns / 4>([&](auto square) {
+      constexpr int c = decltype(square)::value;
+      const Fragment b = right_fragment<kTransposed, c * kColumnPitch, k>(right, warp_column);
+      UNROLL for (int r = 0; r < kRows / 2; ++r) {
+        mma<kAdds || k != 0>(&result[2 * r][4 * c], &result[2 * r + 1][4 * c], strips[r], b);
+      }
+    });
+  });
 }
 
 //@ warpgroup

@@ -71,15 +71,25 @@ DEVICE real position(i64 x) {
 //@ position
 DEVICE real position(i64 x) { return x; }
 
-//@ binary_decay f32
-// 2^x for x <= 0, within two units in the last place. Denormal results become 0.
-DEVICE real binary_decay(real x) {
-  asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
-  return x;
+//@ power_of_two
+// Within two units in the last place. Denormal results become 0.
+DEVICE float power_of_two(float x) {
+  float power;
+  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(power) : "f"(x));
+  return power;
+}
+
+//@ fused_decay
+// The multiply-add leaves the rounding error of the peak's product in the exponent. Where that could pass 1, scores are
+// themselves coarser than that, and the scale is cut to a power of two, which makes the product exact.
+DEVICE float fused_decay(float x, float peak, float scale) {
+  const float exact = scale * 1.44269504f;
+  const float factor = fabs(peak * exact) < 0x1p24f ? exact : __uint_as_float(__float_as_uint(exact) & 0x7f800000);
+  return power_of_two(fma(x, factor, fmin(-peak * factor, 0x1.fffffep127f)));
 }
 
 //@ decay f32
-DEVICE real decay(real x) { return binary_decay(x * 1.44269504f); }
+DEVICE real decay(real x) { return power_of_two(x * 1.44269504f); }
 
 //@ decay
 DEVICE real decay(real x) { return exp(x); }

@@ -23,9 +23,6 @@ DEVICE void barrier() {
   __syncthreads();
 }
 
-//@ shared_address
-DEVICE unsigned shared_address(const void* pointer) { return __cvta_generic_to_shared(pointer); }
-
 //@ Tile
 // A matrix in shared memory. It is cut into panels of columns, each up to 128 bytes wide and stored row by row. Within
 // a row, the 16-byte chunks are permuted by the row's number, so a column of chunks meets every bank once in 8 rows.
@@ -35,24 +32,19 @@ struct Tile {
   static constexpr unsigned kChunks = (kColumns + kChunk - 1) / kChunk;
   static constexpr unsigned kPanel = kChunks % 8 == 0 ? 8 : kChunks & -kChunks;
 
-  DEVICE static unsigned chunk_at(unsigned row, unsigned column) {
+  DEVICE static constexpr unsigned chunk_at(unsigned row, unsigned column) {
     const unsigned chunk = column / kChunk;
     return chunk / kPanel * (kRows * kPanel) + row * kPanel + (chunk % kPanel ^ row / (8 / kPanel) % kPanel);
   }
   DEVICE T& operator()(unsigned row, unsigned column) { return chunks[chunk_at(row, column)].at[column % kChunk]; }
 
-  // The address of (row + rows, column + columns), where `rows` is a multiple of 8 and `columns` shares no bit with
-  // `column`. For constant distances, that is a constant past one of a few registers.
-  DEVICE unsigned address(unsigned row, unsigned column, unsigned rows, unsigned columns) const {
-    const unsigned gap = chunk_at(rows, columns);
-    return shared_address(chunks) + (chunk_at(row, column) ^ gap % kPanel) * 16 + gap / kPanel * kPanel * 16;
-  }
+  DEVICE unsigned address() const { return __cvta_generic_to_shared(chunks); }
 
   // For a warpgroup's dot: where the part from (row, column) on begins, the chunks from one panel to the next and from
   // 8 rows to the next 8, and the permutation.
   DEVICE u64 descriptor(unsigned row, unsigned column) const {
     constexpr u64 kShape = u64(kRows * kPanel) << 16 | u64(8 * kPanel) << 32 | u64(kPanel == 8 ? 1 : kPanel == 4 ? 2 : 3) << 62;
-    return kShape >> 32 << 32 | unsigned(kShape) + shared_address(chunks) % 0x40000 / 16 + chunk_at(0, column) + row * kPanel;
+    return kShape >> 32 << 32 | unsigned(kShape) + address() % 0x40000 / 16 + chunk_at(0, column) + row * kPanel;
   }
 
   Run<T, kChunk> chunks[kRows * kChunks];
@@ -67,12 +59,17 @@ DEVICE T& shared_tile(int offset) {
 
 //@ copy_chunk sm_80
 // Starts copying 16 bytes, or zeros if there are none to read.
-DEVICE void copy_chunk(void* to, const void* from, bool exists) {
-  asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16, %2;" ::"r"(shared_address(to)), "l"(from), "r"(exists ? 16 : 0) : "memory");
+template <typename Matrix>
+DEVICE void copy_chunk(Matrix& tile, int row, int column, const void* from, bool exists) {
+  asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16, %2;"
+               ::"r"(tile.address() + 16 * tile.chunk_at(row, column)), "l"(from), "r"(exists ? 16 : 0) : "memory");
 }
 
 //@ copy_chunk
-DEVICE void copy_chunk(void* to, const void* from, bool exists) { *(uint4*)to = exists ? *(const uint4*)from : uint4{}; }
+template <typename Matrix>
+DEVICE void copy_chunk(Matrix& tile, int row, int column, const void* from, bool exists) {
+  *(uint4*)&tile(row, column) = exists ? *(const uint4*)from : uint4{};
+}
 
 //@ advance
 // Hidden from the optimiser, which would keep a register for each multiple of the step.
