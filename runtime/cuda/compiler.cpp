@@ -60,7 +60,7 @@ Recipe recipe_for(std::string source, const Arch& arch) {
   const uintmax_t size = std::filesystem::file_size(nvrtc().library.path(), unknown);
   Recipe recipe{.source = std::move(source),
                 .compiler = fmt::format("NVRTC {}.{} of {} bytes", major, minor, size),
-                .flags = {"--std=c++17", "--ptxas-options=-v"},
+                .flags = {"--std=c++17", "--device-as-default-execution-space", "--ptxas-options=-v"},
                 .target = {"--gpu-architecture=" + code_name(arch)}};
   // NVRTC's own cache would start the driver, and keep a second copy without the log.
   if (major >= 13) recipe.flags.emplace_back("--no-cache");
