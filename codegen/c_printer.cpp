@@ -29,9 +29,10 @@ constexpr std::string_view kReserved =
     " store sum_each sum_of_lanes sums tanh task tiles to_int totals transpose u8 vectors vmask vreal widen"
     " workers workspace"
     // Those of CUDA code, and macros of its compiler's headers.
-    " advance as await_all_copies await_copies await_dot barrier begin_dot commit_copies commit_dot"
+    " advance any_differs as await_all_copies await_copies await_dot barrier begin_dot commit_copies "
+    "commit_dot"
     " copy_chunk fault find_run from fused_decay isinf isnan larger load_if max_across multiply position"
-    " report run_of shared_tile signbit status store_if store_run sum_across to_fragments warp_dot"
+    "   report run_of shared_tile signbit status store_if store_run sum_across to_fragments warp_dot"
     " warpgroup ";
 
 }  // namespace

@@ -51,8 +51,10 @@ class GpuEstimator final : public Estimator {
   }
 
   Schedule with_tiles(Schedule given) const override {
-    const Sizes own =
-        given.lanes == Lanes::Width ? few_rows(width_rows()) : many_rows(given.tile_rows, given.warps);
+    const bool is_cramped = shared_bytes({kStrip, kStrip, 1, 1}) > gpu_.shared_bytes;
+    const Sizes own = is_cramped                    ? Sizes{1, kWarpLanes, 1, 1}
+                      : given.lanes == Lanes::Width ? few_rows(width_rows())
+                                                    : many_rows(given.tile_rows, given.warps);
     const Sizes few = stage_.row_multiple() > kFewRows
                           ? many_rows(std::min(own.rows, stage_.row_multiple()), {})
                           : few_rows(few_rows_tile(stage_, machine_));
@@ -74,7 +76,7 @@ class GpuEstimator final : public Estimator {
     if (work_.ragged_stream && is_streaming && work_.stream > 2 * kShortestSplit) {
       // Sequences of different lengths even out only if all their parts are of one length.
       return {.split_length = std::clamp<int64_t>(power_above(work_.stream / (kWaves * room)), kShortestSplit,
-                                                  16 * kShortestSplit)};
+                                                  8 * kShortestSplit)};
     }
     const double wanted = room >= 1 ? std::floor(room) : is_streaming ? std::ceil(kWaves * room) : 1;
     return {.splits = static_cast<int64_t>(
@@ -164,10 +166,10 @@ class GpuEstimator final : public Estimator {
     const int64_t row_warps = power_above(static_cast<double>(rows) /
                                           static_cast<double>(kStrip * (rows > 4 * kStrip ? strips : 1)));
     const int64_t warps = given_warps.value_or(std::min<int64_t>(row_warps * sharing, 8));
-    // A second block on the multiprocessor works through the first one's barriers, as a second warpgroup
-    // does.
-    const bool is_alone = warps >= 8;
-    const int64_t step = !has_mma_ ? 32 : by_warpgroups && is_alone && is_narrow ? 128 : 64;
+    // A second block on the multiprocessor works through the first one's barriers, if there are registers for
+    // it.
+    const bool is_alone = warps >= 8 && !(by_warpgroups && is_narrow);
+    const int64_t step = !has_mma_ || (strips == 2 && warps_per_strip(4 * kStrip) > 1) ? 32 : 64;
     return fitted({rows, step, warps, 2}, kStrip * std::max<int64_t>(sharing, has_mma_ ? 2 : 1),
                   gpu_.shared_bytes / (is_alone ? 1 : 2));
   }

@@ -78,7 +78,7 @@ struct Sync {
     Barrier,      ///< each thread sees what the others have written
     Commit,       ///< closes a group of background copies
     AwaitCopies,  ///< at most `pending` groups are left unfinished, or no copy at all if that is unset
-    AwaitDot,     ///< the background dot into `tile` has finished, though `pending` later ones may not have
+    AwaitDot,     ///< the background dot into `tile` has finished
   };
 
   Kind kind;

@@ -7,6 +7,7 @@
 
 #include "attnc/codegen/bind.h"
 #include "attnc/codegen/cpu/emit.h"
+#include "attnc/codegen/cuda/kernel.h"
 #include "attnc/codegen/lower.h"
 #include "attnc/dsl/error.h"
 #include "attnc/dsl/print.h"
@@ -101,7 +102,13 @@ Schedule Planner::tuned(const TuningKey& key) const {
 Plan Planner::plan() const { return plan(sizes_of(key_), {settings_.schedule, tuned(key_)}); }
 
 Plan Planner::plan(const Symbols& sizes, const Choices& choices) const {
-  return make_plan(pipeline_, strides_, machine_, sizes, choices);
+  Plan first = make_plan(pipeline_, strides_, machine_, sizes, choices);
+  const cuda::Arch* arch = target_.arch();
+  if (arch == nullptr || choices.tuned != Schedule{} || cuda::fits(lower(first), *arch)) return first;
+  // An estimate counts only the tiles of attention's usual shape. Told of no room, it takes the smallest.
+  Machine cramped = machine_;
+  cramped.gpu = Gpu{.async_copies = arch->has_tensor_pipeline()};
+  return make_plan(pipeline_, strides_, cramped, sizes, choices);
 }
 
 std::vector<Schedule> Planner::resplit(const Schedule& schedule) const {

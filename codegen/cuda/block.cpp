@@ -19,6 +19,14 @@ const Expr& BlockKernel::declared(const Expr& tile) const {
   return *std::ranges::find(tiles, tile.name(), &Expr::name);
 }
 
+Expr BlockKernel::shared_row(const Expr& access) const {
+  const Exprs& axes = declared(access).operands();
+  const size_t first = access.operands().size() - axes.size();
+  Expr flat = 0;
+  for (size_t n = 0; n + 1 < axes.size(); ++n) flat = flat * capacity_of(axes[n]) + access[first + n];
+  return simplify(flat);
+}
+
 Expr BlockKernel::declare_shared(const std::string& hint, const Exprs& axes, DType dtype, Type type) {
   Expr tile = declare(hint, axes, type);
   shared[tile.name()] = {dtype};

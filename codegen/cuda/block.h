@@ -64,6 +64,8 @@ struct BlockKernel : TileKernel {
   /// Whether its dots are run by groups of four warps, in the background.
   bool has_warpgroup_dots = false;
   bool has_async_copies = false;
+  /// Whether its registers are capped, so that two blocks share a multiprocessor.
+  bool is_paired = false;
   std::map<std::string, SharedTile, std::less<>> shared;
   /// The tiles in registers that hold a left operand, two 16-bit numbers to a word.
   NameSet fragments;
@@ -75,6 +77,8 @@ struct BlockKernel : TileKernel {
   bool in_registers(const Expr& e) const { return is_tile(e) && !is_shared(e); }
   /// A tile as it was declared.
   const Expr& declared(const Expr& tile) const;
+  /// The row that an access to a shared tile goes to. All the axes but the last count as rows.
+  Expr shared_row(const Expr& access) const;
   /// Declares a tile in shared memory.
   Expr declare_shared(const std::string& hint, const Exprs& axes, DType dtype, Type type = Type::Real);
 

@@ -10,6 +10,17 @@ namespace {
 /// Whether the right operand's rows in memory run along the result's columns, as V's do.
 bool is_transposed(const Assign& dot) { return dot.value[1].operands().back().same(dot.lanes); }
 
+/// A softmax scales its sums only when a peak rises, and that grows rare as the steps go by.
+void emit_initial(Emitter& emitter, const Assign& dot) {
+  const BlockKernel& kernel = emitter.kernel;
+  const Expr& initial = dot.initial;
+  const bool is_scaling = initial.op() == Op::Mul && initial[0].same(dot.target) &&
+                          kernel.in_registers(initial[1]) && initial[1].operands().size() == 1;
+  if (is_scaling) emitter.out.open("if (any_differs({}))", c_name(initial[1].name()));
+  emit_map(emitter, {.target = dot.target, .value = initial, .lanes = dot.lanes});
+  if (is_scaling) emitter.out.close();
+}
+
 void emit_warp_dot(Emitter& emitter, const Assign& dot) {
   const BlockKernel& kernel = emitter.kernel;
   ThreadPrinter& printer = emitter.printer;
@@ -53,8 +64,7 @@ void emit_warpgroup_dot(Emitter& emitter, const Assign& dot) {
 }  // namespace
 
 void emit_dot(Emitter& emitter, const Assign& dot) {
-  if (dot.initial.defined() && !dot.initial.same(dot.target))
-    emit_map(emitter, {.target = dot.target, .value = dot.initial, .lanes = dot.lanes});
+  if (dot.initial.defined() && !dot.initial.same(dot.target)) emit_initial(emitter, dot);
   emitter.kernel.has_warpgroup_dots ? emit_warpgroup_dot(emitter, dot) : emit_warp_dot(emitter, dot);
 }
 

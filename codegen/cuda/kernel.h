@@ -13,6 +13,9 @@ BlockKernel block_of(const TileKernel& kernel);
 /// place, and then it refuses.
 BlockKernel prepare(const TileKernel& kernel, const Program& program, const Arch& arch);
 
+/// Whether prepare() takes every kernel of a program.
+bool fits(const Program& program, const Arch& arch);
+
 /// Where each shared tile begins, and under the empty name where they end.
 std::map<std::string, int64_t, std::less<>> lay_out_shared(const BlockKernel& kernel);
 

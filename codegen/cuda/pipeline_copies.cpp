@@ -27,10 +27,6 @@ void pick_copy(Block& block, const NameSet& tiles, const Expr& copy) {
 
 /// Rebuilds one loop. With three stages, step n waits until only step n + 1 is on its way. Its barrier also
 /// shows that every warp has finished step n - 1, whose buffers step n + 2 may then be sent to.
-///
-/// Where dots run in the background, a step's last dot is put off until the next step has started its first.
-/// In attention, the matrix units then weigh the values of one step while the threads take the softmax of the
-/// next. The tile that the late dot reads is fetched a step late too, so that this takes no more buffers.
 class Pipeliner {
  public:
   Pipeliner(Loop loop, const Multiples& multiples, BlockKernel& kernel, const Program& program)
@@ -47,29 +43,17 @@ class Pipeliner {
       out.emplace_back(std::move(loop_));
       return;
     }
-    NameSet tiles;
-    for (const Statement& copy : copies_) tiles.merge(writes_of(copy));
-    for (const std::string& tile : tiles) kernel_.shared.at(tile).copies = stages_;
+    for (const Statement& copy : copies_) tiles_.merge(writes_of(copy));
+    for (const std::string& tile : tiles_) kernel_.shared.at(tile).copies = stages_;
     stage_ = kernel_.declare("stage", {}, Type::Int);
     ahead_ = natural(kernel_.names.fresh(unit_ > 1 ? "next_step" : "next_" + loop_.index.name()));
-    pick_copy(loop_.body, tiles, stage_);
-    const Block late = take_last_dot(tiles);
+    pick_copy(loop_.body, tiles_, stage_);
 
     const Expr early = stages_ > 2 ? natural(kernel_.names.fresh("early")) : 0;
-    const Block first = fetch(loop_.begin + early * loop_.step, early, early > 0);
+    const Block first = fetch(loop_.begin + early * loop_.step, early);
     append(out, stages_ > 2 ? Block{Loop{early, 0, stages_ - 1, 1, first}} : first);
     out.emplace_back(Assign{stage_, 0});
-    if (late.empty()) {
-      out.emplace_back(Loop{loop_.index, loop_.begin, loop_.end, loop_.step, step({})});
-    } else {
-      Block all = {Assign{loop_.index, loop_.begin}};
-      append(all, step({}));
-      all.emplace_back(
-          Loop{loop_.index, simplify(loop_.begin + loop_.step), loop_.end, loop_.step, step(late)});
-      append(all,
-             {late[2], late[0], Sync{Sync::Kind::AwaitCopies}, Sync{Sync::Kind::Barrier}, late[1], late[2]});
-      out.emplace_back(If{loop_.begin < loop_.end, std::move(all)});
-    }
+    out.emplace_back(Loop{loop_.index, loop_.begin, loop_.end, loop_.step, step()});
     if (runs_again) out.emplace_back(Sync{Sync::Kind::Barrier});
   }
 
@@ -90,78 +74,28 @@ class Pipeliner {
     }
   }
 
-  /// If the step ends with a background dot that can be put off, takes it: the rounding of its left operand,
-  /// the dot, and the wait.
-  Block take_last_dot(const NameSet& tiles) {
-    Block& body = loop_.body;
-    const auto first_wait = std::ranges::find_if(body, is_sync);
-    if (body.end() - first_wait < 4 || !is_sync(body.back())) return {};
-    const auto start = body.end() - 3;
-    const Assign& dot = *start[1].assign();
-    if (!kernel_.fragments.contains(dot.value[0].name()) || !tiles.contains(dot.value[1].name())) return {};
-    // It would run between the first dot and its wait, with the scalars of the next step.
-    const Statement rest = If{true, {body.begin(), start}};
-    const NameSet own = {dot.target.name(), dot.value[1].name()};
-    NameSet too_new = writes_of(If{true, {body.begin(), first_wait}});
-    too_new.insert(loop_.index.name());
-    walk(body, [&](const Statement& statement) {
-      if (const Assign* let = statement.assign(); let != nullptr && let->target.op() == Op::Symbol)
-        too_new.insert(let->target.name());
+  /// Starts the copies for the step at `position`, if there is one, as one group.
+  Block fetch(const Expr& position, const Expr& buffer) const {
+    Block body = scalars_;
+    append(body, copies_);
+    walk(body, [&](Statement& statement) {
+      for (Expr* e : statement.expressions()) *e = simplify(substitute(*e, {{loop_.index, ahead_ * unit_}}));
     });
-    if (overlap(reads_of(rest), own) || overlap(writes_of(rest), own) || overlap(reads_of(start[1]), too_new))
-      return {};
-    late_tile_ = dot.value[1].name();
-    Block late(start, body.end());
-    body.erase(start, body.end());
-    return late;
+    pick_copy(body, tiles_, buffer);
+    body.insert(body.begin(), Assign{ahead_, simplify(position / unit_)});
+    return {If{simplify(position < loop_.end), std::move(body)}, Sync{Sync::Kind::Commit}};
   }
 
-  /// Starts the copies for the step at `position` as one group. `has_late` says that there is a step before
-  /// it.
-  Block fetch(const Expr& position, const Expr& buffer, const Expr& has_late) const {
-    Block group;
-    for (const bool is_late : {false, true}) {
-      Block body = scalars_;
-      NameSet tiles;
-      for (const Statement& copy : copies_) {
-        const std::string& tile = copy.assign()->target.name();
-        if ((tile == late_tile_) != is_late) continue;
-        tiles.insert(tile);
-        body.push_back(copy);
-      }
-      const Expr at = simplify(is_late ? position - loop_.step : position);
-      const Expr exists = simplify(is_late ? has_late && at < loop_.end : at < loop_.end);
-      if (tiles.empty() || exists.is(false)) continue;
-      walk(body, [&](Statement& statement) {
-        for (Expr* e : statement.expressions())
-          *e = simplify(substitute(*e, {{loop_.index, ahead_ * unit_}}));
-      });
-      pick_copy(body, tiles, buffer);
-      body.insert(body.begin(), Assign{ahead_, simplify(at / unit_)});
-      group.emplace_back(If{exists, std::move(body)});
-    }
-    group.emplace_back(Sync{Sync::Kind::Commit});
-    return group;
-  }
-
-  /// One step, with the `late` dot of the step before, if there is one.
-  Block step(const Block& late) const {
+  Block step() const {
     // A dot that runs in the background hides the cost of asking for the next step.
     const Block& own = loop_.body;
     const auto first_wait =
         std::ranges::any_of(own, is_sync) ? std::ranges::find_if(own, is_sync) : own.begin();
-    Block rest(first_wait, own.end());
     Block body = {Sync{Sync::Kind::AwaitCopies, stages_ - 2}, Sync{Sync::Kind::Barrier}};
     body.insert(body.end(), own.begin(), first_wait);
-    if (!late.empty()) {
-      // At the end of the step, the assembler would move the wait up to before the softmax.
-      body.insert(body.begin(), {late[2], late[0]});
-      body.push_back(late[1]);
-      std::get<Sync>(rest[0]).pending = 1;
-    }
-    append(body, fetch(loop_.index + (stages_ - 1) * loop_.step, select(stage_ == 0, stages_ - 1, stage_ - 1),
-                       true));
-    append(body, rest);
+    append(body,
+           fetch(loop_.index + (stages_ - 1) * loop_.step, select(stage_ == 0, stages_ - 1, stage_ - 1)));
+    body.insert(body.end(), first_wait, own.end());
     body.emplace_back(Assign{stage_, select(stage_ == stages_ - 1, 0, stage_ + 1)});
     return body;
   }
@@ -173,7 +107,7 @@ class Pipeliner {
   int64_t unit_;
   Block scalars_;
   Block copies_;
-  std::string late_tile_;
+  NameSet tiles_;
   /// The buffer that this step reads, and the step that is being fetched, in units.
   Expr stage_;
   Expr ahead_;

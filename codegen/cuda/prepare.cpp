@@ -9,6 +9,8 @@ namespace {
 
 /// Past a few hundred they spill, and past this they take minutes to compile as well.
 constexpr int64_t kMostSlots = 1024;
+/// What leaves room for addresses among the 128 registers that each of 512 threads can have.
+constexpr int64_t kPairedSlots = 112;
 
 BlockKernel run_passes(BlockKernel kernel, const Program& program, const Arch& arch) {
   name_reads(kernel, program);
@@ -33,7 +35,7 @@ BlockKernel run_passes(BlockKernel kernel, const Program& program, const Arch& a
 int64_t slots_of(const BlockKernel& kernel) {
   int64_t total = 0;
   for (const Expr& tile : kernel.tiles) {
-    if (kernel.is_shared(tile)) continue;
+    if (kernel.is_shared(tile) || kernel.fragments.contains(tile.name())) continue;
     int64_t slots = 1;
     for (const Expr& axis : tile.operands())
       slots *= (axis.same(kernel.row) ? kernel.rows : kernel.columns).slots(axis);
@@ -78,7 +80,21 @@ BlockKernel prepare(const TileKernel& kernel, const Program& program, const Arch
         "smaller 'tile_rows' or 'tile_stream'",
         kernel.name, slots, kMostSlots);
   }
+  // Two warpgroups of one block meet at each step, so both want the matrix units at once. Those of two blocks
+  // drift apart.
+  prepared.is_paired = prepared.has_warpgroup_dots && prepared.warps == 8 &&
+                       slots_of(prepared) <= kPairedSlots &&
+                       2 * (lay_out_shared(prepared).at("") + 1024) <= arch.shared_bytes;
   return prepared;
+}
+
+bool fits(const Program& program, const Arch& arch) {
+  try {
+    for (const TileKernel& kernel : program.kernels) prepare(kernel, program, arch);
+    return true;
+  } catch (const UserError&) {
+    return false;
+  }
 }
 
 }  // namespace attnc::cuda

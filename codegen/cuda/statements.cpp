@@ -40,7 +40,7 @@ struct Sweep {
     runs /= map.run;
     const int64_t trips = (runs + threads - 1) / threads;
     trip = tile_axis(emitter.row_slot, trips, trips);
-    Expr rest = emitter.kernel.thread + (trips > 1 ? trip * threads : 0);
+    Expr rest = tile_axis(emitter.kernel.thread.name(), threads, threads) + (trips > 1 ? trip * threads : 0);
     if (runs % threads != 0) is_inside = rest < runs;
     for (const Expr& axis : axes | std::views::reverse) {
       const int64_t run = axis.same(map.lanes) ? map.run : 1;
@@ -51,34 +51,18 @@ struct Sweep {
   }
 };
 
-/// An integer as `rest + axis * step`. What does not move evenly stays in the rest, where a remainder leaves
-/// only the jumps that it makes.
-struct Progression {
+/// How far `e` moves when `axis` moves by one, if that is the same all along it.
+Expr step_along(const Expr& e, const Expr& axis) {
   Expr step = 0;
-  Expr rest;
-
-  static Progression of(const Expr& e, const Expr& axis) {
-    const Linear sum = Linear::of(e);
-    Progression whole{.rest = sum.constant};
-    for (const auto& [atom, factor] : sum.terms) {
-      const Progression part = of_atom(atom, axis);
-      whole = {whole.step + part.step * factor, whole.rest + part.rest * factor};
-    }
-    return {simplify(whole.step), simplify(whole.rest)};
+  for (const auto& [atom, factor] : Linear::of(e).terms) {
+    if (!atom.depends_on(axis)) continue;
+    const bool is_scaled = atom.op() == Op::Mul && !atom[1].depends_on(axis);
+    const Expr own = atom.same(axis) ? 1 : is_scaled ? step_along(atom[0], axis) : Expr();
+    if (!own.defined()) return {};
+    step = step + (is_scaled ? own * atom[1] : own) * factor;
   }
-
-  static Progression of_atom(const Expr& atom, const Expr& axis) {
-    if (atom.same(axis)) return {1, 0};
-    const bool is_even =
-        atom.depends_on(axis) && (atom.op() == Op::Mul || atom.op() == Op::Mod) && !atom[1].depends_on(axis);
-    if (!is_even) return {0, atom};
-    const Progression inner = of(atom[0], axis);
-    if (atom.op() == Op::Mul) return {inner.step * atom[1], inner.rest * atom[1]};
-    return atom[1].is_const() && !atom[1].is(0)
-               ? Progression{inner.step, inner.rest - atom[0] / atom[1] * atom[1]}
-               : Progression{0, atom};
-  }
-};
+  return simplify(step);
+}
 
 /// The loops of one statement. Inside them, the variable of a spread axis is its distance from the thread's
 /// origin.
@@ -124,15 +108,19 @@ class Nest {
     }
   }
 
+  /// Opens a loop over a thread's trips to memory, or just a block if there is one trip.
+  void open_trips(const Expr& trip) {
+    const int64_t trips = capacity_of(trip);
+    if (trips == 1) return open_block();
+    out_.open("{0} for (int {1} = 0; {1} < {2}; ++{1})",
+              trips > kLongestUnrolled ? "UNROLL_PARTLY" : "UNROLL", printer_.print(trip), trips);
+    ++depth_;
+  }
+
   /// Opens the loop of a flat statement, and names its positions.
   void open_flat(const Sweep& sweep) {
-    if (const int64_t trips = capacity_of(sweep.trip); trips > 1) {
-      out_.open("{0} for (int {1} = 0; {1} < {2}; ++{1})",
-                trips > kLongestUnrolled ? "UNROLL_PARTLY" : "UNROLL", printer_.print(sweep.trip), trips);
-      ++depth_;
-    }
+    open_trips(sweep.trip);
     open_if(sweep.is_inside);
-    if (depth_ == 0) open_block();
     for (const Expr& axis : sweep.axes)
       out_.line("const int {} = {};", printer_.print(axis), printer_.print(sweep.positions.at(axis)));
   }
@@ -205,32 +193,60 @@ class Nest {
   size_t depth_ = 0;
 };
 
-/// One pointer follows the source from trip to trip, in place of a 64-bit product each time.
-void emit_copy(Emitter& emitter, const Assign& copy) {
+void emit_single_copies(Emitter& emitter, const Assign& copy) {
+  Nest nest(emitter, copy);
+  nest.open_flat(Sweep(copy, emitter));
+  emitter.out.line("{}", emitter.printer.store(copy.target, emitter.printer.element(copy.value)));
+}
+
+/// One pointer follows the source for as many trips as it moves evenly, in place of a 64-bit product each
+/// time. In a paged cache, that makes one round, and one look-up, for each page.
+void emit_chunk_copies(Emitter& emitter, const Assign& copy) {
   Writer& out = emitter.out;
   ThreadPrinter& printer = emitter.printer;
   const Sweep sweep(copy, emitter);
-  Nest nest(emitter, copy);
-  if (copy.run == 1) {
-    nest.open_flat(sweep);
-    return out.line("{}", printer.store(copy.target, printer.element(copy.value)));
+  const int64_t trips = capacity_of(sweep.trip);
+  Expr round;
+  Expr trip;
+  const auto placed = [&](const Expr& e) {
+    const Expr first = capacity_of(round) > 1 ? round * capacity_of(trip) : 0;
+    return simplify(substitute(substitute(e, sweep.positions),
+                               {{sweep.trip, capacity_of(trip) > 1 ? first + trip : first}}));
+  };
+  Expr step;
+  for (int64_t length = trips; !step.defined(); --length) {
+    if (trips % length != 0) continue;
+    round = tile_axis(emitter.column_slot, trips / length, trips / length);
+    trip = tile_axis(emitter.row_slot, length, length);
+    step = step_along(placed(copy.value[0]), trip);
   }
-  const auto [step, rest] = Progression::of(simplify(substitute(copy.value[0], sweep.positions)), sweep.trip);
-  Linear start = Linear::of(rest);
-  const Expr jumps =
-      start.take([&](const Linear::Term& term) { return term.atom.depends_on(sweep.trip); }).to_expr();
-  nest.open_block();
-  out.line("auto* from = &{};", printer.place(copy.value.with({start.to_expr(), true})));
-  nest.open_flat(sweep);
-  out.line("copy_chunk({}, {}, from{}, {});", printer.tile(copy.target), printer.indices(copy.target),
-           jumps.is(0) ? "" : " + (" + printer.print(jumps) + ")", printer.print(copy.value[1]));
+
+  Linear row = Linear::of(placed(emitter.kernel.shared_row(copy.target)));
+  const Expr constant_rows =
+      row.take([&](const Linear::Term& term) { return term.atom.same(round) || term.atom.same(trip); })
+          .to_expr();
+  Nest nest(emitter, copy);
+  nest.open_trips(round);
+  out.line("auto* from = &{};",
+           printer.place(copy.value.with({simplify(substitute(placed(copy.value[0]), {{trip, 0}})), true})));
+  if (capacity_of(trip) > 1) nest.open_trips(trip);
+  nest.open_if(placed(sweep.is_inside));
+  out.line("copy_chunk({}.address({}, {}, {}), from, {});", printer.tile(copy.target),
+           printer.print(row.to_expr()), printer.print(constant_rows),
+           printer.print(placed(copy.target.operands().back())), printer.print(placed(copy.value[1])));
   if (!step.is(0)) out.line("advance(from, {});", printer.print(step));
 }
 
 void emit_run(Emitter& emitter, Nest& nest, const Assign& map) {
   Writer& out = emitter.out;
   const Expr shift = tile_axis(Names(emitter.names).fresh("n"), map.run, map.run);
-  const Expr value = nest.local(map.value, shift);
+  // The compiler would not see that a guarded load is the same for the whole run.
+  const Expr value = rewrite(nest.local(map.value, shift), [&](const Expr& e) -> Expr {
+    if (e.op() != Op::Load || e.type() != Type::Real || e.depends_on(shift)) return {};
+    Expr name = symbol(emitter.names.fresh(e.name() + "_value"), Type::Real);
+    out.line("const real {} = {};", emitter.printer.print(name), emitter.printer.print(e));
+    return name;
+  });
   out.line("real run[{}];", map.run);
   out.open("UNROLL for (int {0} = 0; {0} < {1}; ++{0})", shift.name(), map.run);
   emitter.printer.share(value, out, emitter.names);
@@ -268,7 +284,8 @@ void accumulate_in_place(Emitter& emitter, const Assign& reduction) {
 
 void emit_map(Emitter& emitter, const Assign& map) {
   const BlockKernel& kernel = emitter.kernel;
-  if (kernel.is_copy(map, emitter.program)) return emit_copy(emitter, map);
+  if (kernel.is_copy(map, emitter.program))
+    return map.run > 1 ? emit_chunk_copies(emitter, map) : emit_single_copies(emitter, map);
   Nest nest(emitter, map);
   if (kernel.is_flat(map)) {
     nest.open_flat(Sweep(map, emitter));

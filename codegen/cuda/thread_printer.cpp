@@ -19,15 +19,9 @@ std::string ThreadPrinter::place(const Expr& access) {
     used_.insert(access.name());
     return fmt::format("{}[{}]", c_name(access.name()), print(access[0]));
   }
-  return kernel_.is_shared(access) ? fmt::format("{}({})", tile(access), indices(access)) : print(access);
-}
-
-std::string ThreadPrinter::indices(const Expr& access) {
-  const Exprs& axes = kernel_.declared(access).operands();
-  const size_t first = access.operands().size() - axes.size();
-  Expr row = 0;
-  for (size_t n = 0; n + 1 < axes.size(); ++n) row = row * capacity_of(axes[n]) + access[first + n];
-  return fmt::format("{}, {}", print(simplify(row)), print(access.operands().back()));
+  if (!kernel_.is_shared(access)) return print(access);
+  return fmt::format("{}({}, {})", tile(access), print(kernel_.shared_row(access)),
+                     print(access.operands().back()));
 }
 
 std::string ThreadPrinter::element(const Expr& load) {
@@ -51,7 +45,7 @@ std::string ThreadPrinter::stored(const Expr& target, const Expr& value) {
 }
 
 CPrinter::Code ThreadPrinter::code(const Expr& e) {
-  if (e.op() == Op::Symbol) used_.insert(e.name());
+  if (e.op() == Op::Symbol || e.op() == Op::Axis) used_.insert(e.name());
   if (kernel_.is_shared(e)) return from_element(place(e), kernel_.shared.at(e.name()).dtype, e.type());
   if (e.type() == Type::Bool && e.operands().size() == 2 && e[1].op() == Op::ToReal &&
       e[1][0].type() == Type::Int) {
@@ -116,7 +110,8 @@ Launch ThreadPrinter::wrap(Writer& out, const std::string& name, const std::stri
   std::vector<std::string> declarations;
   for (const Parameter& parameter : launch.parameters) declarations.push_back(declare(parameter));
   out.gap();
-  out.line("extern \"C\" __global__ void __launch_bounds__({})", launch.threads);
+  out.line("extern \"C\" __global__ void __launch_bounds__({}{})", launch.threads,
+           kernel_.is_paired ? ", 2" : "");
   out.open("{}({})", name, fmt::join(declarations, ", "));
   if (has_used(kernel_.thread) || has_used(kernel_.rows.origin) || has_used(kernel_.columns.origin))
     out.line("const int {} = threadIdx.x % {};  // The remainder tells the optimiser its range.",

@@ -20,8 +20,7 @@ class ThreadPrinter final : public CPrinter {
   std::string store(const Expr& target, const std::string& value);
   /// The shared tile that an access goes to, with the copy picked.
   std::string tile(const Expr& access);
-  /// Its row and column there. All the axes but the last count as rows.
-  std::string indices(const Expr& access);
+
   /// `value`, converted to the type that `target` is stored in.
   std::string stored(const Expr& target, const Expr& value);
 

@@ -19,11 +19,11 @@ template <typename T>
 DEVICE T load_if(int holds, const T* from) {
   if constexpr (sizeof(T) == 8) {
     u64 bits = 0;
-    asm(GUARDED("ld.global.b64 %0, [%2]") : "+l"(bits) : "r"(holds), "l"(from));
+    asm(GUARDED("ld.global.nc.b64 %0, [%2]") : "+l"(bits) : "r"(holds), "l"(from));
     return as<T>(bits);
   } else {
     unsigned bits = 0;
-    asm(GUARDED("ld.global.u%3 %0, [%2]") : "+r"(bits) : "r"(holds), "l"(from), "n"(8 * sizeof(T)));
+    asm(GUARDED("ld.global.nc.u%3 %0, [%2]") : "+r"(bits) : "r"(holds), "l"(from), "n"(8 * sizeof(T)));
     return as<T>(bits);
   }
 }

@@ -120,6 +120,15 @@ DEVICE void warp_dot(real (&result)[kRows][kColumns], const Left& left, const Ri
   });
 }
 
+//@ any_differs
+// Whether any of a warp's factors is not 1.
+template <int kCount>
+DEVICE bool any_differs(const real (&factors)[kCount]) {
+  bool differs = false;
+  UNROLL for (const real factor : factors) differs |= factor != 1;
+  return __any_sync(~0u, differs);
+}
+
 //@ warpgroup
 // The shuffle shows the compiler that all lanes agree, so descriptors stay in uniform registers.
 DEVICE unsigned warpgroup() { return __shfl_sync(~0u, threadIdx.x / 128, 0); }
@@ -146,8 +155,8 @@ DEVICE void begin_dot(Registers&... registers) {
 DEVICE void commit_dot() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
 
 //@ await_dot
-template <int kPending, typename Result>
+template <typename Result>
 DEVICE void await_dot(Result& result) {
-  asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(kPending) : "memory");
+  asm volatile("wgmma.wait_group.sync.aligned 0;" ::: "memory");
   pin(result);
 }

@@ -61,12 +61,8 @@ DEVICE real magnitude(real x) { return fabs(x); }
 DEVICE i64 to_int(real x) { return x != x ? 0 : i64(floor(fmin(fmax(x, real(-0x1p53)), real(0x1p53)))); }
 
 //@ position f32
-// Hidden from the optimiser, which would turn a comparison with it back into one of 64-bit integers.
-DEVICE real position(i64 x) {
-  real nearest;
-  asm("cvt.rn.f32.s64 %0, %1;" : "=f"(nearest) : "l"(x));
-  return nearest;
-}
+// With the usual rounding, the optimiser would turn a comparison with it back into one of 64-bit integers.
+DEVICE real position(i64 x) { return __ll2float_rd(x); }
 
 //@ position
 DEVICE real position(i64 x) { return x; }
@@ -84,7 +80,8 @@ DEVICE float power_of_two(float x) {
 // themselves coarser than that, and the scale is cut to a power of two, which makes the product exact.
 DEVICE float fused_decay(float x, float peak, float scale) {
   const float exact = scale * 1.44269504f;
-  const float factor = fabs(peak * exact) < 0x1p24f ? exact : __uint_as_float(__float_as_uint(exact) & 0x7f800000);
+  const float cut = __uint_as_float(__float_as_uint(exact) & 0x7f800000);
+  const float factor = fabs(peak) < 0x1p24f / exact ? exact : cut;
   return power_of_two(fma(x, factor, fmin(-peak * factor, 0x1.fffffep127f)));
 }
 

@@ -39,6 +39,10 @@ struct Tile {
   DEVICE T& operator()(unsigned row, unsigned column) { return chunks[chunk_at(row, column)].at[column % kChunk]; }
 
   DEVICE unsigned address() const { return __cvta_generic_to_shared(chunks); }
+  // Of the chunk at (row + rows, column). Where `rows` is a constant, that is a constant past one of a few registers.
+  DEVICE unsigned address(unsigned row, unsigned rows, unsigned column) const {
+    return address() + chunk_at(row + rows % 8, column) * 16 + rows / 8 * 8 * kPanel * 16;
+  }
 
   // For a warpgroup's dot: where the part from (row, column) on begins, the chunks from one panel to the next and from
   // 8 rows to the next 8, and the permutation.
@@ -58,17 +62,14 @@ DEVICE T& shared_tile(int offset) {
 }
 
 //@ copy_chunk sm_80
-// Starts copying 16 bytes, or zeros if there are none to read.
-template <typename Matrix>
-DEVICE void copy_chunk(Matrix& tile, int row, int column, const void* from, bool exists) {
-  asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16, %2;"
-               ::"r"(tile.address() + 16 * tile.chunk_at(row, column)), "l"(from), "r"(exists ? 16 : 0) : "memory");
+// Starts copying 16 bytes to an address in shared memory, or zeros if there are none to read.
+DEVICE void copy_chunk(unsigned to, const void* from, bool exists) {
+  asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16, %2;" ::"r"(to), "l"(from), "r"(exists ? 16 : 0) : "memory");
 }
 
 //@ copy_chunk
-template <typename Matrix>
-DEVICE void copy_chunk(Matrix& tile, int row, int column, const void* from, bool exists) {
-  *(uint4*)&tile(row, column) = exists ? *(const uint4*)from : uint4{};
+DEVICE void copy_chunk(unsigned to, const void* from, bool exists) {
+  *(uint4*)__cvta_shared_to_generic(to) = exists ? *(const uint4*)from : uint4{};
 }
 
 //@ advance
