@@ -31,6 +31,7 @@ Accumulators::Accumulators(TileBuilder& builder, const Exprs& reductions, DType 
     const Exprs axes = node.free_axes();
     if (node.op() == Op::Softmax) {
       entry.peak = builder_.map("peak", lowest_, axes);
+      if (builder_.on_gpu() && builder_.is_coarse()) entry.highest = builder_.map("highest", lowest_, axes);
       entry.total = builder_.map("total", 0.0, axes);
     } else {
       entry.total = builder_.map("acc", node.op() == Op::Sum ? 0.0 : -kInfinity, axes);
@@ -78,7 +79,7 @@ Accumulators::Rescaling Accumulators::raise_peak(const Entry& entry, const Expr&
 /// The largest score is the largest sum times the scale only if that is positive. Any other is applied at
 /// once.
 Expr Accumulators::score_tile(Entry& entry, const Expr& score, const Exprs& axes) {
-  if (!builder_.on_gpu() || !builder_.is_coarse()) return builder_.map("score", score, axes);
+  if (!entry.highest.defined()) return builder_.map("score", score, axes);
   constexpr double kTiny = 0x1p-100;
   const Expr flat = builder_.flatten_reductions(score);
   const auto is_tile = [&](const Expr& e) { return builder_.kernel().is_tile(e); };
@@ -90,10 +91,29 @@ Expr Accumulators::score_tile(Entry& entry, const Expr& score, const Exprs& axes
   return tile;
 }
 
+Expr Accumulators::next_peak(const Entry& entry, const Expr& score, const Expr& over) {
+  if (!entry.highest.defined()) {
+    Expr new_peak = builder_.tile("new_peak", entry.peak.operands());
+    builder_.reduce(new_peak, Op::MaxOver, over, score, entry.peak);
+    return new_peak;
+  }
+  // Weights stay below e^4, which leaves f16 plenty of room.
+  constexpr double kSlack = 4;
+  builder_.reduce(entry.highest, Op::MaxOver, over, score, entry.highest);
+  return builder_.map("new_peak", select((entry.highest - entry.peak) * entry.deferred_scale > kSlack,
+                                         entry.highest, entry.peak));
+}
+
 void Accumulators::end_stream() {
   for (Entry& entry : entries_) {
     const Expr scale = std::exchange(entry.deferred_scale, {});
-    if (scale.defined() && !scale.is(1)) builder_.assign(entry.peak, max(lowest_, entry.peak * scale));
+    if (!scale.defined()) continue;
+    const Expr keep = builder_.map("keep", decay((entry.peak - entry.highest) * scale));
+    builder_.assign(entry.peak, max(lowest_, entry.highest * scale));
+    for (const Entry& other : entries_) {
+      if (&other == &entry || other.reduction.softmax.same(entry.node))
+        builder_.assign(other.total, other.total * keep);
+    }
   }
 }
 
@@ -107,9 +127,8 @@ void Accumulators::step(const ExprMap<Expr>& at, const Expr& over, const Expr& u
       const Expr own = here(select(without(reduction.where, common), reduction.value, -kInfinity));
       const Expr score = score_tile(entry, own, unite(entry.peak.operands(), {over}));
       hide(score, here(common), unmasked, -kInfinity);
-      const Expr new_peak = builder_.tile("new_peak", entry.peak.operands());
-      builder_.reduce(new_peak, Op::MaxOver, over, score, entry.peak);
-      softmaxes[entry.node] = add_weights(entry, raise_peak(entry, new_peak, score), over);
+      softmaxes[entry.node] =
+          add_weights(entry, raise_peak(entry, next_peak(entry, score, over), score), over);
     } else if (reduction.softmax.defined()) {
       const Rescaling& scale = softmaxes.at(reduction.softmax);
       builder_.when(scale.matters, [&] { step_weighted(entry, at, over, scale); });

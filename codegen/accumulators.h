@@ -43,8 +43,10 @@ class Accumulators {
     Expr total;
     /// For a softmax, the largest score.
     Expr peak;
-    /// For 16-bit results on a GPU, the stream keeps scores and peak without this positive factor, which then
-    /// costs nothing inside the exponential.
+    /// For 16-bit results on a GPU, two things wait until the stream ends. The peak trails the `highest`
+    /// score until that is well above it, so few steps rescale the sums. And both lack a positive factor of
+    /// the scores, which costs nothing inside the exponential.
+    Expr highest;
     Expr deferred_scale;
   };
 
@@ -59,6 +61,7 @@ class Accumulators {
 
   Expr hide(const Expr& tile, const Expr& visible, const Expr& unmasked, double hidden);
   Expr score_tile(Entry& entry, const Expr& score, const Exprs& axes);
+  Expr next_peak(const Entry& entry, const Expr& score, const Expr& over);
   Rescaling raise_peak(const Entry& entry, const Expr& new_peak, const Expr& incoming);
   void step_weighted(const Entry& entry, const ExprMap<Expr>& at, const Expr& over, const Rescaling& scale);
   Rescaling add_weights(const Entry& entry, Rescaling scale, const Expr& over);

@@ -156,8 +156,10 @@ class GpuEstimator final : public Estimator {
     const int64_t sharing = std::min<int64_t>(warps_per_strip(kStrip), 8);
     const bool is_narrow = warps_per_strip(2 * kStrip) == 1;
     const bool by_warpgroups = has_mma_ && gpu_.warpgroup_dots && sharing == 1;
-    // With two strips to a warp, each fragment that it loads serves twice.
-    const int64_t strips = !by_warpgroups && is_narrow && (has_mma_ || columns_ * real_bytes_ <= 256) ? 2 : 1;
+    const bool is_slim = warps_per_strip(4 * kStrip) == 1;
+    // With two strips to a warp, each fragment that it loads serves twice. Two warpgroups with one each do
+    // better, if their registers leave room for a second block.
+    const int64_t strips = (by_warpgroups ? is_narrow && !is_slim : has_mma_ ? is_narrow : is_slim) ? 2 : 1;
     int64_t rows = by_warpgroups ? 8 * kStrip : std::max<int64_t>(4 / sharing, 1) * strips * kStrip;
     if (knows_rows()) rows = std::min(rows, std::max(power_above(work_.rows), kStrip));
     while (rows > kStrip && shared_bytes({rows, kStrip, 1, 1}) > gpu_.shared_bytes) rows /= 2;
@@ -169,7 +171,7 @@ class GpuEstimator final : public Estimator {
     // A second block on the multiprocessor works through the first one's barriers, if there are registers for
     // it.
     const bool is_alone = warps >= 8 && !(by_warpgroups && is_narrow);
-    const int64_t step = !has_mma_ || (strips == 2 && warps_per_strip(4 * kStrip) > 1) ? 32 : 64;
+    const int64_t step = !has_mma_ || (strips == 2 && !is_slim && !by_warpgroups) ? 32 : 64;
     return fitted({rows, step, warps, 2}, kStrip * std::max<int64_t>(sharing, has_mma_ ? 2 : 1),
                   gpu_.shared_bytes / (is_alone ? 1 : 2));
   }

@@ -10,7 +10,7 @@ namespace {
 /// Whether the right operand's rows in memory run along the result's columns, as V's do.
 bool is_transposed(const Assign& dot) { return dot.value[1].operands().back().same(dot.lanes); }
 
-/// A softmax scales its sums only when a peak rises, and that grows rare as the steps go by.
+/// A softmax scales its sums only when a peak rises, which is rare after the first step.
 void emit_initial(Emitter& emitter, const Assign& dot) {
   const BlockKernel& kernel = emitter.kernel;
   const Expr& initial = dot.initial;

@@ -1,17 +1,27 @@
 // What the threads of a block do together: shuffles, shared memory and copies.
 
+//@ exchange
+// What the lane holds whose number differs from this one's in `bit`.
+template <typename T>
+DEVICE T exchange(T x, int bit) { return __shfl_xor_sync(~0u, x, bit); }
+DEVICE float exchange(float x, int bit) {
+  float other;
+  asm volatile("shfl.sync.bfly.b32 %0, %1, %2, 31, -1;" : "=f"(other) : "f"(x), "r"(bit));
+  return other;
+}
+
 //@ sum_across
 // Over the lanes whose numbers differ in the bits from kFirst up to kEnd. They all get the same result.
 template <int kFirst, int kEnd>
 DEVICE real sum_across(real x) {
-  UNROLL for (int bit = kFirst; bit < kEnd; bit *= 2) x += __shfl_xor_sync(~0u, x, bit);
+  UNROLL for (int bit = kFirst; bit < kEnd; bit *= 2) x += exchange(x, bit);
   return x;
 }
 
 //@ max_across
 template <int kFirst, int kEnd, typename T>
 DEVICE T max_across(T x) {
-  UNROLL for (int bit = kFirst; bit < kEnd; bit *= 2) x = ::max(x, __shfl_xor_sync(~0u, x, bit));
+  UNROLL for (int bit = kFirst; bit < kEnd; bit *= 2) x = ::max(x, exchange(x, bit));
   return x;
 }
 
