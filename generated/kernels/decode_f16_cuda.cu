@@ -11,8 +11,6 @@ typedef float real;
 
 #define UNROLL _Pragma("unroll")
 
-#define UNROLL_PARTLY _Pragma("unroll 8")
-
 #define NO_UNROLL _Pragma("unroll 1")
 
 typedef unsigned short u16;
@@ -27,21 +25,31 @@ DEVICE i64 max(i64 a, i64 b) { return a > b ? a : b; }
 
 DEVICE i64 floor_div(i64 a, i64 b) { return b == 0 ? 0 : a / b - (a % b != 0 && (a < 0) != (b < 0)); }
 
+DEVICE real greater(real a, real b) { return a > b ? a : b; }
+
 // One instruction. It passes over a NaN, which a score's own exponential then brings back.
 DEVICE real larger(real a, real b) { return fmax(a, b); }
 
-// Hidden from the optimiser, which would turn a comparison with it back into one of 64-bit integers.
-DEVICE real position(i64 x) {
-  real nearest;
-  asm("cvt.rn.f32.s64 %0, %1;" : "=f"(nearest) : "l"(x));
-  return nearest;
+// With the usual rounding, the optimiser would turn a comparison with it back into one of 64-bit integers.
+DEVICE real position(i64 x) { return __ll2float_rd(x); }
+
+// Within two units in the last place. Denormal results become 0.
+DEVICE float power_of_two(float x) {
+  float power;
+  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(power) : "f"(x));
+  return power;
 }
 
-// 2^x for x <= 0, within two units in the last place. Denormal results become 0.
-DEVICE real binary_decay(real x) {
-  asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
-  return x;
+// The multiply-add leaves the rounding error of the peak's product in the exponent. Where that could pass 1, scores are
+// themselves coarser than that, and the scale is cut to a power of two, which makes the product exact.
+DEVICE float fused_decay(float x, float peak, float scale) {
+  const float exact = scale * 1.44269504f;
+  const float cut = __uint_as_float(__float_as_uint(exact) & 0x7f800000);
+  const float factor = fabs(peak) < 0x1p24f / exact ? exact : cut;
+  return power_of_two(fma(x, factor, fmin(-peak * factor, 0x1.fffffep127f)));
 }
+
+DEVICE real decay(real x) { return power_of_two(x * 1.44269504f); }
 
 struct f16 {
   f16() = default;
@@ -92,11 +100,11 @@ template <typename T>
 DEVICE T load_if(int holds, const T* from) {
   if constexpr (sizeof(T) == 8) {
     u64 bits = 0;
-    asm(GUARDED("ld.global.b64 %0, [%2]") : "+l"(bits) : "r"(holds), "l"(from));
+    asm(GUARDED("ld.global.nc.b64 %0, [%2]") : "+l"(bits) : "r"(holds), "l"(from));
     return as<T>(bits);
   } else {
     unsigned bits = 0;
-    asm(GUARDED("ld.global.u%3 %0, [%2]") : "+r"(bits) : "r"(holds), "l"(from), "n"(8 * sizeof(T)));
+    asm(GUARDED("ld.global.nc.u%3 %0, [%2]") : "+r"(bits) : "r"(holds), "l"(from), "n"(8 * sizeof(T)));
     return as<T>(bits);
   }
 }
@@ -119,16 +127,25 @@ DEVICE void store_if(int holds, void* to, T x) {
 template <typename T, int kCount>
 struct alignas(sizeof(T) * kCount) Run { T at[kCount]; };
 
+// What the lane holds whose number differs from this one's in `bit`.
+template <typename T>
+DEVICE T exchange(T x, int bit) { return __shfl_xor_sync(~0u, x, bit); }
+DEVICE float exchange(float x, int bit) {
+  float other;
+  asm volatile("shfl.sync.bfly.b32 %0, %1, %2, 31, -1;" : "=f"(other) : "f"(x), "r"(bit));
+  return other;
+}
+
 // Over the lanes whose numbers differ in the bits from kFirst up to kEnd. They all get the same result.
 template <int kFirst, int kEnd>
 DEVICE real sum_across(real x) {
-  UNROLL for (int bit = kFirst; bit < kEnd; bit *= 2) x += __shfl_xor_sync(~0u, x, bit);
+  UNROLL for (int bit = kFirst; bit < kEnd; bit *= 2) x += exchange(x, bit);
   return x;
 }
 
 template <int kFirst, int kEnd, typename T>
 DEVICE T max_across(T x) {
-  UNROLL for (int bit = kFirst; bit < kEnd; bit *= 2) x = ::max(x, __shfl_xor_sync(~0u, x, bit));
+  UNROLL for (int bit = kFirst; bit < kEnd; bit *= 2) x = ::max(x, exchange(x, bit));
   return x;
 }
 
@@ -139,8 +156,6 @@ DEVICE void barrier() {
   __syncthreads();
 }
 
-DEVICE unsigned shared_address(const void* pointer) { return __cvta_generic_to_shared(pointer); }
-
 // A matrix in shared memory. It is cut into panels of columns, each up to 128 bytes wide and stored row by row. Within
 // a row, the 16-byte chunks are permuted by the row's number, so a column of chunks meets every bank once in 8 rows.
 template <typename T, int kRows, int kColumns>
@@ -149,24 +164,23 @@ struct Tile {
   static constexpr unsigned kChunks = (kColumns + kChunk - 1) / kChunk;
   static constexpr unsigned kPanel = kChunks % 8 == 0 ? 8 : kChunks & -kChunks;
 
-  DEVICE static unsigned chunk_at(unsigned row, unsigned column) {
+  DEVICE static constexpr unsigned chunk_at(unsigned row, unsigned column) {
     const unsigned chunk = column / kChunk;
     return chunk / kPanel * (kRows * kPanel) + row * kPanel + (chunk % kPanel ^ row / (8 / kPanel) % kPanel);
   }
   DEVICE T& operator()(unsigned row, unsigned column) { return chunks[chunk_at(row, column)].at[column % kChunk]; }
 
-  // The address of (row + rows, column + columns), where `rows` is a multiple of 8 and `columns` shares no bit with
-  // `column`. For constant distances, that is a constant past one of a few registers.
-  DEVICE unsigned address(unsigned row, unsigned column, unsigned rows, unsigned columns) const {
-    const unsigned gap = chunk_at(rows, columns);
-    return shared_address(chunks) + (chunk_at(row, column) ^ gap % kPanel) * 16 + gap / kPanel * kPanel * 16;
+  DEVICE unsigned address() const { return __cvta_generic_to_shared(chunks); }
+  // Of the chunk at (row + rows, column). Where `rows` is a constant, that is a constant past one of a few registers.
+  DEVICE unsigned address(unsigned row, unsigned rows, unsigned column) const {
+    return address() + chunk_at(row + rows % 8, column) * 16 + rows / 8 * 8 * kPanel * 16;
   }
 
   // For a warpgroup's dot: where the part from (row, column) on begins, the chunks from one panel to the next and from
   // 8 rows to the next 8, and the permutation.
   DEVICE u64 descriptor(unsigned row, unsigned column) const {
     constexpr u64 kShape = u64(kRows * kPanel) << 16 | u64(8 * kPanel) << 32 | u64(kPanel == 8 ? 1 : kPanel == 4 ? 2 : 3) << 62;
-    return kShape >> 32 << 32 | unsigned(kShape) + shared_address(chunks) % 0x40000 / 16 + chunk_at(0, column) + row * kPanel;
+    return kShape >> 32 << 32 | unsigned(kShape) + address() % 0x40000 / 16 + chunk_at(0, column) + row * kPanel;
   }
 
   Run<T, kChunk> chunks[kRows * kChunks];
@@ -178,9 +192,9 @@ DEVICE T& shared_tile(int offset) {
   return *(T*)(attnc_shared + offset);
 }
 
-// Starts copying 16 bytes, or zeros if there are none to read.
-DEVICE void copy_chunk(void* to, const void* from, bool exists) {
-  asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16, %2;" ::"r"(shared_address(to)), "l"(from), "r"(exists ? 16 : 0) : "memory");
+// Starts copying 16 bytes to an address in shared memory, or zeros if there are none to read.
+DEVICE void copy_chunk(unsigned to, const void* from, bool exists) {
+  asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16, %2;" ::"r"(to), "l"(from), "r"(exists ? 16 : 0) : "memory");
 }
 
 // Hidden from the optimiser, which would keep a register for each multiple of the step.
@@ -207,55 +221,106 @@ typedef f16 Half;
 // A warp's 16 x 16 square of an operand.
 struct Fragment { unsigned words[4]; };
 
-template <typename Result>
-DEVICE Fragment to_fragment(const Result& x, int strip, int square) {
-  Fragment fragment;
-  UNROLL for (int n = 0; n < 4; ++n) {
-    const real* pair = &x[2 * strip + n % 2][4 * square + n / 2 * 2];
-    fragment.words[n] = pack((Half*)nullptr, pair[0], pair[1]);
+template <typename Result, int kStrips, int kSquares>
+DEVICE void to_fragments(const Result& x, Fragment (&fragments)[kStrips][kSquares]) {
+  UNROLL for (int n = 0; n < kStrips * kSquares * 4; ++n) {
+    const int strip = n / 4 / kSquares, square = n / 4 % kSquares;
+    const real* pair = &x[2 * strip + n % 2][4 * square + n % 4 / 2 * 2];
+    fragments[strip][square].words[n % 4] = pack((Half*)nullptr, pair[0], pair[1]);
   }
-  return fragment;
 }
 
-// Each lane names one row of one of the four 8 x 8 quarters.
-template <bool kTransposed>
-DEVICE Fragment load_fragment(unsigned address) {
+// The square that lies kRows down and kColumns along from the warp's first one. Each lane names one row of one of its
+// four 8 x 8 quarters.
+template <bool kTransposed, int kRows, int kColumns, typename Matrix>
+DEVICE Fragment load_fragment(const Matrix& tile, unsigned row, unsigned column) {
+  // The distance shares no bit with the lane's own column, so only a few addresses need registers.
+  constexpr unsigned kGap = Matrix::chunk_at(kRows, kColumns);
+  constexpr unsigned kWithin = kGap % Matrix::kPanel;
+  const unsigned address = tile.address() + (Matrix::chunk_at(row, column) ^ kWithin) * 16;
   Fragment x;
   if constexpr (kTransposed) {
-    asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
-                 : "=r"(x.words[0]), "=r"(x.words[1]), "=r"(x.words[2]), "=r"(x.words[3]) : "r"(address) : "memory");
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4 + %5];"
+                 : "=r"(x.words[0]), "=r"(x.words[1]), "=r"(x.words[2]), "=r"(x.words[3])
+                 : "r"(address), "n"((kGap - kWithin) * 16) : "memory");
   } else {
-    asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
-                 : "=r"(x.words[0]), "=r"(x.words[1]), "=r"(x.words[2]), "=r"(x.words[3]) : "r"(address) : "memory");
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4 + %5];"
+                 : "=r"(x.words[0]), "=r"(x.words[1]), "=r"(x.words[2]), "=r"(x.words[3])
+                 : "r"(address), "n"((kGap - kWithin) * 16) : "memory");
   }
   return x;
 }
 
-// The square at (warp_row + row, k).
-template <typename Matrix>
-DEVICE Fragment left_fragment(const Matrix& tile, int warp_row, int row, int k) {
-  return load_fragment<false>(tile.address(warp_row + threadIdx.x % 16, threadIdx.x / 16 % 2 * 8, row, k));
+// The warp's strip at the row kRow, from the column kDepth.
+template <int kStrip, int kRow, int kDepth, typename Matrix>
+DEVICE Fragment left_fragment(const Matrix& tile, unsigned warp_row) {
+  return load_fragment<false, kRow, kDepth>(tile, warp_row + threadIdx.x % 16, threadIdx.x / 16 % 2 * 8);
+}
+template <int kStrip, int kRow, int kDepth, int kStrips, int kSquares>
+DEVICE Fragment left_fragment(const Fragment (&fragments)[kStrips][kSquares], unsigned) {
+  return fragments[kStrip][kDepth / 16];
 }
 
-// The square at (k, warp_column + column). Unless it is transposed, the tile has a row for each of those columns.
-template <bool kTransposed, typename Matrix>
-DEVICE Fragment right_fragment(const Matrix& tile, int warp_column, int column, int k) {
-  const unsigned lane_k = threadIdx.x / 8 % 2 * 8;
-  const unsigned lane_column = warp_column + threadIdx.x / 16 % 2 * 8;
-  return load_fragment<kTransposed>(kTransposed ? tile.address(lane_k + threadIdx.x % 8, lane_column, k, column)
-                                                : tile.address(lane_column + threadIdx.x % 8, lane_k, column, k));
-}
-
-// Adds a times b to one square of a result.
-template <typename Result>
-DEVICE void mma(Result& d, int strip, int square, const Fragment& a, const Fragment& b) {
-  UNROLL for (int n = 0; n < 4; n += 2) {
-    real* top = &d[2 * strip][4 * square + n];
-    real* bottom = &d[2 * strip + 1][4 * square + n];
-    asm("mma.sync.aligned.m16n8k16.row.col.f32." HALF "." HALF ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
-        : "+f"(top[0]), "+f"(top[1]), "+f"(bottom[0]), "+f"(bottom[1])
-        : "r"(a.words[0]), "r"(a.words[1]), "r"(a.words[2]), "r"(a.words[3]), "r"(b.words[n]), "r"(b.words[n + 1]));
+// Unless it is transposed, the tile has a row for each column of the result.
+template <bool kTransposed, int kColumn, int kDepth, typename Matrix>
+DEVICE Fragment right_fragment(const Matrix& tile, unsigned warp_column) {
+  const unsigned depth = threadIdx.x / 8 % 2 * 8;
+  const unsigned column = warp_column + threadIdx.x / 16 % 2 * 8;
+  if constexpr (kTransposed) {
+    return load_fragment<true, kDepth, kColumn>(tile, depth + threadIdx.x % 8, column);
+  } else {
+    return load_fragment<false, kColumn, kDepth>(tile, column + threadIdx.x % 8, depth);
   }
+}
+
+// One square of a result: a times b, added to what is there or not.
+template <bool kAdds>
+DEVICE void mma(real* top, real* bottom, const Fragment& a, const Fragment& b) {
+  UNROLL for (int n = 0; n < 4; n += 2) {
+    asm("mma.sync.aligned.m16n8k16.row.col.f32." HALF "." HALF ".f32 "
+        "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%10, %11, %12, %13};"
+        : "=f"(top[n]), "=f"(top[n + 1]), "=f"(bottom[n]), "=f"(bottom[n + 1])
+        : "r"(a.words[0]), "r"(a.words[1]), "r"(a.words[2]), "r"(a.words[3]), "r"(b.words[n]), "r"(b.words[n + 1]),
+          "f"(kAdds ? top[n] : 0), "f"(kAdds ? top[n + 1] : 0), "f"(kAdds ? bottom[n] : 0), "f"(kAdds ? bottom[n + 1] : 0));
+  }
+}
+
+// A loop whose index is a constant in each trip, so that it can be part of an instruction.
+template <int kValue>
+struct Index { static constexpr int value = kValue; };
+template <int kCount, typename Body>
+DEVICE void unrolled(Body body) {
+  if constexpr (kCount > 1) unrolled<kCount - 1>(body);
+  body(Index<kCount - 1>{});
+}
+
+// One warp's part of a dot kDepth long. Its strips lie kRowPitch apart, and its squares kColumnPitch.
+template <bool kAdds, bool kTransposed, int kDepth, int kRowPitch, int kColumnPitch, int kRows, int kColumns,
+          typename Left, typename Right>
+DEVICE void warp_dot(real (&result)[kRows][kColumns], const Left& left, const Right& right, int warp_row, int warp_column) {
+  unrolled<kDepth / 16>([&](auto step) {
+    constexpr int k = 16 * decltype(step)::value;
+    Fragment strips[kRows / 2];
+    unrolled<kRows / 2>([&](auto strip) {
+      constexpr int r = decltype(strip)::value;
+      strips[r] = left_fragment<r, r * kRowPitch, k>(left, warp_row);
+    });
+    unrolled<kColumns / 4>([&](auto square) {
+      constexpr int c = decltype(square)::value;
+      const Fragment b = right_fragment<kTransposed, c * kColumnPitch, k>(right, warp_column);
+      UNROLL for (int r = 0; r < kRows / 2; ++r) {
+        mma<kAdds || k != 0>(&result[2 * r][4 * c], &result[2 * r + 1][4 * c], strips[r], b);
+      }
+    });
+  });
+}
+
+// Whether any of a warp's factors is not 1.
+template <int kCount>
+DEVICE bool any_differs(const real (&factors)[kCount]) {
+  bool differs = false;
+  UNROLL for (const real factor : factors) differs |= factor != 1;
+  return __any_sync(~0u, differs);
 }
 
 extern "C" __global__ void __launch_bounds__(32)
@@ -264,19 +329,22 @@ attnc_decode_f16_cuda_Plan1_compute_out_partial(const f16* __restrict__ q, i64 q
     i64 v_stride1, i64 v_stride2, const int* __restrict__ kv_lengths, real* __restrict__ compute_out_peak_parts,
     real* __restrict__ compute_out_total_parts, real* __restrict__ compute_out_acc_parts, i64 kv_len, real scale,
     i64 splits) {
-  const int thread = threadIdx.x;
+  const int thread = threadIdx.x % 32;  // The remainder tells the optimiser its range.
   const int block_index = blockIdx.x;
   const int thread_row = thread / 4;
   const int thread_column = thread % 4 * 2;
   real peak[2];
+  real highest[2];
   real total[2];
   real acc[2][16];
   real s[2][8];
   auto& q_tile = shared_tile<Tile<f16, 16, 64>>(16384);
   real new_peak[2];
   real keep[2];
+  real keep2[2];
   auto& k_tile = shared_tile<Tile<f16, 32, 64>[2]>(0);
   auto& v_tile = shared_tile<Tile<f16, 32, 64>[2]>(8192);
+  Fragment s_rounded[1][2];
   int stage;
 
   const i64 b = block_index / 2 / max(splits, 1);
@@ -287,9 +355,7 @@ attnc_decode_f16_cuda_Plan1_compute_out_partial(const f16* __restrict__ q, i64 q
   {
     auto* from = &q[b * q_stride0 + (h_group * 4 + thread / 8) * q_stride1 + thread % 8 * 8];
     UNROLL for (int r = 0; r < 4; ++r) {
-      const int row = r * 4 + thread / 8;
-      const int d = thread % 8 * 8;
-      copy_chunk(&q_tile(row, d), from, row < 4);
+      copy_chunk(q_tile.address(thread / 8, r * 4, thread % 8 * 8), from, r * 4 + thread / 8 < 4);
       advance(from, q_stride1 * 4);
     }
   }
@@ -297,6 +363,11 @@ attnc_decode_f16_cuda_Plan1_compute_out_partial(const f16* __restrict__ q, i64 q
   // peak(row)
   UNROLL for (int r = 0; r < 2; ++r) {
     peak[r] = -3.4028235e+38f;
+  }
+
+  // highest(row)
+  UNROLL for (int r = 0; r < 2; ++r) {
+    highest[r] = -3.4028235e+38f;
   }
 
   // total(row)
@@ -324,9 +395,7 @@ attnc_decode_f16_cuda_Plan1_compute_out_partial(const f16* __restrict__ q, i64 q
     {
       auto* from = &k[b * k_stride0 + h_group * k_stride1 + (next_step * 32 + thread / 8) * k_stride2 + thread % 8 * 8];
       UNROLL for (int r = 0; r < 8; ++r) {
-        const int j = r * 4 + thread / 8;
-        const int d = thread % 8 * 8;
-        copy_chunk(&k_tile[0](j, d), from, j < j_count);
+        copy_chunk(k_tile[0].address(thread / 8, r * 4, thread % 8 * 8), from, r * 4 + thread / 8 < j_count);
         advance(from, k_stride2 * 4);
       }
     }
@@ -335,9 +404,7 @@ attnc_decode_f16_cuda_Plan1_compute_out_partial(const f16* __restrict__ q, i64 q
     {
       auto* from = &v[b * v_stride0 + h_group * v_stride1 + (next_step * 32 + thread / 8) * v_stride2 + thread % 8 * 8];
       UNROLL for (int r = 0; r < 8; ++r) {
-        const int j = r * 4 + thread / 8;
-        const int e = thread % 8 * 8;
-        copy_chunk(&v_tile[0](j, e), from, j < j_count);
+        copy_chunk(v_tile[0].address(thread / 8, r * 4, thread % 8 * 8), from, r * 4 + thread / 8 < j_count);
         advance(from, v_stride2 * 4);
       }
     }
@@ -358,9 +425,8 @@ attnc_decode_f16_cuda_Plan1_compute_out_partial(const f16* __restrict__ q, i64 q
         auto* from = &k[b * k_stride0 + h_group * k_stride1 + (next_step * 32 + thread / 8) * k_stride2 +
             thread % 8 * 8];
         UNROLL for (int r = 0; r < 8; ++r) {
-          const int j = r * 4 + thread / 8;
-          const int d = thread % 8 * 8;
-          copy_chunk(&k_tile[stage == 0 ? 1 : stage - 1](j, d), from, j < j_count);
+          copy_chunk(k_tile[stage == 0 ? 1 : stage - 1].address(thread / 8, r * 4, thread % 8 * 8), from, r * 4 +
+              thread / 8 < j_count);
           advance(from, k_stride2 * 4);
         }
       }
@@ -370,9 +436,8 @@ attnc_decode_f16_cuda_Plan1_compute_out_partial(const f16* __restrict__ q, i64 q
         auto* from = &v[b * v_stride0 + h_group * v_stride1 + (next_step * 32 + thread / 8) * v_stride2 +
             thread % 8 * 8];
         UNROLL for (int r = 0; r < 8; ++r) {
-          const int j = r * 4 + thread / 8;
-          const int e = thread % 8 * 8;
-          copy_chunk(&v_tile[stage == 0 ? 1 : stage - 1](j, e), from, j < j_count);
+          copy_chunk(v_tile[stage == 0 ? 1 : stage - 1].address(thread / 8, r * 4, thread % 8 * 8), from, r * 4 +
+              thread / 8 < j_count);
           advance(from, v_stride2 * 4);
         }
       }
@@ -381,24 +446,14 @@ attnc_decode_f16_cuda_Plan1_compute_out_partial(const f16* __restrict__ q, i64 q
     const int j_count = min(end - j0, 32);
 
     // s(row, j): dot over d
-    UNROLL for (int r = 0; r < 2; ++r) {
-      UNROLL for (int c = 0; c < 8; ++c) {
-        s[r][c] = 0.0f;
-      }
-    }
-    UNROLL for (int d = 0; d < 64; d += 16) {
-      Fragment fragments[1];
-      UNROLL for (int r = 0; r < 1; ++r) fragments[r] = left_fragment(q_tile, 0, r * 16, d);
-      UNROLL for (int c = 0; c < 2; ++c) {
-        const Fragment operand = right_fragment<false>(k_tile[stage], 0, c * 16, d);
-        UNROLL for (int r = 0; r < 1; ++r) mma(s, r, c, fragments[r], operand);
-      }
-    }
+    warp_dot<false, false, 64, 16, 16>(s, q_tile, k_tile[stage], 0, 0);
 
-    // s(row, j)
-    UNROLL for (int r = 0; r < 2; ++r) {
-      UNROLL for (int c = 0; c < 8; ++c) {
-        s[r][c] = s[r][c] * (scale * 1.442695f);
+    if (!(7.888609e-31f < scale)) {
+      // s(row, j)
+      UNROLL for (int r = 0; r < 2; ++r) {
+        UNROLL for (int c = 0; c < 8; ++c) {
+          s[r][c] = s[r][c] * scale;
+        }
       }
     }
 
@@ -412,19 +467,24 @@ attnc_decode_f16_cuda_Plan1_compute_out_partial(const f16* __restrict__ q, i64 q
       }
     }
 
-    // new_peak(row): max over j
+    // highest(row): max over j
     UNROLL for (int r = 0; r < 2; ++r) {
       real most = -kInfinity;
       UNROLL for (int c = 0; c < 8; ++c) {
         most = larger(most, s[r][c]);
       }
       most = max_across<1, 4>(most);
-      new_peak[r] = larger(peak[r], most);
+      highest[r] = larger(highest[r], most);
+    }
+
+    // new_peak(row)
+    UNROLL for (int r = 0; r < 2; ++r) {
+      new_peak[r] = 4.0f < (highest[r] - peak[r]) * (7.888609e-31f < scale ? scale : 1.0f) ? highest[r] : peak[r];
     }
 
     // keep(row)
     UNROLL for (int r = 0; r < 2; ++r) {
-      keep[r] = binary_decay(peak[r] - new_peak[r]);
+      keep[r] = decay((peak[r] - new_peak[r]) * (7.888609e-31f < scale ? scale : 1.0f));
     }
 
     // peak(row)
@@ -435,7 +495,7 @@ attnc_decode_f16_cuda_Plan1_compute_out_partial(const f16* __restrict__ q, i64 q
     // s(row, j)
     UNROLL for (int r = 0; r < 2; ++r) {
       UNROLL for (int c = 0; c < 8; ++c) {
-        s[r][c] = binary_decay(s[r][c] - new_peak[r]);
+        s[r][c] = fused_decay(s[r][c], new_peak[r], 7.888609e-31f < scale ? scale : 1.0f);
       }
     }
 
@@ -449,21 +509,41 @@ attnc_decode_f16_cuda_Plan1_compute_out_partial(const f16* __restrict__ q, i64 q
       total[r] = total[r] * keep[r] + sum;
     }
 
+    // s_rounded(row, j)
+    to_fragments(s, s_rounded);
+
     // acc(row, e): dot over j
-    UNROLL for (int r = 0; r < 2; ++r) {
-      UNROLL for (int c = 0; c < 16; ++c) {
-        acc[r][c] = acc[r][c] * keep[r];
+    if (any_differs(keep)) {
+      UNROLL for (int r = 0; r < 2; ++r) {
+        UNROLL for (int c = 0; c < 16; ++c) {
+          acc[r][c] = acc[r][c] * keep[r];
+        }
       }
     }
-    UNROLL for (int j = 0; j < 32; j += 16) {
-      Fragment fragments[1];
-      UNROLL for (int r = 0; r < 1; ++r) fragments[r] = to_fragment(s, r, j / 16);
-      UNROLL for (int c = 0; c < 4; ++c) {
-        const Fragment operand = right_fragment<true>(v_tile[stage], 0, c * 16, j);
-        UNROLL for (int r = 0; r < 1; ++r) mma(acc, r, c, fragments[r], operand);
-      }
-    }
+    warp_dot<true, true, 32, 16, 16>(acc, s_rounded, v_tile[stage], 0, 0);
     stage = stage == 1 ? 0 : stage + 1;
+  }
+
+  // keep2(row)
+  UNROLL for (int r = 0; r < 2; ++r) {
+    keep2[r] = decay((peak[r] - highest[r]) * (7.888609e-31f < scale ? scale : 1.0f));
+  }
+
+  // peak(row)
+  UNROLL for (int r = 0; r < 2; ++r) {
+    peak[r] = greater(-3.4028235e+38f, highest[r] * (7.888609e-31f < scale ? scale : 1.0f));
+  }
+
+  // total(row)
+  UNROLL for (int r = 0; r < 2; ++r) {
+    total[r] = total[r] * keep2[r];
+  }
+
+  // acc(row, e)
+  UNROLL for (int r = 0; r < 2; ++r) {
+    UNROLL for (int c = 0; c < 16; ++c) {
+      acc[r][c] = acc[r][c] * keep2[r];
+    }
   }
 
   // compute_out_peak_parts(row)
@@ -496,25 +576,22 @@ attnc_decode_f16_cuda_Plan1_compute_out_partial(const f16* __restrict__ q, i64 q
   await_all_copies();
 }
 
-extern "C" __global__ void __launch_bounds__(128)
+extern "C" __global__ void __launch_bounds__(32)
 attnc_decode_f16_cuda_Plan1_compute_out_merge(f16* __restrict__ out, i64 out_stride0, i64 out_stride1,
     real* __restrict__ lse, i64 lse_stride0, real* __restrict__ statistics, i64 statistics_stride0,
     i64 statistics_stride1, real* __restrict__ compute_out_peak_parts, real* __restrict__ compute_out_total_parts,
     real* __restrict__ compute_out_acc_parts, i64 splits) {
-  const int thread = threadIdx.x;
+  const int thread = threadIdx.x % 32;  // The remainder tells the optimiser its range.
   const int block_index = blockIdx.x;
-  const int thread_row = thread / 32;
-  const int thread_column = thread % 32;
+  const int thread_row = 0;
+  const int thread_column = thread;
   real peak;
   real total;
   real acc[2];
   real new_peak;
   real keep;
-  real weight[16];
+  real weight[4];
   real norm;
-  auto& new_peak_by_warp = shared_tile<Tile<real, 1, 4>>(1024);
-  auto& total_by_warp = shared_tile<Tile<real, 1, 4>>(1040);
-  auto& acc_by_warp = shared_tile<Tile<real, 4, 64>>(0);
 
   const i64 b = block_index / 4 / 2;
   const int h_group = block_index / 4 % 2;
@@ -528,108 +605,80 @@ attnc_decode_f16_cuda_Plan1_compute_out_merge(f16* __restrict__ out, i64 out_str
     acc[c] = 0.0f;
   }
 
-  NO_UNROLL for (i64 split = 0; split < splits; split += 64) {
-    const int part_count = min(splits - split, 64);
+  NO_UNROLL for (i64 split = 0; split < splits; split += 4) {
+    const int part_count = min(splits - split, 4);
 
-    // new_peak_by_warp: max over part
+    // new_peak: max over part
     {
       real most = -kInfinity;
-      UNROLL for (int r = 0; r < 16; ++r) {
-        const int part = r * 4;
+      UNROLL for (int r = 0; r < 4; ++r) {
+        const int part = r;
         most = larger(most, thread_row + part < part_count ?
             load_if(thread_row + part < part_count,
             &compute_out_peak_parts[b * (splits * 8) + h_group * (splits * 4) + split * 4 + thread_row * 4 + part * 4 +
             row0]) : -kInfinity);
       }
-      if (thread_column == 0) {
-        new_peak_by_warp(0, thread_row) = most;
-      }
+      new_peak = larger(peak, most);
     }
-    barrier<false>();
-
-    // new_peak: max over warp
-    new_peak = peak;
-    UNROLL_PARTLY for (int warp = 0; warp < 4; ++warp) {
-      new_peak = larger(new_peak, new_peak_by_warp(0, warp));
-    }
-    keep = binary_decay(peak - new_peak);
+    keep = decay(peak - new_peak);
     peak = new_peak;
 
     // weight(part)
-    UNROLL for (int r = 0; r < 16; ++r) {
-      const int part = r * 4;
-      weight[r] = binary_decay(load_if(thread_row + part < part_count,
+    UNROLL for (int r = 0; r < 4; ++r) {
+      const int part = r;
+      weight[r] = decay(load_if(thread_row + part < part_count,
           &compute_out_peak_parts[b * (splits * 8) + h_group * (splits * 4) + split * 4 + thread_row * 4 + part * 4 +
           row0]) - new_peak);
     }
 
-    // total_by_warp: sum over part
+    // total: sum over part
     {
       real sum = 0.0f;
-      UNROLL for (int r = 0; r < 16; ++r) {
-        const int part = r * 4;
+      UNROLL for (int r = 0; r < 4; ++r) {
+        const int part = r;
         sum = sum + (thread_row + part < part_count ?
             load_if(thread_row + part < part_count,
             &compute_out_total_parts[b * (splits * 8) + h_group * (splits * 4) + split * 4 + thread_row * 4 + part * 4 +
             row0]) * weight[r] : 0.0f);
       }
-      if (thread_column == 0) {
-        total_by_warp(0, thread_row) = sum;
-      }
-    }
-    barrier<false>();
-
-    // total: sum over warp2
-    total = total * keep;
-    UNROLL_PARTLY for (int warp2 = 0; warp2 < 4; ++warp2) {
-      total = total + total_by_warp(0, warp2);
+      total = total * keep + sum;
     }
 
-    // acc_by_warp(e): sum over part
+    // acc(e): sum over part
     UNROLL for (int c = 0; c < 2; ++c) {
       const int e = c * 32;
       real sum = 0.0f;
-      UNROLL for (int r = 0; r < 16; ++r) {
-        const int part = r * 4;
+      UNROLL for (int r = 0; r < 4; ++r) {
+        const int part = r;
         sum = sum + (thread_row + part < part_count ?
             weight[r] * load_if(thread_row + part < part_count,
             &compute_out_acc_parts[b * (splits * 512) + h_group * (splits * 256) + split * 256 + thread_row * 256 +
             part * 256 + row0 * 64 + thread_column + e]) : 0.0f);
       }
-      acc_by_warp(thread_row, thread_column + e) = sum;
-    }
-    barrier<false>();
-
-    // acc(e): sum over warp3
-    UNROLL for (int c = 0; c < 2; ++c) {
-      acc[c] = acc[c] * keep;
-    }
-    UNROLL_PARTLY for (int warp3 = 0; warp3 < 4; ++warp3) {
-      UNROLL for (int c = 0; c < 2; ++c) {
-        const int e = c * 32;
-        acc[c] = acc[c] + acc_by_warp(warp3, thread_column + e);
-      }
+      acc[c] = acc[c] * keep + sum;
     }
   }
   norm = total == 0.0f ? 0.0f : 1.0f / total;
 
   // out(e)
-  if (thread_row == 0) {
-    UNROLL for (int c = 0; c < 2; ++c) {
-      const int e = c * 32;
-      out[b * out_stride0 + (h_group * 4 + row0) * out_stride1 + thread_column + e] =
-          f16(norm == 0.0f ? 0.0f : acc[c] * norm);
-    }
+  UNROLL for (int c = 0; c < 2; ++c) {
+    const int e = c * 32;
+    out[b * out_stride0 + (h_group * 4 + row0) * out_stride1 + thread_column + e] =
+        f16(norm == 0.0f ? 0.0f : acc[c] * norm);
   }
-  if (thread < 1) {
-    lse[b * lse_stride0 + h_group * 4 + row0] = (total == 0.0f ? -kInfinity : peak * 0.6931472f) + log(total);
+  {
+    if (thread < 1) {
+      lse[b * lse_stride0 + h_group * 4 + row0] = (total == 0.0f ? -kInfinity : peak) + log(total);
+    }
   }
 
   // statistics(which)
-  if (thread < 2) {
-    const int which = thread;
-    statistics[b * statistics_stride0 + (h_group * 4 + row0) * statistics_stride1 + which] = which == 0 ?
-        (total == 0.0f ? -kInfinity : peak * 0.6931472f) : total;
+  {
+    if (thread < 2) {
+      const int which = thread;
+      statistics[b * statistics_stride0 + (h_group * 4 + row0) * statistics_stride1 + which] = which == 0 ?
+          (total == 0.0f ? -kInfinity : peak) : total;
+    }
   }
 }
 
@@ -637,7 +686,7 @@ extern "C" __global__ void __launch_bounds__(512)
 attnc_decode_f16_cuda_Plan1_check_indices(int* status, const int* __restrict__ kv_lengths, f16* __restrict__ out,
     i64 out_stride0, i64 out_stride1, real* __restrict__ lse, i64 lse_stride0, real* __restrict__ statistics,
     i64 statistics_stride0, i64 statistics_stride1, i64 batch, i64 kv_len) {
-  const int thread = threadIdx.x;
+  const int thread = threadIdx.x % 512;  // The remainder tells the optimiser its range.
   const int block_index = blockIdx.x;
   if (block_index < batch) {
     int fault = 0;
@@ -937,7 +986,7 @@ struct Plan1 : Arguments {
         &args.k.strides[2], &args.v.data, &args.v.strides[0], &args.v.strides[1], &args.v.strides[2],
         &args.kv_lengths.data, &compute_out_peak_parts, &compute_out_total_parts, &compute_out_acc_parts, &kv_len,
         &scale, &splits}},
-      {(const void*)attnc_generated::attnc_decode_f16_cuda_Plan1_compute_out_merge, batch * 8, 128, 1056,
+      {(const void*)attnc_generated::attnc_decode_f16_cuda_Plan1_compute_out_merge, batch * 8, 32, 0,
         {&args.out.data, &args.out.strides[0], &args.out.strides[1], &args.lse.data, &args.lse.strides[0],
         &args.statistics.data, &args.statistics.strides[0], &args.statistics.strides[1], &compute_out_peak_parts,
         &compute_out_total_parts, &compute_out_acc_parts, &splits}},

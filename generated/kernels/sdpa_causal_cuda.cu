@@ -23,21 +23,31 @@ DEVICE i64 min(i64 a, i64 b) { return a < b ? a : b; }
 
 DEVICE i64 max(i64 a, i64 b) { return a > b ? a : b; }
 
+DEVICE real greater(real a, real b) { return a > b ? a : b; }
+
 // One instruction. It passes over a NaN, which a score's own exponential then brings back.
 DEVICE real larger(real a, real b) { return fmax(a, b); }
 
-// Hidden from the optimiser, which would turn a comparison with it back into one of 64-bit integers.
-DEVICE real position(i64 x) {
-  real nearest;
-  asm("cvt.rn.f32.s64 %0, %1;" : "=f"(nearest) : "l"(x));
-  return nearest;
+// With the usual rounding, the optimiser would turn a comparison with it back into one of 64-bit integers.
+DEVICE real position(i64 x) { return __ll2float_rd(x); }
+
+// Within two units in the last place. Denormal results become 0.
+DEVICE float power_of_two(float x) {
+  float power;
+  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(power) : "f"(x));
+  return power;
 }
 
-// 2^x for x <= 0, within two units in the last place. Denormal results become 0.
-DEVICE real binary_decay(real x) {
-  asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
-  return x;
+// The multiply-add leaves the rounding error of the peak's product in the exponent. Where that could pass 1, scores are
+// themselves coarser than that, and the scale is cut to a power of two, which makes the product exact.
+DEVICE float fused_decay(float x, float peak, float scale) {
+  const float exact = scale * 1.44269504f;
+  const float cut = __uint_as_float(__float_as_uint(exact) & 0x7f800000);
+  const float factor = fabs(peak) < 0x1p24f / exact ? exact : cut;
+  return power_of_two(fma(x, factor, fmin(-peak * factor, 0x1.fffffep127f)));
 }
+
+DEVICE real decay(real x) { return power_of_two(x * 1.44269504f); }
 
 struct f16 {
   f16() = default;
@@ -116,16 +126,25 @@ DEVICE auto run_of(const T* like, const real (&values)[kCount]) {
   }
 }
 
+// What the lane holds whose number differs from this one's in `bit`.
+template <typename T>
+DEVICE T exchange(T x, int bit) { return __shfl_xor_sync(~0u, x, bit); }
+DEVICE float exchange(float x, int bit) {
+  float other;
+  asm volatile("shfl.sync.bfly.b32 %0, %1, %2, 31, -1;" : "=f"(other) : "f"(x), "r"(bit));
+  return other;
+}
+
 // Over the lanes whose numbers differ in the bits from kFirst up to kEnd. They all get the same result.
 template <int kFirst, int kEnd>
 DEVICE real sum_across(real x) {
-  UNROLL for (int bit = kFirst; bit < kEnd; bit *= 2) x += __shfl_xor_sync(~0u, x, bit);
+  UNROLL for (int bit = kFirst; bit < kEnd; bit *= 2) x += exchange(x, bit);
   return x;
 }
 
 template <int kFirst, int kEnd, typename T>
 DEVICE T max_across(T x) {
-  UNROLL for (int bit = kFirst; bit < kEnd; bit *= 2) x = ::max(x, __shfl_xor_sync(~0u, x, bit));
+  UNROLL for (int bit = kFirst; bit < kEnd; bit *= 2) x = ::max(x, exchange(x, bit));
   return x;
 }
 
@@ -136,8 +155,6 @@ DEVICE void barrier() {
   __syncthreads();
 }
 
-DEVICE unsigned shared_address(const void* pointer) { return __cvta_generic_to_shared(pointer); }
-
 // A matrix in shared memory. It is cut into panels of columns, each up to 128 bytes wide and stored row by row. Within
 // a row, the 16-byte chunks are permuted by the row's number, so a column of chunks meets every bank once in 8 rows.
 template <typename T, int kRows, int kColumns>
@@ -146,24 +163,23 @@ struct Tile {
   static constexpr unsigned kChunks = (kColumns + kChunk - 1) / kChunk;
   static constexpr unsigned kPanel = kChunks % 8 == 0 ? 8 : kChunks & -kChunks;
 
-  DEVICE static unsigned chunk_at(unsigned row, unsigned column) {
+  DEVICE static constexpr unsigned chunk_at(unsigned row, unsigned column) {
     const unsigned chunk = column / kChunk;
     return chunk / kPanel * (kRows * kPanel) + row * kPanel + (chunk % kPanel ^ row / (8 / kPanel) % kPanel);
   }
   DEVICE T& operator()(unsigned row, unsigned column) { return chunks[chunk_at(row, column)].at[column % kChunk]; }
 
-  // The address of (row + rows, column + columns), where `rows` is a multiple of 8 and `columns` shares no bit with
-  // `column`. For constant distances, that is a constant past one of a few registers.
-  DEVICE unsigned address(unsigned row, unsigned column, unsigned rows, unsigned columns) const {
-    const unsigned gap = chunk_at(rows, columns);
-    return shared_address(chunks) + (chunk_at(row, column) ^ gap % kPanel) * 16 + gap / kPanel * kPanel * 16;
+  DEVICE unsigned address() const { return __cvta_generic_to_shared(chunks); }
+  // Of the chunk at (row + rows, column). Where `rows` is a constant, that is a constant past one of a few registers.
+  DEVICE unsigned address(unsigned row, unsigned rows, unsigned column) const {
+    return address() + chunk_at(row + rows % 8, column) * 16 + rows / 8 * 8 * kPanel * 16;
   }
 
   // For a warpgroup's dot: where the part from (row, column) on begins, the chunks from one panel to the next and from
   // 8 rows to the next 8, and the permutation.
   DEVICE u64 descriptor(unsigned row, unsigned column) const {
     constexpr u64 kShape = u64(kRows * kPanel) << 16 | u64(8 * kPanel) << 32 | u64(kPanel == 8 ? 1 : kPanel == 4 ? 2 : 3) << 62;
-    return kShape >> 32 << 32 | unsigned(kShape) + shared_address(chunks) % 0x40000 / 16 + chunk_at(0, column) + row * kPanel;
+    return kShape >> 32 << 32 | unsigned(kShape) + address() % 0x40000 / 16 + chunk_at(0, column) + row * kPanel;
   }
 
   Run<T, kChunk> chunks[kRows * kChunks];
@@ -175,9 +191,9 @@ DEVICE T& shared_tile(int offset) {
   return *(T*)(attnc_shared + offset);
 }
 
-// Starts copying 16 bytes, or zeros if there are none to read.
-DEVICE void copy_chunk(void* to, const void* from, bool exists) {
-  asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16, %2;" ::"r"(shared_address(to)), "l"(from), "r"(exists ? 16 : 0) : "memory");
+// Starts copying 16 bytes to an address in shared memory, or zeros if there are none to read.
+DEVICE void copy_chunk(unsigned to, const void* from, bool exists) {
+  asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16, %2;" ::"r"(to), "l"(from), "r"(exists ? 16 : 0) : "memory");
 }
 
 // Hidden from the optimiser, which would keep a register for each multiple of the step.
@@ -198,55 +214,106 @@ typedef f16 Half;
 // A warp's 16 x 16 square of an operand.
 struct Fragment { unsigned words[4]; };
 
-template <typename Result>
-DEVICE Fragment to_fragment(const Result& x, int strip, int square) {
-  Fragment fragment;
-  UNROLL for (int n = 0; n < 4; ++n) {
-    const real* pair = &x[2 * strip + n % 2][4 * square + n / 2 * 2];
-    fragment.words[n] = pack((Half*)nullptr, pair[0], pair[1]);
+template <typename Result, int kStrips, int kSquares>
+DEVICE void to_fragments(const Result& x, Fragment (&fragments)[kStrips][kSquares]) {
+  UNROLL for (int n = 0; n < kStrips * kSquares * 4; ++n) {
+    const int strip = n / 4 / kSquares, square = n / 4 % kSquares;
+    const real* pair = &x[2 * strip + n % 2][4 * square + n % 4 / 2 * 2];
+    fragments[strip][square].words[n % 4] = pack((Half*)nullptr, pair[0], pair[1]);
   }
-  return fragment;
 }
 
-// Each lane names one row of one of the four 8 x 8 quarters.
-template <bool kTransposed>
-DEVICE Fragment load_fragment(unsigned address) {
+// The square that lies kRows down and kColumns along from the warp's first one. Each lane names one row of one of its
+// four 8 x 8 quarters.
+template <bool kTransposed, int kRows, int kColumns, typename Matrix>
+DEVICE Fragment load_fragment(const Matrix& tile, unsigned row, unsigned column) {
+  // The distance shares no bit with the lane's own column, so only a few addresses need registers.
+  constexpr unsigned kGap = Matrix::chunk_at(kRows, kColumns);
+  constexpr unsigned kWithin = kGap % Matrix::kPanel;
+  const unsigned address = tile.address() + (Matrix::chunk_at(row, column) ^ kWithin) * 16;
   Fragment x;
   if constexpr (kTransposed) {
-    asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
-                 : "=r"(x.words[0]), "=r"(x.words[1]), "=r"(x.words[2]), "=r"(x.words[3]) : "r"(address) : "memory");
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4 + %5];"
+                 : "=r"(x.words[0]), "=r"(x.words[1]), "=r"(x.words[2]), "=r"(x.words[3])
+                 : "r"(address), "n"((kGap - kWithin) * 16) : "memory");
   } else {
-    asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
-                 : "=r"(x.words[0]), "=r"(x.words[1]), "=r"(x.words[2]), "=r"(x.words[3]) : "r"(address) : "memory");
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4 + %5];"
+                 : "=r"(x.words[0]), "=r"(x.words[1]), "=r"(x.words[2]), "=r"(x.words[3])
+                 : "r"(address), "n"((kGap - kWithin) * 16) : "memory");
   }
   return x;
 }
 
-// The square at (warp_row + row, k).
-template <typename Matrix>
-DEVICE Fragment left_fragment(const Matrix& tile, int warp_row, int row, int k) {
-  return load_fragment<false>(tile.address(warp_row + threadIdx.x % 16, threadIdx.x / 16 % 2 * 8, row, k));
+// The warp's strip at the row kRow, from the column kDepth.
+template <int kStrip, int kRow, int kDepth, typename Matrix>
+DEVICE Fragment left_fragment(const Matrix& tile, unsigned warp_row) {
+  return load_fragment<false, kRow, kDepth>(tile, warp_row + threadIdx.x % 16, threadIdx.x / 16 % 2 * 8);
+}
+template <int kStrip, int kRow, int kDepth, int kStrips, int kSquares>
+DEVICE Fragment left_fragment(const Fragment (&fragments)[kStrips][kSquares], unsigned) {
+  return fragments[kStrip][kDepth / 16];
 }
 
-// The square at (k, warp_column + column). Unless it is transposed, the tile has a row for each of those columns.
-template <bool kTransposed, typename Matrix>
-DEVICE Fragment right_fragment(const Matrix& tile, int warp_column, int column, int k) {
-  const unsigned lane_k = threadIdx.x / 8 % 2 * 8;
-  const unsigned lane_column = warp_column + threadIdx.x / 16 % 2 * 8;
-  return load_fragment<kTransposed>(kTransposed ? tile.address(lane_k + threadIdx.x % 8, lane_column, k, column)
-                                                : tile.address(lane_column + threadIdx.x % 8, lane_k, column, k));
-}
-
-// Adds a times b to one square of a result.
-template <typename Result>
-DEVICE void mma(Result& d, int strip, int square, const Fragment& a, const Fragment& b) {
-  UNROLL for (int n = 0; n < 4; n += 2) {
-    real* top = &d[2 * strip][4 * square + n];
-    real* bottom = &d[2 * strip + 1][4 * square + n];
-    asm("mma.sync.aligned.m16n8k16.row.col.f32." HALF "." HALF ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
-        : "+f"(top[0]), "+f"(top[1]), "+f"(bottom[0]), "+f"(bottom[1])
-        : "r"(a.words[0]), "r"(a.words[1]), "r"(a.words[2]), "r"(a.words[3]), "r"(b.words[n]), "r"(b.words[n + 1]));
+// Unless it is transposed, the tile has a row for each column of the result.
+template <bool kTransposed, int kColumn, int kDepth, typename Matrix>
+DEVICE Fragment right_fragment(const Matrix& tile, unsigned warp_column) {
+  const unsigned depth = threadIdx.x / 8 % 2 * 8;
+  const unsigned column = warp_column + threadIdx.x / 16 % 2 * 8;
+  if constexpr (kTransposed) {
+    return load_fragment<true, kDepth, kColumn>(tile, depth + threadIdx.x % 8, column);
+  } else {
+    return load_fragment<false, kColumn, kDepth>(tile, column + threadIdx.x % 8, depth);
   }
+}
+
+// One square of a result: a times b, added to what is there or not.
+template <bool kAdds>
+DEVICE void mma(real* top, real* bottom, const Fragment& a, const Fragment& b) {
+  UNROLL for (int n = 0; n < 4; n += 2) {
+    asm("mma.sync.aligned.m16n8k16.row.col.f32." HALF "." HALF ".f32 "
+        "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%10, %11, %12, %13};"
+        : "=f"(top[n]), "=f"(top[n + 1]), "=f"(bottom[n]), "=f"(bottom[n + 1])
+        : "r"(a.words[0]), "r"(a.words[1]), "r"(a.words[2]), "r"(a.words[3]), "r"(b.words[n]), "r"(b.words[n + 1]),
+          "f"(kAdds ? top[n] : 0), "f"(kAdds ? top[n + 1] : 0), "f"(kAdds ? bottom[n] : 0), "f"(kAdds ? bottom[n + 1] : 0));
+  }
+}
+
+// A loop whose index is a constant in each trip, so that it can be part of an instruction.
+template <int kValue>
+struct Index { static constexpr int value = kValue; };
+template <int kCount, typename Body>
+DEVICE void unrolled(Body body) {
+  if constexpr (kCount > 1) unrolled<kCount - 1>(body);
+  body(Index<kCount - 1>{});
+}
+
+// One warp's part of a dot kDepth long. Its strips lie kRowPitch apart, and its squares kColumnPitch.
+template <bool kAdds, bool kTransposed, int kDepth, int kRowPitch, int kColumnPitch, int kRows, int kColumns,
+          typename Left, typename Right>
+DEVICE void warp_dot(real (&result)[kRows][kColumns], const Left& left, const Right& right, int warp_row, int warp_column) {
+  unrolled<kDepth / 16>([&](auto step) {
+    constexpr int k = 16 * decltype(step)::value;
+    Fragment strips[kRows / 2];
+    unrolled<kRows / 2>([&](auto strip) {
+      constexpr int r = decltype(strip)::value;
+      strips[r] = left_fragment<r, r * kRowPitch, k>(left, warp_row);
+    });
+    unrolled<kColumns / 4>([&](auto square) {
+      constexpr int c = decltype(square)::value;
+      const Fragment b = right_fragment<kTransposed, c * kColumnPitch, k>(right, warp_column);
+      UNROLL for (int r = 0; r < kRows / 2; ++r) {
+        mma<kAdds || k != 0>(&result[2 * r][4 * c], &result[2 * r + 1][4 * c], strips[r], b);
+      }
+    });
+  });
+}
+
+// Whether any of a warp's factors is not 1.
+template <int kCount>
+DEVICE bool any_differs(const real (&factors)[kCount]) {
+  bool differs = false;
+  UNROLL for (const real factor : factors) differs |= factor != 1;
+  return __any_sync(~0u, differs);
 }
 
 extern "C" __global__ void __launch_bounds__(128)
@@ -254,20 +321,23 @@ attnc_sdpa_causal_cuda_Plan1_compute_out(const f16* __restrict__ q, i64 q_stride
     const f16* __restrict__ k, i64 k_stride0, i64 k_stride1, i64 k_stride2, const f16* __restrict__ v, i64 v_stride0,
     i64 v_stride1, i64 v_stride2, f16* __restrict__ out, i64 out_stride0, i64 out_stride1, i64 out_stride2,
     real* __restrict__ lse, i64 lse_stride0, i64 lse_stride1, i64 q_len, i64 kv_len, real scale) {
-  const int thread = threadIdx.x;
+  const int thread = threadIdx.x % 128;  // The remainder tells the optimiser its range.
   const int block_index = blockIdx.x;
   const int thread_row = thread / 32 * 16 + thread % 32 / 4;
   const int thread_column = thread % 4 * 2;
   real peak[4];
+  real highest[4];
   real total[4];
   real acc[4][16];
   real s[4][16];
   auto& q_tile = shared_tile<Tile<f16, 128, 64>>(16384);
   real new_peak[4];
   real keep[4];
+  real keep2[4];
   real norm[4];
   auto& k_tile = shared_tile<Tile<f16, 64, 64>[2]>(0);
   auto& v_tile = shared_tile<Tile<f16, 64, 64>[2]>(32768);
+  Fragment s_rounded[2][4];
   int stage;
 
   const i64 b = block_index / 8 / max((q_len + 127) / 128, 1);
@@ -280,9 +350,7 @@ attnc_sdpa_causal_cuda_Plan1_compute_out(const f16* __restrict__ q, i64 q_stride
   {
     auto* from = &q[b * q_stride0 + h * q_stride1 + (row0 + thread / 8) * q_stride2 + thread % 8 * 8];
     UNROLL for (int r = 0; r < 8; ++r) {
-      const int row = r * 16 + thread / 8;
-      const int d = thread % 8 * 8;
-      copy_chunk(&q_tile(row, d), from, row < row_count);
+      copy_chunk(q_tile.address(thread / 8, r * 16, thread % 8 * 8), from, r * 16 + thread / 8 < row_count);
       advance(from, q_stride2 * 16);
     }
   }
@@ -290,6 +358,11 @@ attnc_sdpa_causal_cuda_Plan1_compute_out(const f16* __restrict__ q, i64 q_stride
   // peak(row)
   UNROLL for (int r = 0; r < 4; ++r) {
     peak[r] = -3.4028235e+38f;
+  }
+
+  // highest(row)
+  UNROLL for (int r = 0; r < 4; ++r) {
+    highest[r] = -3.4028235e+38f;
   }
 
   // total(row)
@@ -313,9 +386,7 @@ attnc_sdpa_causal_cuda_Plan1_compute_out(const f16* __restrict__ q, i64 q_stride
     {
       auto* from = &k[b * k_stride0 + h * k_stride1 + (next_step * 64 + thread / 8) * k_stride2 + thread % 8 * 8];
       UNROLL for (int r = 0; r < 4; ++r) {
-        const int j = r * 16 + thread / 8;
-        const int d = thread % 8 * 8;
-        copy_chunk(&k_tile[0](j, d), from, j < j_count);
+        copy_chunk(k_tile[0].address(thread / 8, r * 16, thread % 8 * 8), from, r * 16 + thread / 8 < j_count);
         advance(from, k_stride2 * 16);
       }
     }
@@ -324,9 +395,7 @@ attnc_sdpa_causal_cuda_Plan1_compute_out(const f16* __restrict__ q, i64 q_stride
     {
       auto* from = &v[b * v_stride0 + h * v_stride1 + (next_step * 64 + thread / 8) * v_stride2 + thread % 8 * 8];
       UNROLL for (int r = 0; r < 4; ++r) {
-        const int j = r * 16 + thread / 8;
-        const int e = thread % 8 * 8;
-        copy_chunk(&v_tile[0](j, e), from, j < j_count);
+        copy_chunk(v_tile[0].address(thread / 8, r * 16, thread % 8 * 8), from, r * 16 + thread / 8 < j_count);
         advance(from, v_stride2 * 16);
       }
     }
@@ -346,9 +415,8 @@ attnc_sdpa_causal_cuda_Plan1_compute_out(const f16* __restrict__ q, i64 q_stride
       {
         auto* from = &k[b * k_stride0 + h * k_stride1 + (next_step * 64 + thread / 8) * k_stride2 + thread % 8 * 8];
         UNROLL for (int r = 0; r < 4; ++r) {
-          const int j = r * 16 + thread / 8;
-          const int d = thread % 8 * 8;
-          copy_chunk(&k_tile[stage == 0 ? 1 : stage - 1](j, d), from, j < j_count);
+          copy_chunk(k_tile[stage == 0 ? 1 : stage - 1].address(thread / 8, r * 16, thread % 8 * 8), from, r * 16 +
+              thread / 8 < j_count);
           advance(from, k_stride2 * 16);
         }
       }
@@ -357,9 +425,8 @@ attnc_sdpa_causal_cuda_Plan1_compute_out(const f16* __restrict__ q, i64 q_stride
       {
         auto* from = &v[b * v_stride0 + h * v_stride1 + (next_step * 64 + thread / 8) * v_stride2 + thread % 8 * 8];
         UNROLL for (int r = 0; r < 4; ++r) {
-          const int j = r * 16 + thread / 8;
-          const int e = thread % 8 * 8;
-          copy_chunk(&v_tile[stage == 0 ? 1 : stage - 1](j, e), from, j < j_count);
+          copy_chunk(v_tile[stage == 0 ? 1 : stage - 1].address(thread / 8, r * 16, thread % 8 * 8), from, r * 16 +
+              thread / 8 < j_count);
           advance(from, v_stride2 * 16);
         }
       }
@@ -368,24 +435,14 @@ attnc_sdpa_causal_cuda_Plan1_compute_out(const f16* __restrict__ q, i64 q_stride
     const int j_count = min(end - j0, 64);
 
     // s(row, j): dot over d
-    UNROLL for (int r = 0; r < 4; ++r) {
-      UNROLL for (int c = 0; c < 16; ++c) {
-        s[r][c] = 0.0f;
-      }
-    }
-    UNROLL for (int d = 0; d < 64; d += 16) {
-      Fragment fragments[2];
-      UNROLL for (int r = 0; r < 2; ++r) fragments[r] = left_fragment(q_tile, thread_row / 16 * 16, r * 64, d);
-      UNROLL for (int c = 0; c < 4; ++c) {
-        const Fragment operand = right_fragment<false>(k_tile[stage], 0, c * 16, d);
-        UNROLL for (int r = 0; r < 2; ++r) mma(s, r, c, fragments[r], operand);
-      }
-    }
+    warp_dot<false, false, 64, 64, 16>(s, q_tile, k_tile[stage], thread_row / 16 * 16, 0);
 
-    // s(row, j)
-    UNROLL for (int r = 0; r < 4; ++r) {
-      UNROLL for (int c = 0; c < 16; ++c) {
-        s[r][c] = s[r][c] * (scale * 1.442695f);
+    if (!(7.888609e-31f < scale)) {
+      // s(row, j)
+      UNROLL for (int r = 0; r < 4; ++r) {
+        UNROLL for (int c = 0; c < 16; ++c) {
+          s[r][c] = s[r][c] * scale;
+        }
       }
     }
 
@@ -411,19 +468,24 @@ attnc_sdpa_causal_cuda_Plan1_compute_out(const f16* __restrict__ q, i64 q_stride
       }
     }
 
-    // new_peak(row): max over j
+    // highest(row): max over j
     UNROLL for (int r = 0; r < 4; ++r) {
       real most = -kInfinity;
       UNROLL for (int c = 0; c < 16; ++c) {
         most = larger(most, s[r][c]);
       }
       most = max_across<1, 4>(most);
-      new_peak[r] = larger(peak[r], most);
+      highest[r] = larger(highest[r], most);
+    }
+
+    // new_peak(row)
+    UNROLL for (int r = 0; r < 4; ++r) {
+      new_peak[r] = 4.0f < (highest[r] - peak[r]) * (7.888609e-31f < scale ? scale : 1.0f) ? highest[r] : peak[r];
     }
 
     // keep(row)
     UNROLL for (int r = 0; r < 4; ++r) {
-      keep[r] = binary_decay(peak[r] - new_peak[r]);
+      keep[r] = decay((peak[r] - new_peak[r]) * (7.888609e-31f < scale ? scale : 1.0f));
     }
 
     // peak(row)
@@ -434,7 +496,7 @@ attnc_sdpa_causal_cuda_Plan1_compute_out(const f16* __restrict__ q, i64 q_stride
     // s(row, j)
     UNROLL for (int r = 0; r < 4; ++r) {
       UNROLL for (int c = 0; c < 16; ++c) {
-        s[r][c] = binary_decay(s[r][c] - new_peak[r]);
+        s[r][c] = fused_decay(s[r][c], new_peak[r], 7.888609e-31f < scale ? scale : 1.0f);
       }
     }
 
@@ -448,21 +510,41 @@ attnc_sdpa_causal_cuda_Plan1_compute_out(const f16* __restrict__ q, i64 q_stride
       total[r] = total[r] * keep[r] + sum;
     }
 
+    // s_rounded(row, j)
+    to_fragments(s, s_rounded);
+
     // acc(row, e): dot over j
-    UNROLL for (int r = 0; r < 4; ++r) {
-      UNROLL for (int c = 0; c < 16; ++c) {
-        acc[r][c] = acc[r][c] * keep[r];
+    if (any_differs(keep)) {
+      UNROLL for (int r = 0; r < 4; ++r) {
+        UNROLL for (int c = 0; c < 16; ++c) {
+          acc[r][c] = acc[r][c] * keep[r];
+        }
       }
     }
-    UNROLL for (int j = 0; j < 64; j += 16) {
-      Fragment fragments[2];
-      UNROLL for (int r = 0; r < 2; ++r) fragments[r] = to_fragment(s, r, j / 16);
-      UNROLL for (int c = 0; c < 4; ++c) {
-        const Fragment operand = right_fragment<true>(v_tile[stage], 0, c * 16, j);
-        UNROLL for (int r = 0; r < 2; ++r) mma(acc, r, c, fragments[r], operand);
-      }
-    }
+    warp_dot<true, true, 64, 64, 16>(acc, s_rounded, v_tile[stage], thread_row / 16 * 16, 0);
     stage = stage == 1 ? 0 : stage + 1;
+  }
+
+  // keep2(row)
+  UNROLL for (int r = 0; r < 4; ++r) {
+    keep2[r] = decay((peak[r] - highest[r]) * (7.888609e-31f < scale ? scale : 1.0f));
+  }
+
+  // peak(row)
+  UNROLL for (int r = 0; r < 4; ++r) {
+    peak[r] = greater(-3.4028235e+38f, highest[r] * (7.888609e-31f < scale ? scale : 1.0f));
+  }
+
+  // total(row)
+  UNROLL for (int r = 0; r < 4; ++r) {
+    total[r] = total[r] * keep2[r];
+  }
+
+  // acc(row, e)
+  UNROLL for (int r = 0; r < 4; ++r) {
+    UNROLL for (int c = 0; c < 16; ++c) {
+      acc[r][c] = acc[r][c] * keep2[r];
+    }
   }
 
   // norm(row)
@@ -490,7 +572,7 @@ attnc_sdpa_causal_cuda_Plan1_compute_out(const f16* __restrict__ q, i64 q_stride
     UNROLL for (int r = 0; r < 4; ++r) {
       const int row = r / 2 * 64 + r % 2 * 8;
       store_if(thread_row + row < row_count, &lse[b * lse_stride0 + h * lse_stride1 + row0 + thread_row + row],
-          (total[r] == 0.0f ? -kInfinity : peak[r] * 0.6931472f) + log(total[r]));
+          (total[r] == 0.0f ? -kInfinity : peak[r]) + log(total[r]));
     }
   }
   await_all_copies();
