@@ -4,6 +4,7 @@
 #include <cstdio>
 
 #include "attnc/dsl/error.h"
+#include "attnc/io/messages.h"
 #include "attnc/runtime/planner.h"
 #include "attnc/runtime/samples.h"
 #include "attnc/runtime/tuner.h"
@@ -144,8 +145,10 @@ Report list_tunings(const Arguments& /*arguments*/) {
   const std::vector<TuningRecord> records = default_tuning_store().records();
   std::vector<Row> rows = {{"spec", "signature", "up to", "schedule", "time", "speed", "device"}};
   for (const TuningRecord& record : records) {
-    rows.push_back({record.spec, record.signature, format_bucket(record), record.schedule,
-                    format_seconds(record.seconds), format_speed(record, record.seconds), record.key.device});
+    // An imported file may hold any text.
+    rows.push_back({printable(record.spec), printable(record.signature), printable(format_bucket(record)),
+                    printable(record.schedule), format_seconds(record.seconds),
+                    format_speed(record, record.seconds), printable(record.key.device)});
   }
   return {records.empty() ? "nothing has been tuned\n" : format_table(rows), to_json(records)};
 }

@@ -121,6 +121,10 @@ def test_results_move_between_caches_and_outlive_kernels(new_attnc):
     assert there.json("tune", "--clear")["removed"] == 1
     assert origin(there, *DECODE) == "estimated"
 
+    Path("odd.json").write_text(Path("tuned.json").read_text().replace('"decode"', '"de\\u001bcode"'))
+    there("tune", "--import", "odd.json")
+    assert "de\\x1bcode" in there("tune", "--list")
+
 
 def test_results_that_cannot_be_stored_are_printed_and_the_command_fails(new_attnc):
     attnc = new_attnc()
