@@ -70,7 +70,8 @@ Expr Accumulators::hide(const Expr& tile, const Expr& visible, const Expr& unmas
 Accumulators::Rescaling Accumulators::raise_peak(const Entry& entry, const Expr& new_peak,
                                                  const Expr& incoming) {
   const Expr& scale = entry.deferred_scale;
-  const Expr keep = builder_.map("keep", decay((entry.peak - new_peak) * (scale.defined() ? scale : 1.0)));
+  const Expr keep = builder_.map(
+      "keep", scale.defined() ? fused_rescaling(entry.peak, new_peak, scale) : decay(entry.peak - new_peak));
   builder_.assign(entry.peak, new_peak);
   return {keep, builder_.map("weight", scale.defined() ? fused_decay(incoming, new_peak, scale)
                                                        : decay(incoming - new_peak))};
@@ -108,8 +109,10 @@ void Accumulators::end_stream() {
   for (Entry& entry : entries_) {
     const Expr scale = std::exchange(entry.deferred_scale, {});
     if (!scale.defined()) continue;
-    const Expr keep = builder_.map("keep", decay((entry.peak - entry.highest) * scale));
-    builder_.assign(entry.peak, max(lowest_, entry.highest * scale));
+    const Expr keep =
+        builder_.map("keep", decay((entry.peak - entry.highest) * scale) / fused_excess(entry.peak, scale));
+    builder_.assign(entry.peak,
+                    select(entry.highest == lowest_, lowest_, max(lowest_, entry.highest * scale)));
     for (const Entry& other : entries_) {
       if (&other == &entry || other.reduction.softmax.same(entry.node))
         builder_.assign(other.total, other.total * keep);

@@ -43,9 +43,10 @@ class Accumulators {
     Expr total;
     /// For a softmax, the largest score.
     Expr peak;
-    /// For 16-bit results on a GPU, two things wait until the stream ends. The peak trails the `highest`
-    /// score until that is well above it, so few steps rescale the sums. And both lack a positive factor of
-    /// the scores, which costs nothing inside the exponential.
+    /// For 16-bit results on a GPU, the stream keeps its sums in units of fused_decay(score, peak, scale).
+    /// Scores and peak lack that positive scale, which costs nothing inside the exponential, and the peak
+    /// trails the `highest` score until that is well above it, so few steps rescale. end_stream() restores
+    /// the usual state.
     Expr highest;
     Expr deferred_scale;
   };

@@ -41,6 +41,7 @@ Program lower(const Plan& plan) {
   program.buffers = buffers_of(algorithm, plan, program.names);
   for (size_t n = 0; n < stages.size(); ++n) tile_stage(stages[n], plan.machine, n == plan.main, program);
   for (TileKernel& kernel : program.kernels) {
+    invert_divisors(kernel);
     // Hoisting goes first: a tile that has been reused is written twice, and can no longer move.
     hoist_invariants(kernel, program);
     reuse_tiles(kernel);

@@ -27,9 +27,12 @@ Exprs streamed_reductions(const Expr& e);
 
 /// exp(x) for x <= 0. Targets may flush results too small to matter beside 1.
 Expr decay(const Expr& x);
-/// decay((x - peak) * scale) for a positive scale, as one multiply-add and one exponential. All the results
-/// for one peak may be off by one factor, which is about what a rounding of the peak would make.
+/// decay((x - peak) * scale) for a positive scale, as one multiply-add and one exponential. A rounding makes
+/// all the results for one peak too large by one factor near 1, its excess.
 Expr fused_decay(const Expr& x, const Expr& peak, const Expr& scale);
+Expr fused_excess(const Expr& peak, const Expr& scale);
+/// What turns the results for one peak into those for another.
+Expr fused_rescaling(const Expr& peak, const Expr& new_peak, const Expr& scale);
 
 struct Separated {
   Algorithm algorithm;

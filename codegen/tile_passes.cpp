@@ -4,6 +4,8 @@
 #include <map>
 #include <utility>
 
+#include "attnc/codegen/simplify.h"
+#include "attnc/dsl/ops.h"
 #include "attnc/dsl/rewrite.h"
 
 namespace attnc {
@@ -105,6 +107,18 @@ bool erase_unread(Block& block, const NameSet& read) {
 }
 
 }  // namespace
+
+void invert_divisors(TileKernel& kernel) {
+  const auto spare = [](const Expr& e) { return e.op() == Op::ToInt ? e : Expr(); };
+  const auto invert = [](const Expr& e) {
+    const bool is_shared =
+        e.op() == Op::Div && e.type() == Type::Real && e[1].free_axes().size() < e[0].free_axes().size();
+    return is_shared ? e[0] * simplify(1.0 / e[1]) : Expr();
+  };
+  walk(kernel.body, [&](Statement& statement) {
+    for (Expr* e : statement.expressions()) *e = rewrite(*e, spare, invert);
+  });
+}
 
 void hoist_invariants(TileKernel& kernel, const Program& program) {
   NameSet movable;

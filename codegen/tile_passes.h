@@ -5,6 +5,10 @@
 /// Clean-ups on the tile IR. They let the passes that build it put each statement where it is first needed.
 namespace attnc {
 
+/// Turns a division by what many elements share into a product with its reciprocal, except under to_int(),
+/// where 41 * (1 / 41) would round down to 0.
+void invert_divisors(TileKernel& kernel);
+
 /// Moves each statement that gives the same result on every trip of a loop to just before that loop.
 void hoist_invariants(TileKernel& kernel, const Program& program);
 

@@ -136,10 +136,7 @@ class Vectorizer {
     return rewrite(root, [&](const Expr& e) -> Expr {
       if (e.op() == Op::Axis) return e;
       if (is_worth_hoisting(e, hoisting)) return to_tile(e, name_for(e), hoisting);
-      if (is_read(e) || e.op() == Op::Load) return hoist_inside(e, hoisting);
-      if (e.op() != Op::Div || e.type() != Type::Real || e[1].free_axes().size() >= e[0].free_axes().size())
-        return {};
-      return hoist(e[0] * simplify(1.0 / e[1]), hoisting);
+      return is_read(e) || e.op() == Op::Load ? hoist_inside(e, hoisting) : Expr();
     });
   }
 

@@ -106,7 +106,7 @@ void declare_origins(Writer& out, ThreadPrinter& printer, const BlockKernel& ker
 }
 
 void declare_tiles(Writer& out, const BlockKernel& kernel, DType real) {
-  const auto offsets = lay_out_shared(kernel);
+  const auto offsets = lay_out_shared(kernel).offsets;
   for (const Expr& tile : kernel.tiles) {
     const std::string name = c_name(tile.name());
     if (kernel.is_shared(tile)) {
@@ -130,7 +130,7 @@ void declare_tiles(Writer& out, const BlockKernel& kernel, DType real) {
 
 }  // namespace
 
-std::map<std::string, int64_t, std::less<>> lay_out_shared(const BlockKernel& kernel) {
+SharedLayout lay_out_shared(const BlockKernel& kernel) {
   std::multimap<int64_t, std::string, std::greater<>> by_size;
   for (const auto& [name, tile] : kernel.shared) {
     const Expr& declared = kernel.declared(symbol(name));
@@ -138,14 +138,12 @@ std::map<std::string, int64_t, std::less<>> lay_out_shared(const BlockKernel& ke
         capacity_of(declared.operands().back()) * static_cast<int64_t>(size_of(tile.dtype)), kChunkBytes);
     by_size.emplace(tile.copies * rows_of(declared) * row_bytes, name);
   }
-  std::map<std::string, int64_t, std::less<>> offsets;
-  int64_t end = 0;
+  SharedLayout layout;
   for (const auto& [bytes, name] : by_size) {
-    offsets[name] = round_up(end, std::min(bytes & -bytes, kSwizzleBytes));
-    end = offsets[name] + bytes;
+    layout.offsets[name] = round_up(layout.bytes, std::min(bytes & -bytes, kSwizzleBytes));
+    layout.bytes = layout.offsets[name] + bytes;
   }
-  offsets[""] = end;
-  return offsets;
+  return layout;
 }
 
 Launch emit_kernel(Writer& out, const std::string& name, const BlockKernel& kernel, const Program& program) {
@@ -159,7 +157,7 @@ Launch emit_kernel(Writer& out, const std::string& name, const BlockKernel& kern
   declare_tiles(body, kernel, program.algorithm.real_type());
   body.gap();
   Launch launch = printer.wrap(out, name, body.text() + statements.text());
-  launch.shared_bytes = lay_out_shared(kernel).at("");
+  launch.shared_bytes = lay_out_shared(kernel).bytes;
   return launch;
 }
 

@@ -16,8 +16,11 @@ BlockKernel prepare(const TileKernel& kernel, const Program& program, const Arch
 /// Whether prepare() takes every kernel of a program.
 bool fits(const Program& program, const Arch& arch);
 
-/// Where each shared tile begins, and under the empty name where they end.
-std::map<std::string, int64_t, std::less<>> lay_out_shared(const BlockKernel& kernel);
+struct SharedLayout {
+  std::map<std::string, int64_t, std::less<>> offsets;
+  int64_t bytes = 0;
+};
+SharedLayout lay_out_shared(const BlockKernel& kernel);
 
 /// Writes a prepared kernel as the function `name`.
 Launch emit_kernel(Writer& out, const std::string& name, const BlockKernel& kernel, const Program& program);

@@ -29,9 +29,13 @@ std::optional<double> padding_of(const Expr& e, const Expr& axis, const Paddings
       const std::optional<double> left = of(e[0]);
       return left == 0 && of(e[1]) == 0 ? left : std::nullopt;
     }
-    // Both decays. What they subtract is a peak, which is never -inf.
-    case Op::Intrinsic:
-      return of(e[0].op() == Op::Sub ? e[0][0] : e[0]) == -kInfinity ? std::optional(0.0) : std::nullopt;
+    case Op::Intrinsic: {
+      // What they subtract is a peak, which is never -inf.
+      const Expr score = e.name() == "fused_decay"                     ? e[0]
+                         : e.name() == "decay" && e[0].op() == Op::Sub ? e[0][0]
+                                                                       : Expr();
+      return score.defined() && of(score) == -kInfinity ? std::optional(0.0) : std::nullopt;
+    }
     default: return std::nullopt;
   }
 }

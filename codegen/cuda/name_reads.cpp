@@ -1,8 +1,6 @@
 #include <utility>
 
 #include "attnc/codegen/cuda/passes.h"
-#include "attnc/codegen/simplify.h"
-#include "attnc/dsl/ops.h"
 
 namespace attnc::cuda {
 namespace {
@@ -25,12 +23,7 @@ void name_in(Block& block, ExprMap<Expr> named, BlockKernel& kernel, const Progr
       }
       return named[e];
     };
-    const auto invert = [](const Expr& e) -> Expr {
-      const bool is_shared =
-          e.op() == Op::Div && e.type() == Type::Real && e[1].free_axes().size() < e[0].free_axes().size();
-      return is_shared ? e[0] * simplify(1.0 / e[1]) : Expr();
-    };
-    for (Expr* e : statement.expressions()) *e = rewrite(*e, name, invert);
+    for (Expr* e : statement.expressions()) *e = rewrite(*e, name);
     if (Block* body = statement.body()) name_in(*body, named, kernel, program);
     block.push_back(std::move(statement));
   }

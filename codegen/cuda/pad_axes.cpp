@@ -53,17 +53,18 @@ Expr first_alike(const Expr& read, const Expr& axis) {
   return is_grouped && read.free_axes().size() == 1 ? use * use[1] - (use[0] - axis) : axis;
 }
 
-Expr guard_and_flatten(const Expr& root, const BlockKernel& kernel, const Program& program) {
+/// An index may hold anything in the padding, since what is read through it has a guard of its own.
+Expr guard_and_flatten(const Expr& root, bool is_index, const BlockKernel& kernel, const Program& program) {
   return rewrite(root, [&](const Expr& e) -> Expr {
     if (e.op() != Op::Read || kernel.is_tile(e)) return {};
     Expr in_use = has_room(e, program.algorithm);
     for (const Expr& axis : e.free_axes()) {
       const auto count = kernel.counts.find(axis);
       if (count != kernel.counts.end() && varies_along(e, axis, program))
-        in_use = first_alike(e, axis) < count->second && in_use;
+        in_use = (is_index ? first_alike(e, axis) : axis) < count->second && in_use;
     }
     Exprs indices;
-    for (const Expr& index : e.operands()) indices.push_back(guard_and_flatten(index, kernel, program));
+    for (const Expr& index : e.operands()) indices.push_back(guard_and_flatten(index, true, kernel, program));
     const Expr load = flatten_reads(e.with(indices), program);
     return load.with({load[0], simplify(in_use && load[1])});
   });
@@ -87,7 +88,8 @@ void pad_axes(BlockKernel& kernel, const Program& program) {
       }
       if (assign->lanes.defined()) assign->lanes = padded.at(assign->lanes);
     }
-    for (Expr* e : statement.expressions()) *e = guard_and_flatten(substitute(*e, here), kernel, program);
+    for (Expr* e : statement.expressions())
+      *e = guard_and_flatten(substitute(*e, here), false, kernel, program);
   });
   for (Expr& tile : kernel.tiles) tile = substitute(tile, padded);
   kernel.row = padded.at(kernel.row);

@@ -5,8 +5,7 @@
 /// The passes that take a tile kernel to one that a block of threads can run as it stands, in their order.
 namespace attnc::cuda {
 
-/// Gives a name to each tensor read that is the same all along a row, so that it can leave its loop, and
-/// turns a division by such a value into a product.
+/// Gives a name to each tensor read that is the same all along a row, so that it can leave its loop.
 void name_reads(BlockKernel& kernel, const Program& program);
 
 /// Lays the tasks along one grid axis, whose size depends on shapes alone. A block with no task leaves at

@@ -59,7 +59,7 @@ BlockKernel prepare(const TileKernel& kernel, const Program& program, const Arch
   BlockKernel attempt = block_of(kernel);
   attempt.has_async_copies = arch.has_tensor_pipeline();
   BlockKernel prepared = run_passes(attempt, program, arch);
-  const auto excess = [&] { return lay_out_shared(prepared).at("") > arch.shared_bytes; };
+  const auto excess = [&] { return lay_out_shared(prepared).bytes > arch.shared_bytes; };
   while (excess() && attempt.stages > 1) {
     --attempt.stages;
     prepared = run_passes(attempt, program, arch);
@@ -72,7 +72,7 @@ BlockKernel prepare(const TileKernel& kernel, const Program& program, const Arch
     refuse(
         "the tiles of '{}' need {} bytes of shared memory, but {} has {}; use a smaller 'tile_rows' or "
         "'tile_stream'",
-        kernel.name, lay_out_shared(prepared).at(""), arch.name, arch.shared_bytes);
+        kernel.name, lay_out_shared(prepared).bytes, arch.name, arch.shared_bytes);
   }
   if (const int64_t slots = slots_of(prepared); slots > kMostSlots) {
     refuse(
@@ -84,7 +84,7 @@ BlockKernel prepare(const TileKernel& kernel, const Program& program, const Arch
   // drift apart.
   prepared.is_paired = prepared.has_warpgroup_dots && prepared.warps == 8 &&
                        slots_of(prepared) <= kPairedSlots &&
-                       2 * (lay_out_shared(prepared).at("") + 1024) <= arch.shared_bytes;
+                       2 * (lay_out_shared(prepared).bytes + 1024) <= arch.shared_bytes;
   return prepared;
 }
 

@@ -237,7 +237,7 @@ void emit_chunk_copies(Emitter& emitter, const Assign& copy) {
   if (!step.is(0)) out.line("advance(from, {});", printer.print(step));
 }
 
-void emit_run(Emitter& emitter, Nest& nest, const Assign& map) {
+void emit_run(Emitter& emitter, const Nest& nest, const Assign& map, const Expr& target) {
   Writer& out = emitter.out;
   const Expr shift = tile_axis(Names(emitter.names).fresh("n"), map.run, map.run);
   // The compiler would not see that a guarded load is the same for the whole run.
@@ -252,9 +252,8 @@ void emit_run(Emitter& emitter, Nest& nest, const Assign& map) {
   emitter.printer.share(value, out, emitter.names);
   out.line("run[{}] = {};", shift.name(), emitter.printer.print(value));
   out.close();
-  const Expr target = nest.local(map.target);
   const std::string place = emitter.printer.place(target);
-  if (target.op() == Op::Load)
+  if (target.op() == Op::Load && !target[1].is(true))
     return out.line("store_if({0}, &{1}, run_of({2}, run));", emitter.printer.print(target[1]), place,
                     c_name(target.name()));
   out.line("store_run(&{}, run);", place);
@@ -287,14 +286,20 @@ void emit_map(Emitter& emitter, const Assign& map) {
   if (kernel.is_copy(map, emitter.program))
     return map.run > 1 ? emit_chunk_copies(emitter, map) : emit_single_copies(emitter, map);
   Nest nest(emitter, map);
+  Expr target = map.target;
   if (kernel.is_flat(map)) {
     nest.open_flat(Sweep(map, emitter));
   } else {
     nest.open_if(nest.is_owner());
-    nest.open_loops(kept_axes(map));
+    nest.open_loops(subtract(kept_axes(map), {map.lanes}));
+    if (map.lanes.defined() && target.op() == Op::Load && !target[1].depends_on(map.lanes)) {
+      nest.open_if(nest.local(target[1]));
+      target = target.with({target[0], true});
+    }
+    nest.open_loops(intersect(kept_axes(map), {map.lanes}));
   }
-  if (map.run > 1) return emit_run(emitter, nest, map);
-  nest.store(nest.local(map.target), nest.local(map.value));
+  if (map.run > 1) return emit_run(emitter, nest, map, nest.local(target));
+  nest.store(nest.local(target), nest.local(map.value));
 }
 
 void emit_reduction(Emitter& emitter, const Assign& reduction) {

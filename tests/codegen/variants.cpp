@@ -268,6 +268,12 @@ void scalars(const Matrix& m) {
   s.output("corner", x.dtype(), {})() = x(0, 0) + s.input("shift", {})();
 }
 
+/// The last group of four is cut short, and 41 * (1 / 41) is below 1 in f32.
+void buckets(const Matrix& m) {
+  const auto& [s, r, c, x] = m;
+  m.output_rows(sum(c, x(0, c / 4)) + sum(c, x(r, c) * to_int(to_real(c) / 41.0)));
+}
+
 void counts(const Matrix& m) {
   const auto& [s, r, c, x] = m;
   const Axis few("few", 5);
@@ -353,6 +359,7 @@ const std::vector<Variant>& user_variants() {
                                                 NAMED(elementwise),
                                                 NAMED(transposition),
                                                 NAMED(scalars),
+                                                NAMED(buckets),
                                                 NAMED(counts),
                                                 NAMED(funcs),
                                                 NAMED(scattered_outputs),

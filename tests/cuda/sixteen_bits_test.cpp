@@ -42,6 +42,21 @@ TEST_P(SixteenBits, ScoresMayRiseAtEveryStep) {
   expect_right("decode", {}, inputs);
 }
 
+TEST_P(SixteenBits, LargeScoresThatF32HoldsExactlyGiveExactWeights) {
+  Tensors inputs = inputs_for("sdpa", {{"q_len", 1}, {"kv_len", 200}});
+  std::vector<double> bias(200, -6e6);
+  std::fill(bias.begin() + 150, bias.end(), -6e6 + 5);
+  inputs.emplace("bias", Tensor::of(DType::F32, {200}, bias));
+  expect_right("sdpa", {{"scale", 0}, {"weights", true}}, inputs);
+}
+
+TEST_P(SixteenBits, AnEmptyRowKeepsTheLowestSink) {
+  Tensors inputs = inputs_for("decode", {{"kv_len", 8}});
+  inputs.emplace("kv_lengths", indices({0}));
+  inputs.emplace("sinks", filled(DType::F32, {2}, std::numeric_limits<float>::lowest()));
+  expect_right("decode", {}, inputs);
+}
+
 TEST_P(SixteenBits, AFiniteBiasHidesNoKey) {
   Tensors inputs = inputs_for("sdpa", {{"q_len", 3}, {"kv_len", 100}});
   inputs.emplace("bias",

@@ -75,14 +75,35 @@ DEVICE float power_of_two(float x) {
   return power;
 }
 
+//@ Exponent
+// (x - peak) * scale in powers of two, as x * factor + offset. The offset's rounding error stays in every exponent.
+// Where that could pass 1, scores are themselves coarser, and the factor is cut to a power of two, which leaves none.
+struct Exponent {
+  DEVICE Exponent(float peak, float scale) {
+    const float exact = scale * 1.44269504f;
+    const float cut = __uint_as_float(__float_as_uint(exact) & 0x7f800000);
+    const bool is_fine = fabs(peak) < 0x1p24f / exact;
+    factor = is_fine ? exact : cut;
+    offset = fmin(__fmul_rn(peak, -factor), 0x1.fffffep127f);
+    const float left = fma(peak, factor, offset);
+    error = is_fine ? left : 0;
+  }
+  float factor, offset, error;
+};
+
 //@ fused_decay
-// The multiply-add leaves the rounding error of the peak's product in the exponent. Where that could pass 1, scores are
-// themselves coarser than that, and the scale is cut to a power of two, which makes the product exact.
 DEVICE float fused_decay(float x, float peak, float scale) {
-  const float exact = scale * 1.44269504f;
-  const float cut = __uint_as_float(__float_as_uint(exact) & 0x7f800000);
-  const float factor = fabs(peak) < 0x1p24f / exact ? exact : cut;
-  return power_of_two(fma(x, factor, fmin(-peak * factor, 0x1.fffffep127f)));
+  const Exponent exponent(peak, scale);
+  return power_of_two(fma(x, exponent.factor, exponent.offset));
+}
+
+//@ fused_excess
+DEVICE float fused_excess(float peak, float scale) { return power_of_two(Exponent(peak, scale).error); }
+
+//@ fused_rescaling
+DEVICE float fused_rescaling(float peak, float new_peak, float scale) {
+  if (peak == new_peak) return 1;
+  return power_of_two((peak - new_peak) * (scale * 1.44269504f) + Exponent(new_peak, scale).error - Exponent(peak, scale).error);
 }
 
 //@ decay f32
