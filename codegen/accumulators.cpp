@@ -113,9 +113,17 @@ void Accumulators::end_stream() {
         builder_.map("keep", decay((entry.peak - entry.highest) * scale) / fused_excess(entry.peak, scale));
     builder_.assign(entry.peak,
                     select(entry.highest == lowest_, lowest_, max(lowest_, entry.highest * scale)));
-    for (const Entry& other : entries_) {
-      if (&other == &entry || other.reduction.softmax.same(entry.node))
-        builder_.assign(other.total, other.total * keep);
+    builder_.assign(entry.total, entry.total * keep);
+    entry.owed = keep;
+  }
+}
+
+void Accumulators::settle() {
+  for (Entry& softmax : entries_) {
+    const Expr owed = std::exchange(softmax.owed, 1.0);
+    for (const Entry& entry : entries_) {
+      if (!owed.is(1) && entry.reduction.softmax.same(softmax.node))
+        builder_.assign(entry.total, entry.total * owed);
     }
   }
 }
@@ -236,11 +244,11 @@ ExprMap<Expr> Accumulators::finish() {
                                : entry.total;
       continue;
     }
-    Expr keep = 1.0;
+    Expr keep = entry.owed;
     if (const Expr& sink = entry.node[3]; !sink.is(-kInfinity)) {
       const Rescaling scale = raise_peak(entry, builder_.map("new_peak", max(entry.peak, sink)), sink);
       builder_.assign(entry.total, entry.total * scale.keep + scale.weight);
-      keep = scale.keep;
+      keep = keep * scale.keep;
     }
     const Expr empty = entry.total == 0.0;
     norms[entry.node] = builder_.map("norm", select(empty, 0.0, keep / entry.total));

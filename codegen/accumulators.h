@@ -30,6 +30,8 @@ class Accumulators {
   void step(const ExprMap<Expr>& at, const Expr& over, const Expr& unmasked);
   /// Follows the last step.
   void end_stream();
+  /// Makes tiles() a state that another can take in.
+  void settle();
   /// Takes in another state, given for each of tiles(), or with `over` one for each position of that axis.
   void merge(const ExprMap<Expr>& other, const Expr& over = {});
   /// Gives the value of each sum, maximum and softmax statistic.
@@ -49,6 +51,8 @@ class Accumulators {
     /// the usual state.
     Expr highest;
     Expr deferred_scale;
+    /// A factor that the sums which it weighs still lack after that. finish() has it join the division.
+    Expr owed = 1.0;
   };
 
   /// What one step or merge makes of a softmax: the factor for the state so far, and the weight of what comes

@@ -74,7 +74,8 @@ class CpuEstimator final : public Estimator {
   int64_t many_rows() const {
     const bool size_is_known = !work_.ragged_rows && (!work_.is_invariant || stage_.row_count().is_const());
     if (size_is_known && work_.rows <= 2.0 * machine_.lanes) return 2 * int64_t{machine_.lanes};
-    return block() * std::max<int64_t>(64 / block(), 1);
+    // The heads of a group share their positions, so their larger tile wastes no more along a mask's edge.
+    return block() * std::max<int64_t>((stage_.row_multiple() > 1 ? 96 : 64) / block(), 1);
   }
 
   double tasks(const Schedule& tiles) const {

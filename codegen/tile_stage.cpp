@@ -69,6 +69,7 @@ class StageTiler {
     const Expr split = grid_axis("split", tiling_.splits);
     Accumulators state = start();
     stream(state, 0, {}, split);
+    state.settle();
     for (const Expr& tile : state.tiles()) {
       const std::string name =
           program_.names.fresh(kernel_.names.fresh(tiling_.name + "_" + tile.name() + "_parts"));

@@ -53,11 +53,13 @@ std::string emit(const std::string& name, const std::vector<Case>& cases, const 
   out.verbatim(c_declarations(name, program));
   const std::string features = fmt::format("{}", fmt::join(x86_features(isa), ","));
   if (!features.empty()) {
+    // Clang's generic tuning hoists a load, for which a dot's block leaves none of 16 registers.
+    const std::string_view tuning = isa.registers == 16 && isa.has("avx2") ? ",tune=znver3" : "";
     out.verbatim(
-        fmt::format("\n#ifdef __clang__\n#pragma clang attribute push(__attribute__((target(\"{0}\"))), "
+        fmt::format("\n#ifdef __clang__\n#pragma clang attribute push(__attribute__((target(\"{0}{1}\"))), "
                     "apply_to = function)\n"
                     "#else\n#pragma GCC push_options\n#pragma GCC target(\"{0}\")\n#endif\n",
-                    features));
+                    features, tuning));
   }
   out.verbatim("\nnamespace attnc_generated {\nnamespace {\n\n" +
                prelude_for(body.text(), isa, program.algorithm.real_type()) + body.text() +

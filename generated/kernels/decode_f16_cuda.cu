@@ -40,13 +40,31 @@ DEVICE float power_of_two(float x) {
   return power;
 }
 
-// The multiply-add leaves the rounding error of the peak's product in the exponent. Where that could pass 1, scores are
-// themselves coarser than that, and the scale is cut to a power of two, which makes the product exact.
+// (x - peak) * scale in powers of two, as x * factor + offset. The offset's rounding error stays in every exponent.
+// Where that could pass 1, scores are themselves coarser, and the factor is cut to a power of two, which leaves none.
+struct Exponent {
+  DEVICE Exponent(float peak, float scale) {
+    const float exact = scale * 1.44269504f;
+    const float cut = __uint_as_float(__float_as_uint(exact) & 0x7f800000);
+    const bool is_fine = fabs(peak) < 0x1p24f / exact;
+    factor = is_fine ? exact : cut;
+    offset = fmin(__fmul_rn(peak, -factor), 0x1.fffffep127f);
+    const float left = fma(peak, factor, offset);
+    error = is_fine ? left : 0;
+  }
+  float factor, offset, error;
+};
+
 DEVICE float fused_decay(float x, float peak, float scale) {
-  const float exact = scale * 1.44269504f;
-  const float cut = __uint_as_float(__float_as_uint(exact) & 0x7f800000);
-  const float factor = fabs(peak) < 0x1p24f / exact ? exact : cut;
-  return power_of_two(fma(x, factor, fmin(-peak * factor, 0x1.fffffep127f)));
+  const Exponent exponent(peak, scale);
+  return power_of_two(fma(x, exponent.factor, exponent.offset));
+}
+
+DEVICE float fused_excess(float peak, float scale) { return power_of_two(Exponent(peak, scale).error); }
+
+DEVICE float fused_rescaling(float peak, float new_peak, float scale) {
+  if (peak == new_peak) return 1;
+  return power_of_two((peak - new_peak) * (scale * 1.44269504f) + Exponent(new_peak, scale).error - Exponent(peak, scale).error);
 }
 
 DEVICE real decay(real x) { return power_of_two(x * 1.44269504f); }
@@ -484,7 +502,7 @@ attnc_decode_f16_cuda_Plan1_compute_out_partial(const f16* __restrict__ q, i64 q
 
     // keep(row)
     UNROLL for (int r = 0; r < 2; ++r) {
-      keep[r] = decay((peak[r] - new_peak[r]) * (7.888609e-31f < scale ? scale : 1.0f));
+      keep[r] = fused_rescaling(peak[r], new_peak[r], 7.888609e-31f < scale ? scale : 1.0f);
     }
 
     // peak(row)
@@ -526,12 +544,14 @@ attnc_decode_f16_cuda_Plan1_compute_out_partial(const f16* __restrict__ q, i64 q
 
   // keep2(row)
   UNROLL for (int r = 0; r < 2; ++r) {
-    keep2[r] = decay((peak[r] - highest[r]) * (7.888609e-31f < scale ? scale : 1.0f));
+    const real value = 7.888609e-31f < scale ? scale : 1.0f;
+    keep2[r] = decay((peak[r] - highest[r]) * value) / fused_excess(peak[r], value);
   }
 
   // peak(row)
   UNROLL for (int r = 0; r < 2; ++r) {
-    peak[r] = greater(-3.4028235e+38f, highest[r] * (7.888609e-31f < scale ? scale : 1.0f));
+    peak[r] = highest[r] == -3.4028235e+38f ? -3.4028235e+38f :
+        greater(-3.4028235e+38f, highest[r] * (7.888609e-31f < scale ? scale : 1.0f));
   }
 
   // total(row)
@@ -567,10 +587,12 @@ attnc_decode_f16_cuda_Plan1_compute_out_partial(const f16* __restrict__ q, i64 q
   // compute_out_acc_parts(row, e)
   UNROLL for (int r = 0; r < 2; ++r) {
     const int row = r * 8;
-    UNROLL for (int c = 0; c < 16; ++c) {
-      const int e = c / 2 * 8 + c % 2;
-      store_if(thread_row + row < 4, &compute_out_acc_parts[b * (splits * 512) + h_group * (splits * 256) +
-          split * 256 + thread_row * 64 + row * 64 + thread_column + e], acc[r][c]);
+    if (thread_row + row < 4) {
+      UNROLL for (int c = 0; c < 16; ++c) {
+        const int e = c / 2 * 8 + c % 2;
+        compute_out_acc_parts[b * (splits * 512) + h_group * (splits * 256) + split * 256 + thread_row * 64 + row * 64 +
+            thread_column + e] = acc[r][c];
+      }
     }
   }
   await_all_copies();

@@ -105,7 +105,7 @@ typedef struct sdpa_causal_avx2_args {
 } sdpa_causal_avx2_args;
 
 #ifdef __clang__
-#pragma clang attribute push(__attribute__((target("avx2,fma,f16c"))), apply_to = function)
+#pragma clang attribute push(__attribute__((target("avx2,fma,f16c,tune=znver3"))), apply_to = function)
 #else
 #pragma GCC push_options
 #pragma GCC target("avx2,fma,f16c")

@@ -38,13 +38,31 @@ DEVICE float power_of_two(float x) {
   return power;
 }
 
-// The multiply-add leaves the rounding error of the peak's product in the exponent. Where that could pass 1, scores are
-// themselves coarser than that, and the scale is cut to a power of two, which makes the product exact.
+// (x - peak) * scale in powers of two, as x * factor + offset. The offset's rounding error stays in every exponent.
+// Where that could pass 1, scores are themselves coarser, and the factor is cut to a power of two, which leaves none.
+struct Exponent {
+  DEVICE Exponent(float peak, float scale) {
+    const float exact = scale * 1.44269504f;
+    const float cut = __uint_as_float(__float_as_uint(exact) & 0x7f800000);
+    const bool is_fine = fabs(peak) < 0x1p24f / exact;
+    factor = is_fine ? exact : cut;
+    offset = fmin(__fmul_rn(peak, -factor), 0x1.fffffep127f);
+    const float left = fma(peak, factor, offset);
+    error = is_fine ? left : 0;
+  }
+  float factor, offset, error;
+};
+
 DEVICE float fused_decay(float x, float peak, float scale) {
-  const float exact = scale * 1.44269504f;
-  const float cut = __uint_as_float(__float_as_uint(exact) & 0x7f800000);
-  const float factor = fabs(peak) < 0x1p24f / exact ? exact : cut;
-  return power_of_two(fma(x, factor, fmin(-peak * factor, 0x1.fffffep127f)));
+  const Exponent exponent(peak, scale);
+  return power_of_two(fma(x, exponent.factor, exponent.offset));
+}
+
+DEVICE float fused_excess(float peak, float scale) { return power_of_two(Exponent(peak, scale).error); }
+
+DEVICE float fused_rescaling(float peak, float new_peak, float scale) {
+  if (peak == new_peak) return 1;
+  return power_of_two((peak - new_peak) * (scale * 1.44269504f) + Exponent(new_peak, scale).error - Exponent(peak, scale).error);
 }
 
 DEVICE real decay(real x) { return power_of_two(x * 1.44269504f); }
@@ -125,6 +143,9 @@ DEVICE auto run_of(const T* like, const real (&values)[kCount]) {
     return elements;
   }
 }
+
+template <typename T, int kCount>
+DEVICE void store_run(T* to, const real (&values)[kCount]) { *(decltype(run_of(to, values))*)to = run_of(to, values); }
 
 // What the lane holds whose number differs from this one's in `bit`.
 template <typename T>
@@ -334,7 +355,6 @@ attnc_sdpa_causal_cuda_Plan1_compute_out(const f16* __restrict__ q, i64 q_stride
   real new_peak[4];
   real keep[4];
   real keep2[4];
-  real norm[4];
   auto& k_tile = shared_tile<Tile<f16, 64, 64>[2]>(0);
   auto& v_tile = shared_tile<Tile<f16, 64, 64>[2]>(32768);
   Fragment s_rounded[2][4];
@@ -485,7 +505,7 @@ attnc_sdpa_causal_cuda_Plan1_compute_out(const f16* __restrict__ q, i64 q_stride
 
     // keep(row)
     UNROLL for (int r = 0; r < 4; ++r) {
-      keep[r] = decay((peak[r] - new_peak[r]) * (7.888609e-31f < scale ? scale : 1.0f));
+      keep[r] = fused_rescaling(peak[r], new_peak[r], 7.888609e-31f < scale ? scale : 1.0f);
     }
 
     // peak(row)
@@ -527,12 +547,14 @@ attnc_sdpa_causal_cuda_Plan1_compute_out(const f16* __restrict__ q, i64 q_stride
 
   // keep2(row)
   UNROLL for (int r = 0; r < 4; ++r) {
-    keep2[r] = decay((peak[r] - highest[r]) * (7.888609e-31f < scale ? scale : 1.0f));
+    const real value = 7.888609e-31f < scale ? scale : 1.0f;
+    keep2[r] = decay((peak[r] - highest[r]) * value) / fused_excess(peak[r], value);
   }
 
   // peak(row)
   UNROLL for (int r = 0; r < 4; ++r) {
-    peak[r] = greater(-3.4028235e+38f, highest[r] * (7.888609e-31f < scale ? scale : 1.0f));
+    peak[r] = highest[r] == -3.4028235e+38f ? -3.4028235e+38f :
+        greater(-3.4028235e+38f, highest[r] * (7.888609e-31f < scale ? scale : 1.0f));
   }
 
   // total(row)
@@ -540,30 +562,24 @@ attnc_sdpa_causal_cuda_Plan1_compute_out(const f16* __restrict__ q, i64 q_stride
     total[r] = total[r] * keep2[r];
   }
 
-  // acc(row, e)
+  // keep2(row)
   UNROLL for (int r = 0; r < 4; ++r) {
-    UNROLL for (int c = 0; c < 16; ++c) {
-      acc[r][c] = acc[r][c] * keep2[r];
-    }
-  }
-
-  // norm(row)
-  UNROLL for (int r = 0; r < 4; ++r) {
-    norm[r] = total[r] == 0.0f ? 0.0f : 1.0f / total[r];
+    keep2[r] = total[r] == 0.0f ? 0.0f : keep2[r] / total[r];
   }
 
   // out(row, e)
   UNROLL for (int r = 0; r < 4; ++r) {
     const int row = r / 2 * 64 + r % 2 * 8;
-    UNROLL for (int c = 0; c < 16; c += 2) {
-      const int e = c / 2 * 8 + c % 2;
-      real run[2];
-      UNROLL for (int n = 0; n < 2; ++n) {
-        run[n] = norm[r] == 0.0f ? 0.0f : acc[r][c + n] * norm[r];
+    if (thread_row + row < row_count) {
+      UNROLL for (int c = 0; c < 16; c += 2) {
+        const int e = c / 2 * 8 + c % 2;
+        real run[2];
+        UNROLL for (int n = 0; n < 2; ++n) {
+          run[n] = keep2[r] == 0.0f ? 0.0f : acc[r][c + n] * keep2[r];
+        }
+        store_run(&out[b * out_stride0 + h * out_stride1 + (row0 + thread_row + row) * out_stride2 + thread_column + e],
+            run);
       }
-      store_if(thread_row + row < row_count,
-          &out[b * out_stride0 + h * out_stride1 + (row0 + thread_row + row) * out_stride2 + thread_column + e],
-          run_of(out, run));
     }
   }
 

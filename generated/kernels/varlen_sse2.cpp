@@ -485,29 +485,29 @@ struct Plan1 : Arguments {
   }
 
   struct alignas(64) Tiles3 {
-    alignas(64) real peak[60];
-    alignas(64) real total[60];
-    alignas(64) real acc[64][60];
-    alignas(64) real s[128][60];
-    alignas(64) real q_tile[64][60];
-    alignas(64) real new_peak[60];
-    alignas(64) real keep[60];
-    alignas(64) real norm[60];
-    alignas(64) i64 q_at[60];
+    alignas(64) real peak[96];
+    alignas(64) real total[96];
+    alignas(64) real acc[64][96];
+    alignas(64) real s[128][96];
+    alignas(64) real q_tile[64][96];
+    alignas(64) real new_peak[96];
+    alignas(64) real keep[96];
+    alignas(64) real norm[96];
+    alignas(64) i64 q_at[96];
     alignas(64) i64 k_at[128];
     alignas(64) i64 v_at[128];
     alignas(64) i64 k_at2[128];
-    alignas(64) real term_by_row[60];
+    alignas(64) real term_by_row[96];
     alignas(64) real kv_offsets_by_j[128];
     alignas(64) i64 v_at2[128];
-    alignas(64) i64 out_at[60];
+    alignas(64) i64 out_at[96];
   };
 
   __attribute__((noinline)) void compute_out(i64 task, Tiles3& __restrict tiles) const {
     const i64 b = task / row_tile_extent3 / 2;
     const i64 h_group = task / row_tile_extent3 % 2;
     const i64 row_tile = task % row_tile_extent3;
-    if ((max(i64(q_offsets[b + 1]) * 4 - i64(q_offsets[b]) * 4, 0) + 59) / 60 <= row_tile) return;
+    if ((max(i64(q_offsets[b + 1]) * 4 - i64(q_offsets[b]) * 4, 0) + 95) / 96 <= row_tile) return;
     auto& peak = tiles.peak;
     auto& total = tiles.total;
     auto& acc = tiles.acc;
@@ -524,8 +524,8 @@ struct Plan1 : Arguments {
     auto& kv_offsets_by_j = tiles.kv_offsets_by_j;
     auto& v_at2 = tiles.v_at2;
     auto& out_at = tiles.out_at;
-    const i64 row0 = floor_div(i64(q_offsets[b + 1]) * 4 - i64(q_offsets[b]) * 4 + 59, 60) * 60 - row_tile * 60 - 60;
-    const i64 row_count = min(i64(q_offsets[b + 1]) * 4 - i64(q_offsets[b]) * 4 - row0, 60);
+    const i64 row0 = floor_div(i64(q_offsets[b + 1]) * 4 - i64(q_offsets[b]) * 4 + 95, 96) * 96 - row_tile * 96 - 96;
+    const i64 row_count = min(i64(q_offsets[b + 1]) * 4 - i64(q_offsets[b]) * 4 - row0, 96);
 
     // peak(row); total(row)
     for (i64 row = 0; row < round_up(row_count, 12); row += 4) {
@@ -751,7 +751,7 @@ struct Plan1 : Arguments {
 
     b_extent3 = max(b_extent3, batch);
     for (i64 b = 0; b < batch; ++b) {
-      row_tile_extent3 = max(row_tile_extent3, (max(i64(q_offsets[b + 1]) * 4 - i64(q_offsets[b]) * 4, 0) + 59) / 60);
+      row_tile_extent3 = max(row_tile_extent3, (max(i64(q_offsets[b + 1]) * 4 - i64(q_offsets[b]) * 4, 0) + 95) / 96);
     }
     run_tasks(context, *this, &Plan1::compute_out, b_extent3 * 2 * row_tile_extent3);
     return ATTNC_OK;
