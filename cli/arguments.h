@@ -5,15 +5,18 @@
 #include <string>
 #include <vector>
 
+#include "attnc/dsl/algorithm.h"
 #include "attnc/dsl/options.h"
 
 namespace attnc::cli {
 
-/// What to compute, in the user's words: SPEC, -D and --with.
+/// What to compute, in the user's words: SPEC, -D, --with, --grad and --pass.
 struct Request {
   std::string spec;
   Options options;
   std::vector<std::string> with;
+  std::vector<std::string> grad;
+  std::optional<Pass> pass;
 };
 
 /// A parsed command line. Each command reads the fields whose flags it offers.

@@ -48,7 +48,7 @@ Timings time_kernel(const Kernel& kernel, const Tensors& inputs, Device device, 
 }  // namespace
 
 Report bench_kernel(const Arguments& arguments) {
-  const Example example = Example::of(arguments.request);
+  const Example example = Example::of(arguments.request, arguments.schedule);
   const Settings settings = kernel_settings_of(arguments);
   const Planner planner(example.as_called(), settings);
   const Plan plan = planner.plan();

@@ -22,7 +22,8 @@ Json to_json(const OutputCheck& check) {
                        {"found", check.found},
                        {"wanted", check.wanted},
                        {"compared", check.compared},
-                       {"size", check.size}});
+                       {"size", check.size},
+                       {"directions", check.directions}});
 }
 
 Row to_row(const OutputCheck& check) {
@@ -30,17 +31,19 @@ Row to_row(const OutputCheck& check) {
           fmt::format("{:.1e}", check.error),
           fmt::format("{:.1e}", check.worst_error),
           fmt::format("{:.0e}", check.tolerance),
-          fmt::format("{} of {}", check.compared, check.size),
+          check.directions > 0 ? fmt::format("{} slopes", check.directions)
+                               : fmt::format("{} of {}", check.compared, check.size),
           check.passed() ? "ok" : "FAILED"};
 }
 
 }  // namespace
 
 Report check_kernel(const Arguments& arguments) {
-  const Example example = Example::of(arguments.request);
+  const Example example = Example::of(arguments.request, arguments.schedule);
   const Kernel kernel(example.variant, example.options, kernel_settings_of(arguments));
   example.require_memory();
   const Tensors inputs = sample_inputs(example.problem, Sampling::Varied, arguments.seed);
+  thin_gradients(example.problem, inputs);
 
   std::vector<Row> rows = {{"output", "error", "worst", "tolerance", "compared"}};
   Json::Members outputs;

@@ -4,6 +4,7 @@
 #include <limits>
 
 #include "attnc/dsl/error.h"
+#include "text.h"
 
 namespace attnc::cli {
 namespace {
@@ -24,6 +25,13 @@ int64_t parse_count(std::string_view flag, const std::string& text, int64_t leas
   if (count < least || count > most)
     refuse("'{}' is {}, but it must be from {} to {}", flag, count, least, most);
   return count;
+}
+
+Pass parse_pass(const std::string& word) {
+  const std::vector<std::string> names = {"both", "forward", "backward"};
+  const auto found = std::ranges::find(names, word);
+  if (found == names.end()) refuse_unknown("pass", word, names);
+  return static_cast<Pass>(found - names.begin());
 }
 
 /// Declares the flags of one command, each of which fills its field of the invocation.
@@ -83,9 +91,12 @@ class Flags {
           [&threads = arguments_.threads](const std::string& word) {
             threads = static_cast<int>(parse_count("--threads", word, 1, kMostThreads));
           });
-    value("--grad", "", "", [](const std::string&) {
-      refuse("'--grad' is not available: this version of attnc computes forward passes only");
-    })->group("");
+    value("--grad", "INPUT,...", "Also compute the gradients of these inputs",
+          [&grad = arguments_.request.grad](const std::string& word) {
+            std::ranges::copy(split_list(word), std::back_inserter(grad));
+          });
+    value("--pass", "PASS", "With --grad: both (default), forward or backward",
+          [&pass = arguments_.request.pass](const std::string& word) { pass = parse_pass(word); });
     return app_.add_option("SPEC", arguments_.request.spec, "A name from 'attnc list'")->option_text(" ");
   }
 

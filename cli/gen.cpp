@@ -66,7 +66,7 @@ void require_lists_of_sizes(const Request& request, const Algorithm& algorithm) 
 Report generate_kernel(const Arguments& arguments) {
   std::vector<Problem> problems;
   for (const Request& request : expand_lists(arguments.request))
-    problems.push_back(Example::of(request).problem);
+    problems.push_back(Example::of(request, arguments.schedule).problem);
   require_lists_of_sizes(arguments.request, problems.front().algorithm);
   const std::string name = arguments.name.value_or(arguments.request.spec);
 

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "attnc/codegen/gradient.h"
 #include "attnc/dsl/error.h"
 #include "attnc/runtime/target.h"
 #include "attnc/specs/catalogue.h"
@@ -29,7 +30,8 @@ double bytes_of(const Problem& problem, DType dtype, const Exprs& shape) {
 
 }  // namespace
 
-const Variant& find_variant(const std::string& spec) {
+Variant variant_of(const Request& request) {
+  const std::string& spec = request.spec;
   if (spec.ends_with(".cpp") || spec.ends_with(".json")) {
     refuse(
         "'{}': specs from files are not available in this version of attnc; give a name from 'attnc list', "
@@ -37,6 +39,9 @@ const Variant& find_variant(const std::string& spec) {
         "use the C++ library",
         spec);
   }
+  if (!request.grad.empty())
+    return with_gradients(specs::find(spec), request.grad, request.pass.value_or(Pass::Both));
+  if (request.pass) refuse("'--pass' needs '--grad', to say which gradients the passes are for");
   return specs::find(spec);
 }
 
@@ -79,9 +84,9 @@ Options dimensions_of(const Problem& problem) {
   return dimensions;
 }
 
-Example Example::of(const Request& request) {
-  const Variant& variant = find_variant(request.spec);
-  Config config{.options = request.options};
+Example Example::of(const Request& request, const Options& pins) {
+  const Variant variant = variant_of(request);
+  Config config{.options = request.options, .pinned = Schedule::from(pins)};
   std::vector<InputSketch> sketches;
   for (const std::string& word : request.with) {
     const InputSketch& sketch = sketches.emplace_back(InputSketch::parse(word));
@@ -98,6 +103,7 @@ Example Example::of(const Request& request) {
 
 Problem Example::as_called() const {
   Config config{.options = options};
+  if (problem.algorithm.derivation) config.pinned.softmax = problem.algorithm.derivation->softmax;
   for (const InputDecl& input : problem.algorithm.inputs) {
     config.inputs[input.name] = {input.dtype, problem.shape_of(input.shape)};
   }

@@ -10,7 +10,8 @@ namespace attnc::cli {
 
 inline constexpr std::string_view kReferenceTarget = "reference";
 
-const Variant& find_variant(const std::string& spec);
+/// The spec, with the gradients that are asked for.
+Variant variant_of(const Request& request);
 
 /// The pins, target and threads. The target may be kReferenceTarget, which no Kernel takes.
 Settings settings_of(const Arguments& arguments);
@@ -30,7 +31,7 @@ struct Example {
   Options options;
   Problem problem;
 
-  static Example of(const Request& request);
+  static Example of(const Request& request, const Options& pins);
 
   /// The problem as a Kernel meets it. Real tensors cannot tell a dimension that is 1 from a broadcast axis.
   Problem as_called() const;

@@ -56,15 +56,16 @@ Report report_outputs(const std::string& path, const Tensors& outputs) {
 }  // namespace
 
 Report run_on_files(const Arguments& arguments) {
-  const Variant& variant = find_variant(arguments.request.spec);
+  const Variant variant = variant_of(arguments.request);
   const Options& options = arguments.request.options;
   const Settings settings = settings_of(arguments);
   require_writable(arguments.path);
 
   const Tensors inputs = read_inputs(arguments.inputs);
-  const Tensors outputs = settings.target == kReferenceTarget
-                              ? run_reference(Problem::of(variant, options, inputs), inputs)
-                              : Kernel(variant, options, settings)(inputs);
+  const Tensors outputs =
+      settings.target == kReferenceTarget
+          ? run_reference(Problem::of(variant, options, inputs, {}, settings.schedule), inputs)
+          : Kernel(variant, options, settings)(inputs);
   write_safetensors(arguments.path, outputs);
   return report_outputs(arguments.path, outputs);
 }

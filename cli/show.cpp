@@ -118,7 +118,7 @@ Report show_stage(const Arguments& arguments) {
   const Viewer& viewer = find_viewer(arguments.stage);
   // The early stages use no settings, but a mistake in them is still a mistake.
   settings_of(arguments);
-  const Example example = Example::of(arguments.request);
+  const Example example = Example::of(arguments.request, arguments.schedule);
   auto [text, members] = viewer.view(example, arguments);
   members.insert(members.begin(), {{"spec", example.variant.name}, {"stage", viewer.stage}});
   members.emplace_back("text", text);

@@ -26,12 +26,13 @@ void tell_progress(const TuneProgress& progress) {
 }
 
 std::vector<Example> requested_shapes(const Arguments& arguments) {
-  if (arguments.workload) return read_workload(*arguments.workload, arguments.request);
+  if (arguments.workload) return read_workload(*arguments.workload, arguments);
   if (arguments.request.spec.empty()) {
     refuse("'attnc tune' needs a SPEC, or one of --workload, --list, --export, --import and --clear");
   }
   std::vector<Example> examples;
-  for (const Request& request : expand_lists(arguments.request)) examples.push_back(Example::of(request));
+  for (const Request& request : expand_lists(arguments.request))
+    examples.push_back(Example::of(request, arguments.schedule));
   return examples;
 }
 

@@ -58,7 +58,7 @@ std::string read_option(const std::string& name, const Value& option) {
 
 Request read_request(const Value& entry, Request request) {
   require(entry.is_object(), "it", entry, "an object");
-  require_fields(entry, {"spec", "options", "with"});
+  require_fields(entry, {"spec", "options", "with", "grad"});
   if (entry.contains("spec") || request.spec.empty()) {
     const Value& spec = field(entry, "spec");
     require(spec.is_string(), "'spec'", spec, "a string");
@@ -69,14 +69,16 @@ Request read_request(const Value& entry, Request request) {
   for (const auto& option : options.items()) {
     request.options.emplace(option.key(), read_option(option.key(), option.value()));
   }
-  const Value with = entry.value("with", Value::array());
-  require(with.is_array() && std::ranges::all_of(with, &Value::is_string), "'with'", with,
-          "a list of strings");
-  for (const Value& word : with) request.with.push_back(word.get<std::string>());
+  for (const auto& [name, words] : {std::pair("with", &request.with), std::pair("grad", &request.grad)}) {
+    const Value list = entry.value(name, Value::array());
+    require(list.is_array() && std::ranges::all_of(list, &Value::is_string), fmt::format("'{}'", name), list,
+            "a list of strings");
+    for (const Value& word : list) words->push_back(word.get<std::string>());
+  }
   return request;
 }
 
-std::vector<Example> read_examples(const Value& file, const Request& shared) {
+std::vector<Example> read_examples(const Value& file, const Arguments& shared) {
   require(file.is_object(), "the content", file, "an object");
   const Value& version = field(file, "version");
   require(version == kVersion, "'version'", version, fmt::format("{} for this attnc", kVersion));
@@ -87,8 +89,8 @@ std::vector<Example> read_examples(const Value& file, const Request& shared) {
   std::vector<Example> examples;
   for (size_t n = 0; n < shapes.size(); ++n) {
     within(fmt::format("shapes[{}]", n), [&] {
-      for (const Request& request : expand_lists(read_request(shapes[n], shared))) {
-        examples.push_back(Example::of(request));
+      for (const Request& request : expand_lists(read_request(shapes[n], shared.request))) {
+        examples.push_back(Example::of(request, shared.schedule));
       }
     });
   }
@@ -97,7 +99,7 @@ std::vector<Example> read_examples(const Value& file, const Request& shared) {
 
 }  // namespace
 
-std::vector<Example> read_workload(const std::string& path, const Request& shared) {
+std::vector<Example> read_workload(const std::string& path, const Arguments& shared) {
   const std::string text = read_file(path, kLargestFile);
   return within(fmt::format("'{}'", path), [&] { return read_examples(parse(text), shared); });
 }

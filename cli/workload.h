@@ -12,6 +12,6 @@ namespace attnc::cli {
 ///
 /// `shared` comes from the command line. Its spec serves the entries that name none, its options override
 /// theirs, and its inputs join theirs.
-std::vector<Example> read_workload(const std::string& path, const Request& shared);
+std::vector<Example> read_workload(const std::string& path, const Arguments& shared);
 
 }  // namespace attnc::cli

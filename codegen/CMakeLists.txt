@@ -1,4 +1,4 @@
-file(GLOB target_sources CONFIGURE_DEPENDS host/*.cpp cpu/*.cpp cuda/*.cpp)
+file(GLOB target_sources CONFIGURE_DEPENDS gradient/*.cpp host/*.cpp cpu/*.cpp cuda/*.cpp)
 attnc_layer(codegen ${target_sources})
 target_link_libraries(attnc_codegen PUBLIC attnc::dsl)
 

@@ -4,6 +4,7 @@
 #include <limits>
 #include <utility>
 
+#include "attnc/codegen/addends.h"
 #include "attnc/codegen/simplify.h"
 #include "attnc/dsl/ops.h"
 
@@ -22,10 +23,12 @@ bool has_offset(const Reduction& reduction) {
 
 }  // namespace
 
-Accumulators::Accumulators(TileBuilder& builder, const Exprs& reductions, DType real)
+Accumulators::Accumulators(TileBuilder& builder, const Exprs& reductions, std::vector<SideSum> side_sums,
+                           DType real)
     : builder_(builder),
       lowest_(real == DType::F64 ? std::numeric_limits<double>::lowest()
-                                 : std::numeric_limits<float>::lowest()) {
+                                 : std::numeric_limits<float>::lowest()),
+      side_sums_(std::move(side_sums)) {
   for (const Expr& node : reductions) {
     Entry entry{node, Reduction::of(node)};
     const Exprs axes = node.free_axes();
@@ -59,12 +62,6 @@ Expr Accumulators::common_mask() const {
   Exprs terms = flatten(entries_[0].reduction.where, Op::And);
   for (const Entry& entry : entries_) terms = intersect(terms, flatten(entry.reduction.where, Op::And));
   return all_of(terms);
-}
-
-Expr Accumulators::hide(const Expr& tile, const Expr& visible, const Expr& unmasked, double hidden) {
-  if (!visible.is(true))
-    builder_.when(!unmasked, [&] { builder_.assign(tile, select(visible, tile, hidden)); });
-  return tile;
 }
 
 Accumulators::Rescaling Accumulators::raise_peak(const Entry& entry, const Expr& new_peak,
@@ -137,16 +134,15 @@ void Accumulators::step(const ExprMap<Expr>& at, const Expr& over, const Expr& u
     if (reduction.op == Op::Softmax) {
       const Expr own = here(select(without(reduction.where, common), reduction.value, -kInfinity));
       const Expr score = score_tile(entry, own, unite(entry.peak.operands(), {over}));
-      hide(score, here(common), unmasked, -kInfinity);
+      hide(builder_, {{score, -kInfinity}}, here(common), unmasked);
       softmaxes[entry.node] =
           add_weights(entry, raise_peak(entry, next_peak(entry, score, over), score), over);
     } else if (reduction.softmax.defined()) {
       const Rescaling& scale = softmaxes.at(reduction.softmax);
       builder_.when(scale.matters, [&] { step_weighted(entry, at, over, scale); });
-    } else {
-      step_plain(entry, at, over, unmasked);
     }
   }
+  step_plain(at, over, unmasked);
 }
 
 /// If no weight is left in a step, the peak did not rise either, so the step changes no sum.
@@ -185,34 +181,30 @@ void Accumulators::step_weighted(const Entry& entry, const ExprMap<Expr>& at, co
   builder_.reduce(entry.total, Op::Sum, over, term, entry.total * scale.keep);
 }
 
-/// The mask goes on every factor but those that all rows share, which are left free to be a dot's operand.
-void Accumulators::step_plain(const Entry& entry, const ExprMap<Expr>& at, const Expr& over,
-                              const Expr& unmasked) {
-  const Reduction& reduction = entry.reduction;
+void Accumulators::step_plain(const ExprMap<Expr>& at, const Expr& over, const Expr& unmasked) {
   const auto here = [&](const Expr& e) { return simplify(substitute(e, at)); };
-  const Expr mask = here(reduction.where);
-  Expr value = here(reduction.value);
-  if (!mask.is(true)) {
-    const double hidden = reduction.op == Op::Sum ? 0 : -kInfinity;
-    const Expr& row = builder_.kernel().row;
-    const Expr last = entry.total.operands().empty() ? row : entry.total.operands().back();
-    const bool can_part = reduction.op == Op::Sum && !mask.depends_on(last);
-    Exprs masked;
-    Exprs spared;
-    for (const Expr& factor : flatten(value, Op::Mul))
-      (can_part && factor.depends_on(last) && !factor.depends_on(row) ? spared : masked).push_back(factor);
-    const Expr common = common_mask();
-    const Expr own = select(here(without(reduction.where, common)), product_of(masked, Type::Real), hidden);
-    const Expr tile = builder_.map("term", own, unite(mask.free_axes(), {over}));
-    value = hide(tile, here(common), unmasked, hidden) * product_of(spared, Type::Real);
+  const Expr common = common_mask();
+  const Expr& row = builder_.kernel().row;
+  std::vector<Addend> addends;
+  for (const Entry& entry : entries_) {
+    const Reduction& reduction = entry.reduction;
+    if (reduction.op == Op::Softmax || reduction.softmax.defined()) continue;
+    addends.push_back({entry.total, entry.total, reduction.op, over, row, here(reduction.value),
+                       here(without(reduction.where, common))});
   }
-  builder_.reduce(entry.total, reduction.op, over, value, entry.total);
+  std::vector<Store> additions;
+  for (const auto& [target, value, where] : side_sums_) {
+    const Expr part = builder_.tile(target.name() + "_part", here(target).free_axes());
+    addends.push_back({part, {}, Op::Sum, row, over, here(value), here(without(where, common))});
+    additions.push_back({here(target), here(target) + part});
+  }
+  take_in(builder_, addends, here(common), unmasked);
+  for (const auto& [target, value] : additions) builder_.assign(target, value);
 }
 
 void Accumulators::merge(const ExprMap<Expr>& other, const Expr& over) {
   const auto join = [&](const Expr& target, Op op, const Expr& own, const Expr& theirs) {
-    if (over.defined()) return builder_.reduce(target, op, over, theirs, own);
-    builder_.assign(target, op == Op::Sum ? own + theirs : max(own, theirs));
+    builder_.reduce(target, op, over, theirs, own);
   };
   ExprMap<Rescaling> softmaxes;
   for (const Entry& entry : entries_) {

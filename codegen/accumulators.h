@@ -1,6 +1,7 @@
 #pragma once
 
 #include "attnc/codegen/reductions.h"
+#include "attnc/codegen/stage.h"
 #include "attnc/codegen/tile_builder.h"
 
 namespace attnc {
@@ -15,7 +16,7 @@ class Accumulators {
  public:
   /// Declares and clears the state. `reductions` are in the tile's coordinates, with their own axes still
   /// bound.
-  Accumulators(TileBuilder& builder, const Exprs& reductions, DType real);
+  Accumulators(TileBuilder& builder, const Exprs& reductions, std::vector<SideSum> side_sums, DType real);
 
   /// The tiles that make up the state.
   Exprs tiles() const;
@@ -25,8 +26,8 @@ class Accumulators {
   /// Whether a step in which every weight is zero leaves out the weighted sums.
   bool skips_weightless_steps() const;
 
-  /// Takes in one step along `over`. `at` gives each streamed axis's position, and `unmasked` is a condition
-  /// under which the common mask holds for the whole step.
+  /// Takes in one step along `over`, or one position if that is undefined. `at` gives each streamed axis's
+  /// position, and `unmasked` is a condition under which the common mask holds for the whole step.
   void step(const ExprMap<Expr>& at, const Expr& over, const Expr& unmasked);
   /// Follows the last step.
   void end_stream();
@@ -64,18 +65,18 @@ class Accumulators {
     Expr matters = true;
   };
 
-  Expr hide(const Expr& tile, const Expr& visible, const Expr& unmasked, double hidden);
   Expr score_tile(Entry& entry, const Expr& score, const Exprs& axes);
   Expr next_peak(const Entry& entry, const Expr& score, const Expr& over);
   Rescaling raise_peak(const Entry& entry, const Expr& new_peak, const Expr& incoming);
   void step_weighted(const Entry& entry, const ExprMap<Expr>& at, const Expr& over, const Rescaling& scale);
   Rescaling add_weights(const Entry& entry, Rescaling scale, const Expr& over);
-  void step_plain(const Entry& entry, const ExprMap<Expr>& at, const Expr& over, const Expr& unmasked);
+  void step_plain(const ExprMap<Expr>& at, const Expr& over, const Expr& unmasked);
 
   TileBuilder& builder_;
   /// Where peaks start. A finite value keeps -inf - -inf out of the exponentials.
   double lowest_;
   std::vector<Entry> entries_;
+  std::vector<SideSum> side_sums_;
 };
 
 }  // namespace attnc

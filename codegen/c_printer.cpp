@@ -27,7 +27,7 @@ constexpr std::string_view kReserved =
     " lesser load log magnitude matches max max_of_lanes min noinline pair pair_at per_lane positions"
     " prefetch real round_to round_to_fp8 round_up run run_tasks scatter sin splat splat_mask sqrt square"
     " store sum_each sum_of_lanes sums tanh task tiles to_int totals transpose u8 vectors vmask vreal widen"
-    " workers workspace"
+    " next_key uniform workers workspace"
     // Those of CUDA code, and macros of its compiler's headers.
     " advance any_differs as await_all_copies await_copies await_dot barrier begin_dot commit_copies "
     "commit_dot"
@@ -141,6 +141,7 @@ CPrinter::Code CPrinter::code(const Expr& e) {
     case Op::Min: return call(is_int ? "min" : "lesser", e.operands());
     case Op::Max: return call(is_int ? "max" : "greater", e.operands());
     case Op::Abs: return is_int ? call("distance", e.operands()) : function(e);
+    case Op::Hash: return call("next_key", e.operands());
     case Op::ToReal: return call("real", e.operands());
     case Op::ToInt: return call("to_int", e.operands());
     case Op::Exp:
@@ -149,6 +150,8 @@ CPrinter::Code CPrinter::code(const Expr& e) {
     case Op::Sqrt:
     case Op::Sin:
     case Op::Cos:
+    case Op::Decay:
+    case Op::Uniform:
     case Op::RoundTo:
     case Op::Intrinsic: return function(e);
     case Op::Sum:

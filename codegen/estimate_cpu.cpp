@@ -33,7 +33,7 @@ class CpuEstimator final : public Estimator {
   }
 
   Schedule splitting(const Schedule& tiles) const override {
-    const double row_tiles = tiles.lanes == Lanes::Mixed
+    const double row_tiles = tiles.lanes == Lanes::Mixed || !stage_.side_sums.empty()
                                  ? 1
                                  : std::ceil(work_.rows / static_cast<double>(tiles.tile_rows.value_or(1)));
     const double wanted =
@@ -43,7 +43,8 @@ class CpuEstimator final : public Estimator {
   }
 
   double most_splits(const Schedule& own) const override {
-    const double row_tiles = own.lanes == Lanes::Rows ? std::ceil(work_.rows / 128) : 1;
+    const double row_tiles =
+        own.lanes == Lanes::Rows && stage_.side_sums.empty() ? std::ceil(work_.rows / 128) : 1;
     return std::min(4 * work_.stream / kShortestSplit, 64.0 * machine_.cores / (tasks(own) * row_tiles));
   }
 

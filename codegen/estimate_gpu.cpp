@@ -35,9 +35,12 @@ class GpuEstimator final : public Estimator {
       : Estimator(stage, work, machine),
         gpu_(machine.gpu.value_or(Gpu{})),
         real_bytes_(static_cast<int64_t>(size_of(algorithm.real_type()))),
-        has_mma_(machine.native_dot && stage.contracts) {
-    for (const Expr& axis : stage.columns) columns_ += axis.extent().integer();
-    if (stage.tiled_column.defined()) columns_ = tile_columns();
+        has_mma_(machine.native_dot && stage.contracts),
+        scores_(std::max<int64_t>(std::ssize(stage.scores()), 1)) {
+    for (const Expr& sum : stage.stream.empty() ? Exprs{stage.stores[0].target} : stage.reductions()) {
+      for (const Expr& axis : intersect(stage.columns, sum.free_axes())) columns_ += axis.extent().integer();
+    }
+    if (stage.tiled_column.defined()) columns_ = tile_columns() * (stage.tiles_stream ? 1 : scores_ + 1);
     for (const Expr& read : stage.operands) {
       const InputDecl* input = algorithm.find_input(read.name());
       const DType dtype = input != nullptr ? input->dtype : algorithm.find_func(read.name())->dtype;
@@ -46,7 +49,11 @@ class GpuEstimator final : public Estimator {
       const int64_t width = width_of(read);
       position_bytes_ += width * bytes;
       if (bytes == 1 && machine.native_dot) converted_bytes_ += width * 2;
-      if (intersect(read.free_axes(), unite(stage.columns, {stage.tiled_column})).empty()) depth_ += width;
+      const auto is_it = [&](const Expr& e) { return e.same(read); };
+      const bool makes_scores =
+          std::ranges::any_of(stage.scores(), [&](const Expr& score) { return any_node(score, is_it); });
+      if (makes_scores || intersect(read.free_axes(), unite(stage.columns, {stage.tiled_column})).empty())
+        depth_ += width;
     }
   }
 
@@ -101,14 +108,14 @@ class GpuEstimator final : public Estimator {
   }
 
  private:
-  int64_t tile_columns() const { return has_mma_ ? 128 : 64; }
+  int64_t tile_columns() const { return (has_mma_ ? 128 : 64) / (stage_.tiles_stream ? 1 : 2); }
 
   /// The elements of an operand for each position of the stream, or of the tiled column if nothing streams.
   int64_t width_of(const Expr& read) const {
     int64_t width = 1;
     for (const Expr& axis : subtract(read.free_axes(), unite(stage_.tasks, stage_.stream))) {
       if (axis.same(stage_.tiled_column)) {
-        width *= stage_.stream.empty() ? 1 : tile_columns();
+        width *= stage_.stream.empty() || !stage_.tiles_stream ? 1 : tile_columns();
       } else if (axis.extent().is_const()) {
         width *= axis.extent().integer();
       }
@@ -154,9 +161,10 @@ class GpuEstimator final : public Estimator {
 
   Sizes many_rows(std::optional<int64_t> given_rows, std::optional<int64_t> given_warps) const {
     const int64_t sharing = std::min<int64_t>(warps_per_strip(kStrip), 8);
-    const bool is_narrow = warps_per_strip(2 * kStrip) == 1;
+    // A second tile of scores takes the registers of a second strip, unless the accumulators are slim.
+    const bool is_narrow = warps_per_strip((scores_ > 1 ? 4 : 2) * kStrip) == 1;
     const bool by_warpgroups = has_mma_ && gpu_.warpgroup_dots && sharing == 1;
-    const bool is_slim = warps_per_strip(4 * kStrip) == 1;
+    const bool is_slim = warps_per_strip((scores_ > 1 ? 8 : 4) * kStrip) == 1;
     // With two strips to a warp, each fragment that it loads serves twice. Two warpgroups with one each do
     // better, if their registers leave room for a second block.
     const int64_t strips = (by_warpgroups ? is_narrow && !is_slim : has_mma_ ? is_narrow : is_slim) ? 2 : 1;
@@ -196,7 +204,7 @@ class GpuEstimator final : public Estimator {
   double resident_blocks(const Schedule& own) const {
     const Sizes block = split_block(own);
     const int64_t registers =
-        block.warps * kWarpLanes * 100 + block.rows * (columns_ + block.step) * real_bytes_ / 4;
+        block.warps * kWarpLanes * 100 + block.rows * (columns_ + scores_ * block.step) * real_bytes_ / 4;
     const int64_t each =
         std::min((gpu_.shared_bytes + 1024) / (shared_bytes(block) + 1024), kRegisterFile / registers);
     return static_cast<double>(machine_.cores * std::clamp<int64_t>(each, 1, 16));
@@ -212,8 +220,8 @@ class GpuEstimator final : public Estimator {
       for (const auto& [count, team] : shapes) {
         for (const int64_t length : {step, step / 2, step * 2}) {
           const Sizes block{count, length, team, gpu_.async_copies ? stages : 1};
-          const int64_t registers =
-              count * (columns_ + length) * real_bytes_ / (4 * kWarpLanes * std::max<int64_t>(team, 1));
+          const int64_t registers = count * (columns_ + scores_ * length) * real_bytes_ /
+                                    (4 * kWarpLanes * std::max<int64_t>(team, 1));
           const bool is_legal =
               team >= 1 && team <= 16 && count >= kStrip * team / warps_per_strip(kStrip) && length >= kStrip;
           if (!is_legal || registers > (team == 16 ? 96 : 192) || shared_bytes(block) > gpu_.shared_bytes)
@@ -247,6 +255,8 @@ class GpuEstimator final : public Estimator {
   Gpu gpu_;
   int64_t real_bytes_;
   bool has_mma_;
+  /// The tiles of scores that a step holds at once.
+  int64_t scores_;
   /// For each row, the accumulators, and the elements of the operand that stays in shared memory.
   int64_t columns_ = 0;
   int64_t depth_ = 0;

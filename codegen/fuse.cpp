@@ -31,20 +31,22 @@ void substitute_in(Stage& stage, const ExprMap<Expr>& replacements) {
   if (stage.tiled_column.defined()) change(stage.tiled_column);
 }
 
-/// What a step computes before its contraction: softmaxes, and the reductions nested in the streamed ones.
-Exprs scores_of(const Stage& stage) {
-  Exprs scores;
-  for (const Expr& e : stage.reductions()) {
-    const Exprs nested =
-        collect(Reduction::of(e).value, [](const Expr& part) { return is_reduction(part.op()); });
-    scores = unite(scores, e.op() == Op::Softmax ? Exprs{e} : nested);
+/// Whether the scores are a matrix of some rows by `column`, and the stream only picks which matrix.
+bool is_batch_of_matrices(const Stage& stage, const Expr& column) {
+  Exprs left;
+  Exprs right;
+  for (const Expr& score : stage.scores()) {
+    if (score.op() == Op::Softmax) return false;
+    for (const Expr& read : collect(score, [](const Expr& e) { return e.op() == Op::Read; }))
+      (read.depends_on(column) ? right : left).push_back(read);
   }
-  return scores;
-}
-
-/// The axes that all of a stage's stores have in common.
-Exprs outer_axes(const Stage& stage) {
-  return subtract(stage.stores[0].target.free_axes(), unite(stage.columns, {stage.tiled_column}));
+  const Expr& last = stage.stream.back();
+  const auto is_row = [&](const Expr& axis) {
+    return any_depends_on(left, axis) && !any_depends_on(right, axis) &&
+           (!axis.extent().is_const() || last.extent().is_const());
+  };
+  return (any_depends_on(left, last) || !any_depends_on(right, last)) &&
+         std::ranges::any_of(stage.outer_axes(), is_row);
 }
 
 Stage stage_of(const Store& store, const Schedule& schedule) {
@@ -61,8 +63,10 @@ Stage stage_of(const Store& store, const Schedule& schedule) {
   const Exprs last = target.operands().empty() ? Exprs{} : target.operands().back().free_axes();
   if (last.empty()) return stage;
   const Expr& column = last.back();
-  if (any_depends_on(scores_of(stage), column) ||
-      shapes_another(column, unite(target.free_axes(), stage.stream))) {
+  if (shapes_another(column, unite(target.free_axes(), stage.stream))) return stage;
+  if (any_depends_on(stage.scores(), column)) {
+    stage.tiles_stream = !is_batch_of_matrices(stage, column);
+    if (!stage.tiles_stream) stage.tiled_column = column;
     return stage;
   }
   const bool has_softmax = !reductions.empty() && reductions[0].op() == Op::Softmax;
@@ -74,26 +78,19 @@ Stage stage_of(const Store& store, const Schedule& schedule) {
   return stage;
 }
 
-bool reads_from(const Stage& reader, const Stage& writer) {
-  const Store& store = reader.stores[0];
-  return std::ranges::any_of(writer.stores, [&](const Store& written) {
-    const auto is_written = [&](const Expr& e) {
-      return e.op() == Op::Read && e.name() == written.target.name();
-    };
-    return any_node(store.value, is_written) || any_node(store.target, is_written);
-  });
-}
-
 /// Sharing a loop pays when it saves computing a reduction twice.
 bool can_share(const Stage& a, const Stage& b) {
-  const Exprs axes = outer_axes(a);
-  const Exprs others = outer_axes(b);
-  return !intersect(a.reductions(), b.reductions()).empty() && !a.tiled_column.defined() &&
-         !b.tiled_column.defined() && subtract(axes, others).empty() && subtract(others, axes).empty();
+  const Exprs axes = a.outer_axes();
+  const Exprs others = b.outer_axes();
+  const bool saves =
+      !intersect(a.reductions(), b.reductions()).empty() ||
+      (!intersect(a.scores(), b.scores()).empty() && std::ranges::equal(a.stream, b.stream, &Expr::same));
+  return saves && !a.tiled_column.defined() && !b.tiled_column.defined() && subtract(axes, others).empty() &&
+         subtract(others, axes).empty();
 }
 
 void add_stage(std::vector<Stage>& stages, const Stage& stage) {
-  for (auto earlier = stages.rbegin(); earlier != stages.rend() && !reads_from(stage, *earlier); ++earlier) {
+  for (auto earlier = stages.rbegin(); earlier != stages.rend() && !stage.reads_from(*earlier); ++earlier) {
     if (!can_share(*earlier, stage)) continue;
     earlier->stores.push_back(stage.stores[0]);
     earlier->columns = unite(earlier->columns, stage.columns);
@@ -115,7 +112,7 @@ Expr new_axis(const Stage& stage, const std::string& name, const Expr& extent) {
 
 /// Splits an axis that is divided by a constant: with `h / 4` in use, h becomes 4 * h_group + h_member.
 void factor_axes(Stage& stage) {
-  for (const Expr& axis : outer_axes(stage)) {
+  for (const Expr& axis : stage.outer_axes()) {
     const auto divides_it = [&](const Expr& e) {
       return e.op() == Op::Div && e[0].same(axis) && e[1].is_const() && e[1].integer() > 1 &&
              axis.extent().is_const() && axis.extent().integer() % e[1].integer() == 0;
@@ -131,12 +128,13 @@ void factor_axes(Stage& stage) {
 
 /// The reads that a contraction multiplies by every row: those that run along both its axis and its result.
 Exprs shared_operands(const Stage& stage) {
-  Exprs across = unite(stage.stream, stage.columns);
+  Exprs across = unite(stage.tiles_stream ? stage.stream : Exprs{}, stage.columns);
   if (stage.tiled_column.defined()) across.push_back(stage.tiled_column);
   Exprs operands;
   for (const Store& store : stage.stores) {
     visit(store.value, [&](const Expr& e) {
       if (e.op() != Op::Sum || e[1].op() != Op::Mul) return true;
+      if (!stage.tiles_stream && contains(stage.stream, e[0])) return true;
       const auto is_operand = [](const Expr& part) {
         return part.op() == Op::Read || is_reduction(part.op());
       };
@@ -160,7 +158,7 @@ bool is_interleaved(const Expr& read, const Expr& axis, const Exprs& stream) {
 }
 
 void choose_rows(Stage& stage) {
-  const Exprs outer = outer_axes(stage);
+  const Exprs outer = stage.outer_axes();
   Exprs every = unite(stage.stores[0].target.free_axes(), stage.stream);
   const Exprs& shared = stage.operands = shared_operands(stage);
   Exprs rows = outer;
@@ -178,8 +176,8 @@ void choose_rows(Stage& stage) {
 
   for (const Expr& axis : stage.tasks) {
     const auto alternates = [&](const Expr& read) { return is_interleaved(read, axis, stage.stream); };
-    if (stage.stream.size() == 1 && !shared.empty() && !varies(axis) && !shapes_another(axis, every) &&
-        std::ranges::all_of(shared, alternates)) {
+    if (stage.stream.size() == 1 && stage.tiles_stream && !shared.empty() && !varies(axis) &&
+        !shapes_another(axis, every) && std::ranges::all_of(shared, alternates)) {
       stage.interleaved = axis;
     }
   }
@@ -187,25 +185,10 @@ void choose_rows(Stage& stage) {
 
 }  // namespace
 
-Exprs Stage::reductions() const {
-  Exprs found;
-  for (const Store& store : stores) found = unite(found, streamed_reductions(store.value));
-  Exprs softmaxes = found;
-  std::erase_if(softmaxes, [](const Expr& e) { return e.op() != Op::Softmax; });
-  return unite(softmaxes, found);
-}
-
-Expr Stage::row_count() const {
-  Exprs extents;
-  for (const Expr& axis : rows) extents.push_back(axis.extent());
-  return simplify(product_of(extents, Type::Int));
-}
-
-int64_t Stage::row_multiple() const {
-  int64_t multiple = 1;
-  for (const Expr& axis : rows)
-    multiple *= axis.extent().is_const() ? std::max<int64_t>(axis.extent().integer(), 1) : 1;
-  return multiple;
+Stage stage_for(const Store& store) {
+  Stage stage = stage_of(store, {});
+  choose_rows(stage);
+  return stage;
 }
 
 Pipeline fuse(const Algorithm& algorithm) {
@@ -219,6 +202,7 @@ Pipeline fuse(const Algorithm& algorithm) {
     const Expr target = Expr::make(Op::Read, Type::Real, func.indices, func.name);
     Stage stage =
         stage_of({guard_accesses(target, separated), guard_accesses(func.value, separated)}, func.schedule);
+    stage.is_backward = func.is_backward;
     if (reasons.contains(func.name)) stage.notes = {reasons.at(func.name)};
     add_stage(stages, stage);
   }

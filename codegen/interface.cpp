@@ -107,7 +107,10 @@ std::string c_declarations(const std::string& name, const Program& program) {
   for (const Buffer* buffer : argument_buffers(program)) {
     const InputDecl* input = program.algorithm.find_input(buffer->name);
     const std::string domain = input != nullptr ? to_string(input->domain) : "";
-    const std::string text = describe(*buffer) + (domain.empty() ? "" : "; " + domain);
+    std::string text = describe(*buffer) + (domain.empty() ? "" : "; " + domain);
+    if (const FuncDecl* output = program.algorithm.find_func(buffer->name);
+        output != nullptr && !output->overwrites.empty())
+      text += "; but this one may be the very tensor " + output->overwrites;
     out.verbatim(fmt::format("  attnc_tensor {}; /* {}: {} */\n", c_name(buffer->name),
                              input != nullptr ? "in" : "out", c_comment(text)));
   }

@@ -33,9 +33,9 @@ Workload workload_of(const Stage& stage, const Algorithm& algorithm, const Symbo
   Workload work;
   for (const Expr& axis : stage.tasks) work.tasks *= typical_extent(axis, algorithm, sizes);
   for (const Expr& axis : stage.rows) work.rows *= typical_extent(axis, algorithm, sizes);
-  if (!stage.stream.empty()) work.stream = typical_extent(stage.stream[0], algorithm, sizes);
+  if (!stage.stream.empty()) work.stream = typical_extent(stage.stream[stage.split_level], algorithm, sizes);
   work.ragged_rows = !stage.row_count().free_axes().empty();
-  work.ragged_stream = !stage.stream.empty() && !stage.stream[0].extent().free_axes().empty();
+  work.ragged_stream = !stage.stream.empty() && !stage.stream[stage.split_level].extent().free_axes().empty();
   return work;
 }
 
@@ -46,6 +46,8 @@ std::unique_ptr<Estimator> estimator_for(const Stage& stage, const Workload& wor
 
 Lanes estimate_lanes(const Stage& stage, const Workload& work) {
   if (!stage.contracts) return Lanes::Width;
+  if (stage.is_backward && (work.ragged_rows || work.is_invariant || !stage.side_sums.empty()))
+    return Lanes::Rows;
   if (work.ragged_rows || (work.is_invariant && !stage.row_count().is_const())) return Lanes::Mixed;
   return work.rows <= kFewRows ? Lanes::Width : Lanes::Rows;
 }
@@ -64,8 +66,10 @@ Schedule complete(Schedule schedule, const Stage& stage, const Plan& plan, const
         schedule.split_length = std::nullopt;
     return schedule;
   }
-  const bool is_main = &stage == &plan.pipeline.stages[plan.main];
-  if (!is_main || (work.is_invariant && schedule.lanes == Lanes::Rows))
+  if (!stage.tiles_stream) schedule.tile_stream = schedule.few_stream = schedule.stages = std::nullopt;
+  // The gradient of a weight sums over the whole batch, and has few elements to share out.
+  const bool may_split = &stage == &plan.pipeline.stages[plan.main] || stage.is_backward;
+  if (!may_split || (work.is_invariant && schedule.lanes == Lanes::Rows))
     schedule = schedule.over({.splits = 1});
   // The order of a merge must not follow the batch's longest sequence.
   if (work.is_invariant)
@@ -75,12 +79,39 @@ Schedule complete(Schedule schedule, const Stage& stage, const Plan& plan, const
   return schedule.over(estimator->merging(schedule));
 }
 
+bool has_softmax(const Stage& stage) {
+  return !stage.stream.empty() && stage.reductions()[0].op() == Op::Softmax;
+}
+
 size_t main_stage(const std::vector<Stage>& stages) {
-  const auto importance = [](const Stage& stage) {
+  const auto importance = [](const Stage& stage) -> size_t {
     if (stage.stream.empty()) return stage.is_padding() ? 0 : 1;
-    return stage.reductions()[0].op() == Op::Softmax ? 3 : 2;
+    if (stage.is_backward && !stage.scores().empty())
+      return 4 + stage.columns.size() + stage.side_sums.size();
+    return has_softmax(stage) ? 3 : 2;
   };
   return std::ranges::max_element(stages, {}, importance) - stages.begin();
+}
+
+/// Splits cut the longest streamed axis, unless no choice may depend on lengths.
+size_t split_level(const Stage& stage, const Algorithm& algorithm, const Symbols& sizes, bool is_invariant) {
+  if (!stage.is_backward || stage.stream.empty() || is_invariant) return 0;
+  // A split count is set before the stream starts, so the axis's extent may not use another of its axes.
+  const auto length = [&](const Expr& axis) {
+    return intersect(axis.extent().free_axes(), stage.stream).empty() ? typical_extent(axis, algorithm, sizes)
+                                                                      : 0;
+  };
+  return std::ranges::max_element(stage.stream, {}, length) - stage.stream.begin();
+}
+
+/// Joins a backward pass's two sweeps if the machine and the choices allow. Gives the choice, if there was
+/// one.
+std::optional<int64_t> choose_passes(Pipeline& pipeline, const Machine& machine, const Choices& choices) {
+  Pipeline joined = pipeline;
+  if (machine.gpu || !join_passes(joined)) return std::nullopt;
+  const int64_t passes = choices.pinned.over(choices.tuned).passes.value_or(1);
+  if (passes == 1) pipeline = std::move(joined);
+  return passes;
 }
 
 }  // namespace
@@ -95,11 +126,13 @@ Plan make_plan(Pipeline pipeline, Strides strides, const Machine& machine, const
                const Choices& choices) {
   Plan plan{std::move(pipeline), std::move(strides), machine};
   std::vector<Stage>& stages = plan.pipeline.stages;
-  plan.main = main_stage(stages);
   plan.choices = choices;
-  const std::optional<bool> invariant = choices.pinned.over(stages[plan.main].schedule).batch_invariant;
+  std::optional<bool> invariant = choices.pinned.batch_invariant;
+  for (const Stage& stage : stages) invariant = invariant ? invariant : stage.schedule.batch_invariant;
   // Tuned schedules go by the batch's shape.
   if (invariant == true) plan.choices.tuned = {};
+  const std::optional<int64_t> passes = choose_passes(plan.pipeline, machine, plan.choices);
+  plan.main = main_stage(stages);
   const Schedule outside = plan.choices.pinned.over(plan.choices.tuned);
   plan.origin = choices.pinned != Schedule{}       ? "pinned"
                 : plan.choices.tuned != Schedule{} ? "tuned"
@@ -108,11 +141,18 @@ Plan make_plan(Pipeline pipeline, Strides strides, const Machine& machine, const
   for (Stage& stage : stages) {
     const bool is_main = &stage == &stages[plan.main];
     plan.written.push_back(stage.schedule);
-    Schedule given = (is_main ? outside : Schedule{.batch_invariant = invariant}).over(stage.schedule);
+    Schedule given =
+        (is_main ? outside : Schedule{}).over({.batch_invariant = invariant}).over(stage.schedule);
+    const std::shared_ptr<const Derivation>& derivation = plan.pipeline.algorithm.derivation;
+    given.softmax = is_main && derivation ? std::optional(derivation->softmax) : std::nullopt;
+    given.passes = is_main ? passes : std::nullopt;
+    stage.split_level = split_level(stage, plan.pipeline.algorithm, sizes, invariant == true);
     // Scores that are computed again must be summed in the same order, to match the maximum that was saved.
-    const Stage& main = stages[plan.main];
-    if (&stage > &main && stage.stream.empty() && stage.contracts && stage.row_count().same(main.row_count()))
-      given = given.over({.lanes = main.schedule.lanes});
+    const Stage& first = *std::ranges::find_if(
+        stages, [&](const Stage& other) { return &other == &stage || has_softmax(other); });
+    if (&stage > &first && stage.stream.empty() && stage.contracts &&
+        stage.row_count().same(first.row_count()))
+      given = given.over({.lanes = first.schedule.lanes});
     stage.schedule = complete(given, stage, plan, sizes);
   }
   return plan;
@@ -155,6 +195,7 @@ std::vector<Schedule> other_tiles(const Plan& plan, const Symbols& sizes) {
   const Schedule& own = stage.schedule;
   const Workload work = workload_of(stage, plan.pipeline.algorithm, sizes);
   std::vector<Schedule> others = estimator_for(stage, work, plan)->other_tiles(own);
+  if (own.passes == 1) others.push_back({.passes = 2});
   if (stage.contracts && own.lanes != Lanes::Mixed && 4 * work.rows > kFewRows && work.rows <= 4 * kFewRows) {
     others.push_back({.lanes = own.lanes == Lanes::Rows ? Lanes::Width : Lanes::Rows});
   }

@@ -46,7 +46,8 @@ struct Plan {
   Pipeline pipeline;
   Strides strides;
   Machine machine;
-  /// The stage with the first softmax, or else with the first streamed reduction.
+  /// The heaviest backward sweep over scores, or else the stage with the first softmax, or with the first
+  /// streamed reduction.
   size_t main = 0;
   Choices choices;
   /// What the spec itself chose, stage by stage.

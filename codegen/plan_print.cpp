@@ -37,6 +37,8 @@ std::string print_schedule(const Plan& plan) {
     text += print_axes("tasks", stage.tasks) + print_axes("rows", stage.rows) +
             print_axes("columns", stage.tiled_column.defined() ? Exprs{stage.tiled_column} : stage.columns) +
             print_axes("stream", stage.stream);
+    for (const SideSum& sum : stage.side_sums)
+      text += fmt::format("  adds to {}, a tile of rows after another\n", sum.target.name());
     for (const auto& [choice, value] : stage.schedule.choices()) {
       text += fmt::format("  {}={} ({})\n", choice, to_string(value), origin_of(choice, plan, n));
     }

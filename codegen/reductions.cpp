@@ -19,17 +19,6 @@ constexpr int64_t kLongestUnstreamed = 256;
 
 bool is_reduction_node(const Expr& e) { return is_reduction(e.op()); }
 
-/// The factor of a sum that is a softmax's weight at the sum's own axis, if there is one.
-Expr online_weight(const Expr& e) {
-  if (e.op() != Op::Sum) return {};
-  for (const Expr& factor : flatten(e[1], Op::Mul)) {
-    if (factor.op() != Op::SoftmaxWeight) continue;
-    const Expr& state = factor[0];
-    if (state[0].same(e[0]) && state[1].same(factor[1]) && state[2].same(factor[2])) return factor;
-  }
-  return {};
-}
-
 bool fits_in_tile(const Expr& e) {
   return e.op() != Op::Softmax && e[0].extent().is_const() && !online_weight(e).defined();
 }
@@ -45,6 +34,16 @@ Expr explicit_weight(const Expr& weight) {
   const Expr total = Expr::make(Op::SoftmaxSum, Type::Real, {weight[0]});
   // The score is computed again, maybe in another order, so it can pass the maximum by a rounding.
   return select(weight[2] && total != 0.0, decay(min(0.0, weight[1] - top)) / total, 0.0);
+}
+
+/// Of two sums that are directly nested, one over a single position is no loop.
+Expr drop_single_sum(const Expr& e) {
+  if (e.op() != Op::Sum || e[1].op() != Op::Sum || online_weight(e[1]).defined() || e[0].same(e[1][0]))
+    return {};
+  const bool is_outer = e[0].extent().is(1);
+  if (!is_outer && !e[1][0].extent().is(1)) return {};
+  const Expr both = e.with({is_outer ? e[1][0] : e[0], e[1][1], e[2] && e[1][2]});
+  return simplify(substitute(both, {{is_outer ? e[0] : e[1][0], 0}}));
 }
 
 class Separator {
@@ -67,8 +66,12 @@ class Separator {
 
   void add(FuncDecl func) {
     Context context{func};
+    const Expr written = func.value;
     for (Expr& index : func.indices) index = clean(index, Depth::Tile, context);
-    func.value = clean(func.value, Depth::Definition, context);
+    func.value = clean(rewrite(func.value, {}, drop_single_sum), Depth::Definition, context);
+    if (is_reduction(written.op()) && func.dtype == real_ &&
+        subtract(free_axes(func.indices), written.free_axes()).empty())
+      stored_.emplace(written, Expr::make(Op::Read, Type::Real, func.indices, func.name));
     result_.algorithm.funcs.push_back(std::move(func));
   }
 
@@ -82,7 +85,8 @@ class Separator {
         if (!claim_stream(reduction, context)) return store(e, "it needs a loop of its own", context);
         return is_statistic ? e.with({clean_streamed(reduction, context)}) : clean_streamed(e, context);
       }
-      if (depth == Depth::Tile || !fits_in_tile(reduction))
+      if (depth == Depth::Tile || !fits_in_tile(reduction) ||
+          (depth == Depth::Definition && stored_.contains(e)))
         return store(e, "it is inside another reduction", context);
       return e.with({e[0], clean(e[1], Depth::Tile, context), clean(e[2], Depth::Tile, context)});
     });
@@ -115,7 +119,8 @@ class Separator {
                   .placement = Placement::Stored,
                   .dtype = real_,
                   .indices = unite(intersect(free_axes(context.func.indices), e.free_axes()), e.free_axes()),
-                  .value = e};
+                  .value = e,
+                  .is_backward = context.func.is_backward};
     for (const Expr& axis : func.indices) func.shape.push_back(longest(axis, result_.algorithm));
     result_.reasons[func.name] = fmt::format("'{}' [{}] is kept in memory for '{}': {}", func.name,
                                              to_string(func.shape), context.func.name, why);
@@ -144,6 +149,16 @@ Reduction Reduction::of(const Expr& e) {
   return {Op::Sum, unite(reduction.axes, inner.axes), inner.value, e[2] && inner.where};
 }
 
+Expr online_weight(const Expr& e) {
+  if (e.op() != Op::Sum) return {};
+  for (const Expr& factor : flatten(e[1], Op::Mul)) {
+    if (factor.op() != Op::SoftmaxWeight) continue;
+    const Expr& state = factor[0];
+    if (state[0].same(e[0]) && state[1].same(factor[1]) && state[2].same(factor[2])) return factor;
+  }
+  return {};
+}
+
 Exprs streamed_reductions(const Expr& e) {
   Exprs found;
   for (const Expr& reduction : collect(e, is_reduction_node)) {
@@ -154,7 +169,7 @@ Exprs streamed_reductions(const Expr& e) {
   return found;
 }
 
-Expr decay(const Expr& x) { return Expr::make(Op::Intrinsic, Type::Real, {x}, "decay"); }
+Expr decay(const Expr& x) { return Expr::make(Op::Decay, Type::Real, {x}); }
 
 Expr fused_excess(const Expr& peak, const Expr& scale) {
   return Expr::make(Op::Intrinsic, Type::Real, {peak, scale}, "fused_excess");

@@ -25,7 +25,9 @@ struct Reduction {
 /// first.
 Exprs streamed_reductions(const Expr& e);
 
-/// exp(x) for x <= 0. Targets may flush results too small to matter beside 1.
+/// The factor of a sum that is a softmax's weight at the sum's own axis, if there is one.
+Expr online_weight(const Expr& e);
+
 Expr decay(const Expr& x);
 /// decay((x - peak) * scale) for a positive scale, as one multiply-add and one exponential. A rounding makes
 /// all the results for one peak too large by one factor near 1, its excess.

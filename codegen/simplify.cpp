@@ -105,6 +105,7 @@ Range range_of(const Expr& e) {
   if (e.is_const()) return {e.number(), e.number()};
   if (e.op() == Op::Symbol) return e.number() != 0 ? Range{0, kInfinity} : kAnything;
   if (e.op() == Op::Axis) return {0, std::max(range_of(e.extent()).high - 1, 0.0)};
+  if (e.op() == Op::Hash) return {0, 0x1p48 - 1};
   if (!is_pointwise(e.op()) || e.op() == Op::ToInt) return kAnything;
   const size_t first = e.op() == Op::Select ? 1 : 0;
   const Range a = range_of(e[first]);

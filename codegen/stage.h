@@ -10,6 +10,13 @@ struct Store {
   Expr value;
 };
 
+/// `target += value` wherever `where` holds, summed over a stage's rows. The target runs along the stream.
+struct SideSum {
+  Expr target;
+  Expr value;
+  Expr where;
+};
+
 /// One fused kernel. Every axis of its stores plays one of three parts, and its long reductions share one
 /// loop.
 ///
@@ -28,12 +35,20 @@ struct Stage {
   Exprs columns;
   /// A column that is too long for that, and is tiled too.
   Expr tiled_column;
-  /// The axes of the streamed reductions, outermost first. The last is tiled.
+  /// The axes of the streamed reductions, outermost first.
   Exprs stream;
+  /// Whether the last of them is tiled. It is not where the scores span the rows and the tiled column, as in
+  /// the gradient of a bias that a batch shares.
+  bool tiles_stream = true;
+  /// The place in `stream` of the axis that splits cut.
+  size_t split_level = 0;
+  /// With any of these, one task takes all the tiles of rows, in turn.
+  std::vector<SideSum> side_sums;
   /// The reads that a contraction multiplies by every row.
   Exprs operands;
   /// Whether the rows share an operand of a contraction, so that holding more of them saves loads.
   bool contracts = false;
+  bool is_backward = false;
   Schedule schedule;
   /// Why it stores funcs that the spec did not ask for.
   std::vector<std::string> notes;
@@ -41,6 +56,11 @@ struct Stage {
   bool is_padding() const { return stores[0].value.is_const(); }
   /// The streamed reductions, each softmax before the sums that it weighs.
   Exprs reductions() const;
+  /// What a step computes before its contractions: softmaxes, and the reductions nested in the streamed ones.
+  Exprs scores() const;
+  /// The axes that all the stores have in common.
+  Exprs outer_axes() const;
+  bool reads_from(const Stage& writer) const;
   /// The packed number of rows, and the part of it that is known at compile time.
   Expr row_count() const;
   int64_t row_multiple() const;
@@ -54,5 +74,16 @@ struct Pipeline {
 
 /// Groups a bound algorithm's definitions into as few stages as it can.
 Pipeline fuse(const Algorithm& algorithm);
+
+/// A stage of its own for one store, whose accesses are guarded and whose reductions are separated already.
+Stage stage_for(const Store& store);
+
+/// Where two stages sweep the same scores, each along the other's rows, makes the lighter one's reductions
+/// side sums of the heavier one. So the keys' gradient takes in the queries', and the scores are computed
+/// once.
+///
+/// The sums go to a buffer, which one new stage clears and another finishes. False if there are no such
+/// stages.
+bool join_passes(Pipeline& pipeline);
 
 }  // namespace attnc

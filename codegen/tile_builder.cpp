@@ -40,6 +40,12 @@ Expr TileBuilder::axis(const std::string& hint, const Expr& count, int64_t capac
       ->second;
 }
 
+Expr TileBuilder::whole_axis(const Expr& axis, Rank rank) {
+  Expr& whole = whole_axes_[axis];
+  if (!whole.defined()) whole = this->axis(axis.name(), axis.extent(), axis.extent().integer(), rank);
+  return whole;
+}
+
 Exprs TileBuilder::ordered(Exprs axes) const {
   std::ranges::sort(axes, {}, [&](const Expr& axis) {
     return std::ranges::find_if(axes_, [&](const auto& entry) { return entry.second.same(axis); }) -
@@ -91,6 +97,7 @@ void TileBuilder::when(const Expr& condition, const std::function<void()>& fill)
 void TileBuilder::reduce(const Expr& target, Op op, const Expr& over, const Expr& value,
                          const Expr& initial) {
   const Expr flat = simplify(flatten_reductions(value));
+  if (!over.defined()) return assign(target, op == Op::Sum ? initial + flat : max(initial, flat));
   std::optional<Assign> dot = op == Op::Sum ? as_dot(target, over, flatten(flat, Op::Mul)) : std::nullopt;
   Assign statement =
       dot.value_or(Assign{target, flat, op == Op::Sum ? Assign::Kind::Sum : Assign::Kind::Max, {over}});
@@ -161,10 +168,7 @@ Expr TileBuilder::flatten_reductions(const Expr& root) {
 }
 
 Expr TileBuilder::short_reduction(const Expr& e, const Expr& scale) {
-  if (!reduced_axes_.contains(e[0])) {
-    reduced_axes_[e[0]] = axis(e[0].name(), e[0].extent(), e[0].extent().integer(), Rank::Reduced);
-  }
-  const Expr over = reduced_axes_[e[0]];
+  const Expr over = whole_axis(e[0], Rank::Reduced);
   const Expr masked = simplify(select(e[2], e[1], e.op() == Op::Sum ? 0.0 : -kInfinity));
   const Expr value = substitute(masked, {{e[0], over}});
   if (e.op() == Op::MaxOver) {

@@ -29,6 +29,10 @@ class TileBuilder {
   enum class Rank : uint8_t { Outer, Row, Stream, Column, Reduced };
   Expr axis(const std::string& hint, const Expr& count, int64_t capacity, Rank rank);
 
+  /// The tile axis that holds all of `axis`. Short reductions over `axis` run along it too, so a read that
+  /// both a score and a sum use is the same read in each.
+  Expr whole_axis(const Expr& axis, Rank rank);
+
   /// An integer scalar that holds `value`, unless that is already a constant or a name.
   Expr let(const std::string& hint, const Expr& value, bool is_natural = false);
   /// A new tile over `axes`.
@@ -37,6 +41,7 @@ class TileBuilder {
   Expr map(const std::string& hint, const Expr& value, const Exprs& also = {});
   void assign(const Expr& target, const Expr& value);
   /// `target = initial + sum(value)` or `max(initial, value)` over an axis, as a dot where it can be one.
+  /// With no axis there is one value.
   void reduce(const Expr& target, Op op, const Expr& over, const Expr& value, const Expr& initial = {});
 
   /// Appends `statement`, and calls `fill` to build its body.
@@ -61,7 +66,7 @@ class TileBuilder {
   std::optional<DType> native_dot_;
   Block* block_;
   std::vector<std::pair<Rank, Expr>> axes_;
-  ExprMap<Expr> reduced_axes_;
+  ExprMap<Expr> whole_axes_;
   /// The short reductions that the current block can see.
   ExprMap<Expr> computed_;
 };

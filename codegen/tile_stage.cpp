@@ -27,6 +27,8 @@ struct Tiling {
   Expr most_rows;
   /// Undefined if the stream is not split.
   Expr splits;
+  /// Whether one task takes all the tiles of rows.
+  bool is_serial = false;
 };
 
 /// Builds one kernel of a stage. Making it lays out the grid and moves the stage into a tile's coordinates.
@@ -48,9 +50,9 @@ class StageTiler {
       place(axis,
             size > 1 ? tile_across_grid(axis, size, Rank::Outer) : grid_axis(axis.name(), axis.extent()));
     }
-    place_rows();
+    if (!tiling.is_serial) place_rows(row_tiles());
     for (const Expr& axis : stage.columns) {
-      place(axis, builder_.axis(axis.name(), axis.extent(), axis.extent().integer(), Rank::Column));
+      place(axis, builder_.whole_axis(axis, Rank::Column));
     }
     if (const Expr& axis = stage.tiled_column; axis.defined()) {
       place(axis, tile_across_grid(axis, stage.schedule.tile_columns.value_or(1), Rank::Column));
@@ -58,26 +60,31 @@ class StageTiler {
   }
 
   TileKernel whole() && {
-    Accumulators state = start();
-    if (!stage_.stream.empty()) stream(state, 0, {}, {});
-    store(state.finish());
+    for_rows([&] {
+      Accumulators state = start();
+      if (!stage_.stream.empty()) stream(state, 0, {}, {});
+      store(state.finish());
+    });
     return finish("");
   }
 
   /// Streams one split, and leaves its state in new workspace buffers, whose names are added to `partials`.
   TileKernel partial(std::vector<std::string>& partials) && {
     const Expr split = grid_axis("split", tiling_.splits);
-    Accumulators state = start();
-    stream(state, 0, {}, split);
-    state.settle();
-    for (const Expr& tile : state.tiles()) {
-      const std::string name =
-          program_.names.fresh(kernel_.names.fresh(tiling_.name + "_" + tile.name() + "_parts"));
-      const Slot slot = slot_of(tile, split);
-      program_.buffers.push_back({name, Buffer::Role::Workspace, program_.algorithm.real_type(), slot.shape});
-      builder_.assign(Expr::make(Op::Read, Type::Real, slot.indices, name), tile);
-      partials.push_back(name);
-    }
+    for_rows([&] {
+      Accumulators state = start();
+      stream(state, 0, {}, split);
+      state.settle();
+      for (const Expr& tile : state.tiles()) {
+        const std::string name =
+            program_.names.fresh(kernel_.names.fresh(tiling_.name + "_" + tile.name() + "_parts"));
+        const Slot slot = slot_of(tile, split);
+        program_.buffers.push_back(
+            {name, Buffer::Role::Workspace, program_.algorithm.real_type(), slot.shape});
+        builder_.assign(Expr::make(Op::Read, Type::Real, slot.indices, name), tile);
+        partials.push_back(name);
+      }
+    });
     return finish("_partial");
   }
 
@@ -156,10 +163,20 @@ class StageTiler {
     return index;
   }
 
-  void place_rows() {
+  /// Builds `fill` for this task's tile of rows, or for each of them in turn.
+  void for_rows(const std::function<void()>& fill) {
+    if (!tiling_.is_serial) return fill();
+    const Expr index = natural(kernel_.names.fresh("row_tile"));
+    const Expr tiles = select(tiling_.applies, ceil_div(max(stage_.row_count(), 0), tiling_.rows), 0);
+    builder_.nest(Loop{index, 0, here(tiles), 1}, [&] {
+      place_rows(index);
+      fill();
+    });
+  }
+
+  /// Under a causal mask the last rows have the most work, so they start first.
+  void place_rows(const Expr& from_last) {
     const Expr count = here(stage_.row_count());
-    // Under a causal mask the last rows have the most work, so they start first.
-    const Expr from_last = row_tiles();
     const Expr first =
         from_last.is(0) ? from_last : (ceil_div(count, tiling_.rows) - 1 - from_last) * tiling_.rows;
     const Tiled rows = tile_from("row", first, count, tiling_.rows, Rank::Row);
@@ -178,30 +195,36 @@ class StageTiler {
   Accumulators start() {
     Exprs reductions;
     for (const Expr& reduction : stage_.reductions()) add_unique(reductions, here(reduction));
-    return {builder_, reductions, program_.algorithm.real_type()};
+    std::vector<SideSum> side_sums;
+    for (const auto& [target, value, where] : stage_.side_sums)
+      side_sums.push_back({here(target), here(value), here(where)});
+    return {builder_, reductions, side_sums, program_.algorithm.real_type()};
   }
 
-  /// Narrows a loop to one split. The parts are whole steps, counted from the first visible position.
-  void narrow(Reach& reach, const Expr& split, int64_t step) {
-    const Expr begin = builder_.let("first", reach.begin, true);
-    const Expr end = builder_.let("limit", reach.end);
+  /// Narrows a loop to one split. The parts are whole steps, counted from the first visible position. With
+  /// side sums they are counted from 0, so that no two tasks add to one element.
+  void narrow(Reach& reach, const Expr& axis, const Expr& split, int64_t step) {
+    const Expr begin = tiling_.is_serial ? 0 : builder_.let("first", reach.begin, true);
+    const Expr end = builder_.let("limit", tiling_.is_serial ? axis.extent() : reach.end);
     const Expr even = ceil_div(ceil_div(max(end - begin, 0), step), tiling_.splits) * step;
     const std::optional<int64_t>& fixed = stage_.schedule.split_length;
     const Expr length = fixed ? Expr(*fixed) : builder_.let("split_length", even, true);
-    reach.begin = builder_.let("begin", begin + split * length, true);
-    reach.end = min(end, reach.begin + length);
+    const Expr start = builder_.let("begin", begin + split * length, true);
+    reach.begin = tiling_.is_serial ? max(start, reach.begin) : start;
+    reach.end = min(tiling_.is_serial ? reach.end : end, start + length);
   }
 
-  /// Builds the loop over streamed axis `level`, and those inside it. A split cuts the outermost.
+  /// Builds the loop over streamed axis `level`, and those inside it.
   void stream(Accumulators& state, size_t level, ExprMap<Expr> at, const Expr& split) {
     const Expr bound = here(stage_.stream[level]);
     const Expr axis = substitute(bound, at);
-    const bool is_tiled = level + 1 == stage_.stream.size();
+    const bool is_last = level + 1 == stage_.stream.size();
+    const bool is_tiled = is_last && stage_.tiles_stream;
     const int64_t step = is_tiled ? tiling_.step : 1;
-    const Expr mask = is_tiled ? substitute(state.common_mask(), at) : Expr(true);
+    const Expr mask = is_last ? substitute(state.common_mask(), at) : Expr(true);
     Reach reach = find_reach(mask, axis, kernel_, builder_.block());
     const bool ends_early = !reach.end.same(axis.extent());
-    if (split.defined()) narrow(reach, split, step);
+    if (split.defined() && level == stage_.split_level) narrow(reach, axis, split, step);
 
     const Expr begin = builder_.let("begin", reach.begin, true);
     const Expr end = builder_.let("end", reach.end);
@@ -213,13 +236,11 @@ class StageTiler {
         is_tiled && state.skips_weightless_steps() && tiling_.lanes == Lanes::Rows && ends_early;
     builder_.nest(Loop{.index = index, .begin = begin, .end = end, .step = step, .backwards = backwards},
                   [&] {
-                    if (!is_tiled) {
-                      at[bound] = index;
-                      return stream(state, level + 1, at, {});
-                    }
-                    const Tiled tiled = tile_from(axis.name(), index, end, step, Rank::Stream);
+                    const Tiled tiled =
+                        is_tiled ? tile_from(axis.name(), index, end, step, Rank::Stream) : Tiled{{}, index};
                     step_axis = tiled.axis;
                     at[bound] = tiled.position;
+                    if (!is_last) return stream(state, level + 1, at, split);
                     const auto in_step = [&](const Expr& e) {
                       return simplify(substitute(e, {{axis, tiled.position}}));
                     };
@@ -277,7 +298,8 @@ class StageTiler {
 
 Expr split_count(const Stage& stage, bool runtime_splits, Program& program) {
   const Schedule& schedule = stage.schedule;
-  if (schedule.split_length) return ceil_div(max(stage.stream[0].extent(), 0), *schedule.split_length);
+  if (schedule.split_length)
+    return ceil_div(max(stage.stream[stage.split_level].extent(), 0), *schedule.split_length);
   const int64_t count = schedule.splits.value_or(1);
   if (count == 1) return {};
   if (!runtime_splits) return count;
@@ -288,7 +310,9 @@ Expr split_count(const Stage& stage, bool runtime_splits, Program& program) {
 }  // namespace
 
 void tile_stage(const Stage& stage, const Machine& machine, bool runtime_splits, Program& program) {
-  const std::string name = (stage.is_padding() ? "pad_" : "compute_") + stage.stores[0].target.name();
+  const Store& widest = *std::ranges::max_element(
+      stage.stores, {}, [](const Store& store) { return store.target.free_axes().size(); });
+  const std::string name = (stage.is_padding() ? "pad_" : "compute_") + widest.target.name();
   const Lanes lanes = stage.schedule.lanes.value_or(Lanes::Width);
   const int64_t rows = stage.schedule.tile_rows.value_or(1);
   const int64_t step = stage.schedule.tile_stream.value_or(1);
@@ -310,7 +334,8 @@ void tile_stage(const Stage& stage, const Machine& machine, bool runtime_splits,
                               : rows,
                 few_step, stage.schedule.few_warps.value_or(1), few, most, splits}};
   }
-  for (const Tiling& tiling : tilings) {
+  for (Tiling& tiling : tilings) {
+    tiling.is_serial = !stage.side_sums.empty();
     if (simplify(tiling.applies).is(false)) continue;
     if (!tiling.splits.defined()) {
       program.kernels.push_back(StageTiler(stage, tiling, machine, program).whole());
@@ -320,6 +345,7 @@ void tile_stage(const Stage& stage, const Machine& machine, bool runtime_splits,
     program.kernels.push_back(StageTiler(stage, tiling, machine, program).partial(partials));
     Tiling merging = tiling;
     merging.lanes = Lanes::Width;
+    merging.is_serial = false;
     if (machine.gpu) {
       merging.rows = 1;
       merging.warps = static_cast<int64_t>(

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <memory>
 #include <string>
 #include <vector>
 
@@ -86,6 +87,11 @@ struct FuncDecl {
   /// The value of the elements that the definition does not reach.
   double padding = 0;
   Schedule schedule;
+  /// For an output: an input of its type and shape that may be the very same tensor. Only this definition
+  /// reads it, and only at the element that it writes.
+  std::string overwrites;
+  /// Whether it belongs to a backward pass.
+  bool is_backward = false;
 
   /// Whether the definition plainly reaches every element: each index is its own full-length axis.
   bool is_total() const;
@@ -96,6 +102,15 @@ struct Requirement {
   Expr condition;
   std::string message;
 };
+
+/// The part of a training step that an algorithm computes.
+enum class Pass : uint8_t {
+  Both,
+  Forward,   ///< the outputs, and what the backward pass needs
+  Backward,  ///< the gradients, from what the forward pass gave
+};
+
+struct Derivation;
 
 struct Algorithm {
   std::string name;
@@ -109,6 +124,8 @@ struct Algorithm {
   Options options;
   /// The inputs that the spec can do without, given or not.
   std::vector<std::string> optional_inputs;
+  /// Null unless the compiler has derived it from a spec's own algorithm.
+  std::shared_ptr<const Derivation> derivation;
 
   /// The type of every real expression: f64 if an output is f64, otherwise f32.
   DType real_type() const;
@@ -120,5 +137,18 @@ struct Algorithm {
   /// A copy in which `change` has been applied to every expression.
   Algorithm map(const std::function<Expr(const Expr&)>& change) const;
 };
+
+struct Derivation {
+  Algorithm original;
+  Pass pass;
+  /// The inputs that get a gradient, and the outputs that bring one. Each is in the order of declaration.
+  std::vector<std::string> inputs;
+  std::vector<std::string> outputs;
+  Weights softmax;
+};
+
+/// The name of a tensor's gradient, and that of the values which it is added to.
+inline std::string gradient_name(const std::string& tensor) { return "grad_" + tensor; }
+inline std::string prior_name(const std::string& tensor) { return "prior_" + gradient_name(tensor); }
 
 }  // namespace attnc

@@ -33,6 +33,10 @@ enum class Op : uint8_t {
   Sqrt,
   Sin,
   Cos,
+  Decay,  ///< exp(x) for x <= 0; targets may flush results too small to matter beside 1
+  // Random numbers, as functions of their operands.
+  Hash,     ///< (key, integer): a new key of 48 bits
+  Uniform,  ///< a real in [0, 1), from three that hold 24-bit integers: the halves of a key, and a counter
   // Logic.
   Less,
   LessEqual,

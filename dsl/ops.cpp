@@ -127,6 +127,17 @@ Expr round_to(DType dtype, const Expr& x) {
   return Expr::make(Op::RoundTo, Type::Real, {to_real(x)}, {}, static_cast<double>(dtype));
 }
 
+Expr uniform(const Expr& seed, const Exprs& position) {
+  // Reals hold these exactly, and run along the lanes of a vector as 64-bit integers cannot.
+  constexpr int64_t kWord = 1 << 24;
+  if (position.empty()) refuse("uniform() needs a position");
+  for (const Expr& coordinate : position) expect(coordinate, Type::Int, "a position");
+  Expr key = Expr::make(Op::Hash, Type::Int, {0, expect(seed, Type::Int, "a seed")});
+  for (size_t n = 0; n + 1 < position.size(); ++n) key = Expr::make(Op::Hash, Type::Int, {key, position[n]});
+  return Expr::make(Op::Uniform, Type::Real,
+                    {to_real(key % kWord), to_real(key / kWord), to_real(position.back() % kWord)});
+}
+
 Expr sum(const Axis& axis, const Expr& value, const Expr& where) {
   return Expr::make(Op::Sum, Type::Real, reduction_operands(axis, value, where));
 }

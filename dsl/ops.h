@@ -61,6 +61,11 @@ Expr to_int(const Expr& x);
 /// The nearest value that the float type `dtype` can hold, as a real.
 Expr round_to(DType dtype, const Expr& x);
 
+/// A random real in [0, 1), which depends on nothing but the integers `seed` and `position`. So it is the
+/// same in every pass, schedule and target. The last coordinate is the cheap one to vary, and repeats after
+/// 2^24.
+Expr uniform(const Expr& seed, const Exprs& position);
+
 /// The sum of `value` over the positions of `axis` at which `where` holds.
 Expr sum(const Axis& axis, const Expr& value, const Expr& where = true);
 /// The largest `value` over the positions at which `where` holds, or -inf if there are none.

@@ -63,6 +63,9 @@ Notation notation(Op op) {
     case Op::Sqrt: return {"sqrt", kAtom};
     case Op::Sin: return {"sin", kAtom};
     case Op::Cos: return {"cos", kAtom};
+    case Op::Decay: return {"decay", kAtom};
+    case Op::Hash: return {"hash", kAtom};
+    case Op::Uniform: return {"uniform", kAtom};
     case Op::Select: return {"select", kAtom};
     case Op::ToReal: return {"to_real", kAtom};
     case Op::ToInt: return {"to_int", kAtom};

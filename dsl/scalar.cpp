@@ -23,6 +23,24 @@ double round_trip(DType dtype, double value) {
   return decode(dtype, &storage);
 }
 
+uint64_t word_of(double integer) { return static_cast<int64_t>(std::clamp(integer, -0x1p62, 0x1p62)); }
+
+// Users' seeds must keep their meaning, so these two never change. Each target's prelude has them too.
+
+uint64_t next_key(uint64_t key, uint64_t word) {
+  uint64_t x = (key + 1) * 0x9e3779b97f4a7c15 + word;
+  x = (x ^ x >> 30) * 0xbf58476d1ce4e5b9;
+  x = (x ^ x >> 27) * 0x94d049bb133111eb;
+  return x >> 16;
+}
+
+double draw(uint32_t low, uint32_t high, uint32_t counter) {
+  uint32_t x = low + counter * 0x9e3779b9;
+  x = (x ^ x >> 16) * 0x7feb352d + high;
+  x = (x ^ x >> 15) * 0x846ca68b;
+  return (x >> 8) * 0x1p-24;
+}
+
 }  // namespace
 
 bool is_pointwise(Op op) { return op >= Op::Add && op <= Op::RoundTo; }
@@ -40,12 +58,15 @@ double apply_op(const Expr& e, std::span<const double> operands) {
     case Op::Max: return a > b ? a : b;
     case Op::Neg: return -a;
     case Op::Abs: return std::abs(a);
+    case Op::Decay:
     case Op::Exp: return std::exp(a);
     case Op::Log: return std::log(a);
     case Op::Tanh: return std::tanh(a);
     case Op::Sqrt: return std::sqrt(a);
     case Op::Sin: return std::sin(a);
     case Op::Cos: return std::cos(a);
+    case Op::Hash: return static_cast<double>(next_key(word_of(a), word_of(b)));
+    case Op::Uniform: return draw(word_of(a), word_of(b), word_of(operands[2]));
     case Op::Less: return a < b;
     case Op::LessEqual: return a <= b;
     case Op::Equal: return a == b;

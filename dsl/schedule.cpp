@@ -25,17 +25,20 @@ constexpr Count kCounts[] = {
     {"few_warps", &Schedule::few_warps, 32},
     {"stages", &Schedule::stages, 8},
     {"tile_splits", &Schedule::tile_splits, 256},
+    {"passes", &Schedule::passes, 2},
     {"splits", &Schedule::splits, 65536},
     {"split_length", &Schedule::split_length, int64_t{1} << 40},
 };
 
 std::vector<std::string> lanes_names() { return {"rows", "width", "mixed"}; }
 
-Lanes parse_lanes(const std::string& text) {
-  const std::vector<std::string> names = lanes_names();
-  const auto found = std::ranges::find(names, text);
-  if (found == names.end()) refuse_unknown("'lanes' value", text, names);
-  return static_cast<Lanes>(found - names.begin());
+std::vector<std::string> weights_names() { return {"recompute", "saved"}; }
+
+template <typename Enum>
+Enum parse_word(const std::string& choice, const Option& value, const std::vector<std::string>& names) {
+  const auto found = std::ranges::find(names, to_string(value));
+  if (found == names.end()) refuse_unknown(fmt::format("'{}' value", choice), to_string(value), names);
+  return static_cast<Enum>(found - names.begin());
 }
 
 }  // namespace
@@ -44,14 +47,16 @@ Schedule Schedule::from(const Options& choices) {
   Schedule schedule;
   for (const auto& [name, value] : choices) {
     if (name == "lanes") {
-      schedule.lanes = parse_lanes(to_string(value));
+      schedule.lanes = parse_word<Lanes>(name, value, lanes_names());
+    } else if (name == "softmax") {
+      schedule.softmax = parse_word<Weights>(name, value, weights_names());
     } else if (name == "batch_invariant") {
       schedule.batch_invariant = as_bool(name, value);
     } else if (const auto* count = std::ranges::find(kCounts, name, &Count::name);
                count != std::end(kCounts)) {
       schedule.*count->field = as_int(name, value);
     } else {
-      std::vector<std::string> known = {"lanes", "batch_invariant"};
+      std::vector<std::string> known = {"lanes", "softmax", "batch_invariant"};
       for (const Count& other : kCounts) known.emplace_back(other.name);
       refuse_unknown("schedule choice", name, known);
     }
@@ -74,6 +79,7 @@ Schedule Schedule::parse(std::string_view text) {
 Options Schedule::choices() const {
   Options made;
   if (lanes) made["lanes"] = lanes_names()[static_cast<size_t>(*lanes)];
+  if (softmax) made["softmax"] = weights_names()[static_cast<size_t>(*softmax)];
   if (batch_invariant) made["batch_invariant"] = *batch_invariant;
   for (const Count& count : kCounts) {
     if (const auto& value = this->*count.field) made[std::string(count.name)] = *value;

@@ -15,6 +15,12 @@ enum class Lanes : uint8_t {
   Mixed,  ///< both are compiled, and each sequence takes the one that suits its own row count
 };
 
+/// Where a backward pass gets the weights of a softmax.
+enum class Weights : uint8_t {
+  Recompute,  ///< from the scores and each row's saved statistics, so nothing of their size is kept
+  Saved,      ///< from memory, where the forward pass has left them
+};
+
 /// How to compute, never what. A choice that is left open is tuned or estimated.
 struct Schedule {
   std::optional<Lanes> lanes;
@@ -45,6 +51,11 @@ struct Schedule {
   std::optional<int64_t> split_length;
   /// Makes every choice independent of the batch, so that a sequence has the same bits alone or in company.
   std::optional<bool> batch_invariant;
+  /// For gradients. It is never tuned, since it decides what the forward pass saves.
+  std::optional<Weights> softmax;
+  /// On a CPU, 1 has a stage take in the sums over its rows that would otherwise need a second pass over the
+  /// same scores, as the gradient of the queries would.
+  std::optional<int64_t> passes;
 
   /// Reads choices by name. Refuses unknown names and values out of range.
   static Schedule from(const Options& choices);

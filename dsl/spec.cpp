@@ -12,7 +12,7 @@
 namespace attnc {
 namespace {
 
-bool has(const std::vector<std::string>& names, std::string_view name) {
+bool is_among(const std::vector<std::string>& names, std::string_view name) {
   return std::ranges::find(names, name) != names.end();
 }
 
@@ -80,7 +80,7 @@ Spec::Spec(const std::string& name, Config config)
 
 void Spec::claim(std::string_view kind, const std::string& name) {
   check_name(kind, name);
-  if (has(names_, name) || name == "dtype")
+  if (is_among(names_, name) || name == "dtype")
     refuse("the spec '{}' uses the name '{}' twice", algorithm_->name, name);
   names_.push_back(name);
 }
@@ -119,7 +119,7 @@ std::string Spec::choice(const std::string& name, const std::vector<std::string>
   if (choices.empty()) refuse("the option '{}' has nothing to choose from", name);
   for (const std::string& choice : choices) check_name("a choice", choice);
   std::string value = given(name) != nullptr ? to_string(*given(name)) : choices[0];
-  if (!has(choices, value)) refuse_unknown(fmt::format("'{}' value", name), value, choices);
+  if (!is_among(choices, value)) refuse_unknown(fmt::format("'{}' value", name), value, choices);
   algorithm_->options[name] = value;
   return value;
 }
@@ -185,23 +185,26 @@ std::optional<Input> Spec::optional_input(const std::string& name, const Exprs& 
 }
 
 Func Spec::output(const std::string& name, DType dtype, const Exprs& shape) {
-  const DTypes allowed = float_types();
-  if (std::ranges::find(allowed, dtype) == allowed.end()) {
-    refuse("the output '{}' has the type {}, but it must be f16, bf16, f32 or f64", name, to_string(dtype));
-  }
   return declare_func(name, Placement::Output, dtype, shape);
 }
 
-Func Spec::func(const std::string& name, const Exprs& shape) {
-  return declare_func(name, Placement::Auto, DType::F32, shape);
+Func Spec::func(const std::string& name, const Exprs& shape) { return func(name, DType::F32, shape); }
+
+Func Spec::func(const std::string& name, DType dtype, const Exprs& shape) {
+  return declare_func(name, Placement::Auto, dtype, shape);
 }
 
 Func Spec::declare_func(const std::string& name, Placement placement, DType dtype, const Exprs& shape) {
+  const DTypes allowed = float_types();
+  if (std::ranges::find(allowed, dtype) == allowed.end()) {
+    refuse("the {} '{}' has the type {}, but it must be f16, bf16, f32 or f64",
+           placement == Placement::Output ? "output" : "func", name, to_string(dtype));
+  }
   // A flag leaves no symbol behind, so it may share its name with the output that it switches on.
   const auto option = algorithm_->options.find(name);
   const bool follows_flag =
       option != algorithm_->options.end() && std::holds_alternative<bool>(option->second);
-  if (!follows_flag || has(declared_funcs_, name)) claim("a func", name);
+  if (!follows_flag || is_among(declared_funcs_, name)) claim("a func", name);
   declared_funcs_.push_back(name);
   return {algorithm_, {.name = name, .placement = placement, .dtype = dtype, .shape = extents(name, shape)}};
 }
@@ -218,15 +221,15 @@ Algorithm Spec::finish() const {
   for (const auto& [name, value] : algorithm.options) options.push_back(name);
   for (const DimDecl& dim : algorithm.dims) options.push_back(dim.name);
   for (const auto& [name, value] : config_.options) {
-    if (!has(options, name)) refuse_unknown("option", name, options);
+    if (!is_among(options, name)) refuse_unknown("option", name, options);
   }
   std::vector<std::string> inputs;
   for (const InputDecl& input : algorithm.inputs) inputs.push_back(input.name);
   for (const std::string& name : algorithm.optional_inputs) {
-    if (!has(inputs, name)) inputs.push_back(name);
+    if (!is_among(inputs, name)) inputs.push_back(name);
   }
   for (const auto& [name, info] : config_.inputs) {
-    if (!has(inputs, name)) refuse_unknown("input", name, inputs);
+    if (!is_among(inputs, name) && !config_.has_others) refuse_unknown("input", name, inputs);
   }
   for (const InputDecl& input : algorithm.inputs) {
     if (config_.complete && !config_.inputs.contains(input.name)) {
@@ -245,12 +248,13 @@ Algorithm Spec::finish() const {
     }
   }
   for (FuncDecl& func : algorithm.funcs) {
-    if (func.placement != Placement::Output) func.dtype = algorithm.real_type();
+    if (func.placement != Placement::Output && size_of(func.dtype) > 2) func.dtype = algorithm.real_type();
   }
   return algorithm;
 }
 
 Algorithm Variant::instantiate(Config config) const {
+  if (derive) return derive(std::move(config));
   Spec spec(name, std::move(config));
   define(spec);
   return spec.finish();

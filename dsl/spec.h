@@ -25,6 +25,10 @@ struct Config {
   std::map<std::string, InputInfo, std::less<>> inputs;
   /// Whether `inputs` lists them all, so that a missing one is a mistake.
   bool complete = false;
+  /// Whether `inputs` may hold others too, which are for what is derived from the spec.
+  bool has_others = false;
+  /// The caller's choices. A spec never sees them, but `softmax` shapes what is derived from it.
+  Schedule pinned;
 
   /// The configuration of a call with these tensors.
   static Config of(Options options, const Tensors& tensors);
@@ -127,6 +131,8 @@ class Spec {
 
   /// The rank of an input, or `fallback` if the Config does not say.
   size_t rank_of(const std::string& input, size_t fallback) const;
+  /// Whether the caller gives an input, for a spec that has several forms.
+  bool has(const std::string& input) const { return config_.inputs.contains(input); }
   Input input(const std::string& name, const Exprs& shape, const InputTraits& traits = {});
   std::optional<Input> optional_input(const std::string& name, const Exprs& shape,
                                       const InputTraits& traits = {});
@@ -134,6 +140,8 @@ class Spec {
   Func output(const std::string& name, DType dtype, const Exprs& shape);
   /// An intermediate real tensor.
   Func func(const std::string& name, const Exprs& shape);
+  /// One that may be rounded to `dtype` if it is stored. A 16-bit type lets it feed matrix instructions.
+  Func func(const std::string& name, DType dtype, const Exprs& shape);
 
   /// Refuses calls whose dimensions and parameters break `condition`.
   void require(const Expr& condition, std::string message);
@@ -159,6 +167,8 @@ struct Variant {
   std::string name;
   std::string summary;
   std::function<void(Spec&)> define;
+  /// In place of that, for a variant that the compiler makes from another.
+  std::function<Algorithm(Config)> derive;
 
   Algorithm instantiate(Config config) const;
 };

@@ -5,45 +5,25 @@
 
 #include <algorithm>
 #include <cmath>
-#include <numbers>
 #include <numeric>
 
 #include "attnc/dsl/error.h"
 #include "attnc/dsl/reference.h"
+#include "attnc/runtime/check_slopes.h"
+#include "attnc/runtime/scatter.h"
 #include "attnc/runtime/work.h"
 
 namespace attnc {
 namespace {
 
-/// Visits each of [0, count) once: the first, the last, and then so that any few are spread evenly.
-class Scatter {
- public:
-  explicit Scatter(int64_t count) : count_(count), stride_(static_cast<int64_t>(count / std::numbers::phi)) {
-    while (count > 2 && std::gcd(stride_, count - 1) != 1) ++stride_;
-  }
-
-  bool done() const { return taken_ == count_; }
-  bool has_both_ends() const { return taken_ >= 2; }
-
-  int64_t next() {
-    if (++taken_ <= 2) return taken_ == 1 ? 0 : count_ - 1;
-    return last_ = (last_ + stride_) % (count_ - 1);
-  }
-
- private:
-  int64_t count_;
-  int64_t stride_;
-  int64_t taken_ = 0;
-  int64_t last_ = 0;
-};
-
 /// Gathers one output's differences from the reference.
 class Comparison {
  public:
-  Comparison(Reference& reference, const std::string& name, Tensor tensor, double tolerance)
+  Comparison(Reference& reference, const FuncDecl& output, Tensor tensor, double tolerance)
       : reference_(reference),
         tensor_(std::move(tensor)),
-        check_{.name = name, .tolerance = tolerance, .size = tensor_.size()} {}
+        check_{.name = output.name, .tolerance = tolerance, .size = tensor_.size()},
+        may_cancel_(output.is_backward) {}
 
   void compare_all() {
     Shape index(tensor_.rank());
@@ -68,8 +48,10 @@ class Comparison {
   }
 
   OutputCheck result() const {
-    const auto relative = [](double difference, double size) {
-      return difference == 0 ? 0 : difference / size;
+    // Some gradients cancel exactly, as that of a bias which is the same along a row does.
+    const bool is_absolute = may_cancel_ && largest_wanted_ < kCancelled;
+    const auto relative = [&](double difference, double size) {
+      return difference == 0 ? 0 : is_absolute ? largest_difference_ : difference / size;
     };
     OutputCheck check = check_;
     check.error = relative(difference_norm_, wanted_norm_);
@@ -80,6 +62,7 @@ class Comparison {
  private:
   /// An element costs about as much as this many steps of a reduction.
   static constexpr int64_t kStepsPerElement = 8;
+  static constexpr double kCancelled = 1e-11;
 
   int64_t spent() const { return reference_.steps() + kStepsPerElement * check_.compared; }
 
@@ -117,6 +100,7 @@ class Comparison {
   Reference& reference_;
   Tensor tensor_;
   OutputCheck check_;
+  bool may_cancel_;
   double difference_norm_ = 0;
   double wanted_norm_ = 0;
   double largest_difference_ = 0;
@@ -133,6 +117,16 @@ const Tensor& given_output(const Problem& problem, const FuncDecl& output, const
   return found->second;
 }
 
+/// The reference's steps for every output.
+double cost_of(const Problem& problem, const Tensors& inputs) {
+  double cost = count_work(problem, inputs).flops / 2;
+  for (const FuncDecl* output : problem.algorithm.outputs()) {
+    const Shape shape = problem.shape_of(output->shape);
+    cost += std::accumulate(shape.begin(), shape.end(), 1.0, std::multiplies());
+  }
+  return cost;
+}
+
 double tolerance_for(const Algorithm& algorithm, const FuncDecl& output) {
   const bool leads = !algorithm.inputs.empty() && is_float(algorithm.inputs[0].dtype);
   return std::max(tolerance_of(output.dtype), leads ? tolerance_of(algorithm.inputs[0].dtype) : 0);
@@ -142,6 +136,11 @@ double tolerance_for(const Algorithm& algorithm, const FuncDecl& output) {
 
 std::string to_string(const OutputCheck& check) {
   if (check.compared == 0) return fmt::format("'{}' is empty", check.name);
+  if (check.directions > 0) {
+    return fmt::format(
+        "'{}' has the relative error {:.2g}, where {:.2g} is allowed: it gives the slope {:.9g} for {:.9g}",
+        check.name, check.error, check.tolerance, check.found, check.wanted);
+  }
   return fmt::format(
       "'{}' has the relative error {:.2g}, and {:.2g} at worst, where {:.2g} is allowed: [{}] is {:.9g} for "
       "{:.9g}",
@@ -164,15 +163,19 @@ std::vector<OutputCheck> check_outputs(const Problem& problem, const Tensors& in
   const Algorithm& algorithm = problem.algorithm;
   check_domains(algorithm, problem.symbols, inputs);
   const std::vector<const FuncDecl*> declared = algorithm.outputs();
-  double cost = count_work(problem, inputs).flops / 2;
-  for (const FuncDecl* output : declared) cost += given_output(problem, *output, outputs).size();
+  for (const FuncDecl* output : declared) given_output(problem, *output, outputs);
+  const bool is_affordable = cost_of(problem, inputs) <= static_cast<double>(steps);
 
   Reference reference(algorithm, problem.symbols, inputs);
   std::vector<OutputCheck> checks;
   for (const FuncDecl* output : declared) {
-    Comparison comparison(reference, output->name, outputs.at(output->name),
-                          tolerance_for(algorithm, *output));
-    if (cost <= static_cast<double>(steps)) {
+    const double tolerance = tolerance_for(algorithm, *output);
+    if (!is_affordable && output->is_backward && has_slopes(algorithm)) {
+      checks.push_back(check_slopes(problem, inputs, *output, outputs.at(output->name), tolerance));
+      continue;
+    }
+    Comparison comparison(reference, *output, outputs.at(output->name), tolerance);
+    if (is_affordable) {
       comparison.compare_all();
     } else {
       comparison.compare_some_rows(steps / std::ssize(declared) * (std::ssize(checks) + 1));
@@ -180,6 +183,12 @@ std::vector<OutputCheck> check_outputs(const Problem& problem, const Tensors& in
     checks.push_back(comparison.result());
   }
   return checks;
+}
+
+void thin_gradients(const Problem& problem, const Tensors& inputs, int64_t steps) {
+  if (!has_slopes(problem.algorithm)) return;
+  const double cost = cost_of(problem, inputs);
+  if (cost > static_cast<double>(steps)) keep_few_rows(problem, inputs, static_cast<double>(steps) / cost);
 }
 
 Tensors run_reference(const Problem& problem, const Tensors& inputs) {

@@ -24,6 +24,9 @@ struct OutputCheck {
   /// How many of the output's `size` elements were compared.
   int64_t compared = 0;
   int64_t size = 0;
+  /// If not 0, it is a gradient, and was compared as a whole with the slopes along this many directions.
+  /// `found` and `wanted` are then the pair of slopes that differ most.
+  int directions = 0;
 
   bool passed() const { return error <= tolerance && worst_error <= tolerance; }
 };
@@ -41,9 +44,15 @@ inline constexpr int64_t kCheckSteps = int64_t{1} << 25;
 /// input's type, or of the output's if that is coarser.
 ///
 /// A problem that takes more than `steps` multiply-adds is compared on scattered rows, the first and the last
-/// among them, until about that many are spent.
+/// among them, until about that many are spent. Its gradients are compared with finite differences instead,
+/// which takes as long unless thin_gradients() has been used.
 std::vector<OutputCheck> check_outputs(const Problem& problem, const Tensors& inputs, const Tensors& outputs,
                                        int64_t steps = kCheckSteps);
+
+/// If check_outputs() would sample, zeroes the gradients among `inputs` but for a few scattered rows. One
+/// element of an input's gradient can depend on every output, and this leaves few outputs for the reference
+/// to compute.
+void thin_gradients(const Problem& problem, const Tensors& inputs, int64_t steps = kCheckSteps);
 
 /// The reference's outputs, rounded to their declared types. Refuses inputs that break their domains.
 Tensors run_reference(const Problem& problem, const Tensors& inputs);

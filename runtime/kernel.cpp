@@ -130,7 +130,7 @@ class Kernel::Dispatcher {
   }
 
   Problem problem_of(const Tensors& inputs, const Call& call) const {
-    return Problem::of(variant_, options_of(call), inputs, call.outputs);
+    return Problem::of(variant_, options_of(call), inputs, call.outputs, settings_.schedule);
   }
 
   Bucket compile(const Tensors& inputs, const Call& call) {
@@ -161,8 +161,8 @@ Kernel::Kernel(Variant variant, Options options, Settings settings)
 }
 
 Tensors Kernel::operator()(const Tensors& inputs, const Call& call) const {
-  check_overlap(inputs, call);
   Dispatcher::Launch launch = dispatcher_->launch_for(inputs, call, true);
+  launch.specialisation.signature.check_overlap(inputs, call);
   dispatcher_->run(launch, inputs, call);
   return std::move(launch.outputs);
 }

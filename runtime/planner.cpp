@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include <fmt/ranges.h>
 #include <algorithm>
 #include <bit>
 
@@ -19,6 +20,15 @@
 namespace attnc {
 namespace {
 
+/// A backward pass has the same main stage with its forward pass or without, and a forward pass that saves
+/// has the same as one that does not. So each pair shares its tuning results.
+std::string gradients_of(const Algorithm& algorithm) {
+  const Derivation* derivation = algorithm.derivation.get();
+  if (derivation == nullptr || derivation->pass == Pass::Forward) return "";
+  return fmt::format(" grad={}{}", fmt::join(derivation->inputs, ","),
+                     derivation->softmax == Weights::Saved ? " softmax=saved" : "");
+}
+
 /// What decides which schedule is fastest: the maths, the compile-time dimensions and the types of the data.
 ///
 /// Users' tuning files are keyed by it. So it reads the algorithm as the spec wrote it, which no pass
@@ -29,12 +39,14 @@ std::string hash_of(const Problem& problem, const std::vector<DimDecl>& run_time
     if (std::ranges::find(run_time, dim.name, &DimDecl::name) == run_time.end())
       constants[symbol(dim.name)] = Expr::constant(Type::Int, problem.symbols.at(dim.name));
   }
-  std::string text =
-      print_definitions(problem.algorithm.map([&](const Expr& e) { return substitute(e, constants); }));
-  for (const InputDecl& input : problem.algorithm.inputs) {
+  const Derivation* derivation = problem.algorithm.derivation.get();
+  const Algorithm& written = derivation != nullptr ? derivation->original : problem.algorithm;
+  std::string text = print_definitions(written.map([&](const Expr& e) { return substitute(e, constants); }));
+  for (const InputDecl& input : written.inputs) {
     if (input.domain.kind == Domain::Kind::Any)
       text += fmt::format("{} {}\n", input.name, to_string(input.dtype));
   }
+  text += gradients_of(problem.algorithm);
   return digest(text).substr(0, 16);
 }
 
@@ -51,10 +63,11 @@ std::string signature_of(const Problem& problem) {
         std::ranges::find(algorithm.params, name, &ParamDecl::name) != algorithm.params.end();
     if (is_param || value == Option(true)) text += " " + name;
   }
-  for (const std::string& name : algorithm.optional_inputs) {
+  for (const std::string& name :
+       (algorithm.derivation ? algorithm.derivation->original : algorithm).optional_inputs) {
     if (algorithm.find_input(name) != nullptr) text += " " + name;
   }
-  return text;
+  return text + gradients_of(algorithm);
 }
 
 void add_distinct(std::vector<Schedule>& schedules, const Schedule& schedule) {

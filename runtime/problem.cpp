@@ -120,8 +120,10 @@ Device common_device(const Tensors& inputs, const Tensors& outputs) {
 }  // namespace
 
 Problem Problem::of(const Variant& variant, const Options& options, const Tensors& inputs,
-                    const Tensors& outputs) {
-  Problem problem{variant.instantiate(Config::of(options, inputs))};
+                    const Tensors& outputs, const Schedule& pinned) {
+  Config config = Config::of(options, inputs);
+  config.pinned = pinned;
+  Problem problem{variant.instantiate(std::move(config))};
   const Algorithm& algorithm = problem.algorithm;
   problem.device = common_device(inputs, outputs);
   ShapeChecker checker(problem, inputs);

@@ -19,7 +19,7 @@ struct Problem {
   /// The problem that these tensors pose. Refuses wrong names, types, shapes and options, naming the tensor.
   /// `outputs` are those that the caller supplies, if any.
   static Problem of(const Variant& variant, const Options& options, const Tensors& inputs,
-                    const Tensors& outputs = {});
+                    const Tensors& outputs = {}, const Schedule& pinned = {});
   /// The problem at the spec's example dimensions, or those in `config.options`, on row-major tensors.
   static Problem example(const Variant& variant, Config config);
 

@@ -133,7 +133,7 @@ std::vector<int64_t> Signature::pack(const Tensors& inputs, const Tensors& outpu
   return words;
 }
 
-void check_overlap(const Tensors& inputs, const Call& call) {
+void Signature::check_overlap(const Tensors& inputs, const Call& call) const {
   const auto scratch = reinterpret_cast<uintptr_t>(call.workspace.data());
   const Footprint workspace{scratch, scratch + call.workspace.size()};
   for (const Tensors* tensors : {&inputs, &call.outputs}) {
@@ -141,7 +141,9 @@ void check_overlap(const Tensors& inputs, const Call& call) {
       const Footprint bytes = Footprint::of(tensor);
       if (!call.workspace.empty() && bytes.overlaps(workspace)) refuse("the workspace overlaps '{}'", name);
       for (const auto& [output_name, output] : call.outputs) {
-        if (&output != &tensor && bytes.overlaps(Footprint::of(output)))
+        if (&output == &tensor || !bytes.overlaps(Footprint::of(output))) continue;
+        const bool is_same = output.data() == tensor.data() && output.strides() == tensor.strides();
+        if (!is_same || algorithm_.find_func(output_name)->overwrites != name)
           refuse("the output '{}' overlaps '{}'", output_name, name);
       }
     }

@@ -23,6 +23,10 @@ class Signature {
   /// memory.
   Tensors outputs(const Call& call, const Symbols& dims, bool allocate) const;
 
+  /// Refuses an output or a workspace that plainly shares memory with another tensor, unless the output is
+  /// the very input that it may overwrite. Views with gaps may be interleaved, so they pass.
+  void check_overlap(const Tensors& inputs, const Call& call) const;
+
   /// Where the tensors of its calls lie.
   Device device() const { return device_; }
 
@@ -41,9 +45,5 @@ class Signature {
   bool tells_alignment_;
   std::vector<std::string> call_options_;
 };
-
-/// Refuses an output or a workspace that plainly shares memory with another tensor. Views with gaps may be
-/// interleaved, so they pass.
-void check_overlap(const Tensors& inputs, const Call& call);
 
 }  // namespace attnc

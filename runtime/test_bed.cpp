@@ -85,14 +85,14 @@ void TestBed::verify(const Schedule& schedule) {
   constexpr int64_t kSteps = kCheckSteps / 8;
   Tensors inputs;
   for (const auto& [name, sample] : sample_inputs(problem_, Sampling::Full)) {
-    Tensor& tensor = inputs_.at(name);
+    const Tensor& tensor = inputs_.at(name);
     const bool is_replaced = is_float(tensor.dtype()) || tensor.dtype() == DType::I8;
     const Tensor& seen =
         inputs.emplace(name, is_replaced ? empty_like(tensor) : on_host(tensor)).first->second;
-    if (!is_replaced) continue;
-    copy_elements(sample, seen);
-    tensor = device_.is_host() ? seen : cuda::upload(seen, device_);
+    if (is_replaced) copy_elements(sample, seen);
   }
+  thin_gradients(problem_, inputs, kSteps);
+  inputs_ = device_.is_host() ? inputs : cuda::upload(inputs, device_);
   for (const auto& [name, output] : call_.outputs) spoil(output);
   call_with(schedule)();
   const Tensors outputs = device_.is_host() ? call_.outputs : cuda::download(call_.outputs);

@@ -210,7 +210,7 @@ TuningRecord tune(const Variant& variant, const Options& options, const Tensors&
     refuse("there is nothing to tune: 'batch_invariant' fixes the schedule, so that no batch can affect it");
   }
   if (!(how.seconds >= 0)) refuse("the tuning budget is {} seconds, but it must be 0 or more", how.seconds);
-  const Problem problem = Problem::of(variant, options, inputs);
+  const Problem problem = Problem::of(variant, options, inputs, {}, settings.schedule);
   const Planner planner(problem, settings);
   const std::vector<Schedule> candidates = planner.candidates();
 

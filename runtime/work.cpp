@@ -2,7 +2,10 @@
 
 #include <algorithm>
 #include <cmath>
+#include <map>
 #include <numbers>
+#include <optional>
+#include <set>
 
 #include "attnc/dsl/reference.h"
 
@@ -122,16 +125,41 @@ class Reductions {
   ExprMap<ExprSet> masks_;
 };
 
-double count_multiply_adds(const Algorithm& algorithm, Reference& reference) {
+/// The tensors that a sum multiplies, if it holds no other sum.
+std::optional<std::set<std::string>> innermost_operands(const Expr& sum) {
+  if (any_node(sum[1], [](const Expr& e) { return is_reduction(e.op()) || e.op() == Op::Decay; }))
+    return std::nullopt;
+  std::set<std::string> names;
+  for (const Expr& read : collect(sum[1], [](const Expr& e) { return e.op() == Op::Read; }))
+    names.insert(read.name());
+  return names;
+}
+
+double count_multiply_adds(const Algorithm& algorithm, bool backward, Reference& reference) {
   Reductions reductions;
-  for (const FuncDecl& func : algorithm.funcs) reductions.add(func.value, true);
+  Exprs outermost;
+  for (const FuncDecl& func : algorithm.funcs) {
+    if (func.is_backward != backward) continue;
+    reductions.add(func.value, true);
+    for (Expr sum : collect(func.value, [](const Expr& e) { return e.op() == Op::Sum; })) {
+      while (sum[1].op() == Op::Sum) sum = sum[1];
+      outermost.push_back(sum);
+    }
+  }
   double count = 0;
+  // Each gradient names the axes of the scores in its own way, but one sweep can serve them all.
+  std::map<std::set<std::string>, double> scores;
   for (const auto& [reduction, masks] : reductions.masks()) {
     if (reduction.op() != Op::Sum || reduction[1].op() != Op::Mul) continue;
     Expr needed = false;
     for (const Expr& mask : masks) needed = needed || mask;
-    count += PositionCounter(reference, loop_axes(reduction), needed).count();
+    const double own = PositionCounter(reference, loop_axes(reduction), needed).count();
+    const auto operands =
+        backward && !contains(outermost, reduction) ? innermost_operands(reduction) : std::nullopt;
+    double& counted = operands ? scores[*operands] : count;
+    counted = operands ? std::max(counted, own) : counted + own;
   }
+  for (const auto& [operands, own] : scores) count += own;
   return count;
 }
 
@@ -145,7 +173,9 @@ double count_bytes(const Problem& problem, DType dtype, const Exprs& shape) {
 
 Work count_work(const Problem& problem, const Tensors& inputs) {
   Reference reference(problem.algorithm, problem.symbols, inputs);
-  Work work{.flops = 2 * count_multiply_adds(problem.algorithm, reference)};
+  Work work;
+  for (const bool backward : {false, true})
+    work.flops += 2 * count_multiply_adds(problem.algorithm, backward, reference);
   for (const InputDecl& input : problem.algorithm.inputs)
     work.bytes += count_bytes(problem, input.dtype, input.shape);
   for (const FuncDecl* output : problem.algorithm.outputs()) {

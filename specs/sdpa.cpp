@@ -60,11 +60,12 @@ void sdpa(Spec& s) {
                         .attend(s, q(layout.tokens(b, h, i, d)), k(layout.tokens(b, heads.group(), j, d)),
                                 bias ? (*bias)(at) : Expr(), mask ? (*mask)(at) : true);
 
+  const Expr weight = with_dropout(s, p, {b, h, i, j});
   const Func out = s.output("out", q.dtype(), layout.tokens(b, h, i, e));
-  out(layout.tokens(b, h, i, e)) = sum(j, p * v(layout.tokens(b, heads.group(), j, e)));
+  out(layout.tokens(b, h, i, e)) = sum(j, weight * v(layout.tokens(b, heads.group(), j, e)));
   const Exprs row = layout.rows(b, h, {i});
   s.output("lse", accumulator_of(q.dtype()), row)(row) = p.lse();
-  if (s.flag("weights")) s.output("weights", q.dtype(), score_shape)(at) = p;
+  if (s.flag("weights")) s.output("weights", q.dtype(), score_shape)(at) = weight;
   project(s, layout, heads, b, i, out, q.dtype());
 }
 

@@ -19,7 +19,9 @@ void varlen(Spec& s) {
   const Axis j = packed_axis(s, "j", "kv_offsets", b, total_kv);
   const Softmax p = Scores(s, heads, i, j).attend(s, q(i.packed(), h, d), k(j.packed(), heads.group(), d));
 
-  s.output("out", q.dtype(), {total_q, h, e})(i.packed(), h, e) = sum(j, p * v(j.packed(), heads.group(), e));
+  const Expr weight = with_dropout(s, p, {b, h, i, j});
+  s.output("out", q.dtype(), {total_q, h, e})(i.packed(), h, e) =
+      sum(j, weight * v(j.packed(), heads.group(), e));
   s.output("lse", accumulator_of(q.dtype()), {total_q, h}).pad(-kInfinity)(i.packed(), h) = p.lse();
 }
 

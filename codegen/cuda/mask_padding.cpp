@@ -29,10 +29,11 @@ std::optional<double> padding_of(const Expr& e, const Expr& axis, const Paddings
       const std::optional<double> left = of(e[0]);
       return left == 0 && of(e[1]) == 0 ? left : std::nullopt;
     }
+    case Op::Decay:
     case Op::Intrinsic: {
       // What they subtract is a peak, which is never -inf.
       const Expr score = e.name() == "fused_decay"                     ? e[0]
-                         : e.name() == "decay" && e[0].op() == Op::Sub ? e[0][0]
+                         : e.op() == Op::Decay && e[0].op() == Op::Sub ? e[0][0]
                                                                        : Expr();
       return score.defined() && of(score) == -kInfinity ? std::optional(0.0) : std::nullopt;
     }

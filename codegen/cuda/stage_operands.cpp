@@ -80,6 +80,13 @@ class Stager {
       if (buffer == nullptr) return {};
       if (!subtract(axes, e.free_axes()).empty() || !(is_float(buffer->dtype) || buffer->dtype == DType::I8))
         return e;
+      // A backward step has two dots for each of its operands.
+      const auto copies_it = [&](const Statement& statement) {
+        const Assign* copy = statement.assign();
+        return copy != nullptr && copy->value.same(e) && kernel_.is_copy(*copy, program_);
+      };
+      if (const auto earlier = std::ranges::find_if(out, copies_it); earlier != out.end())
+        return earlier->assign()->target;
       const Exprs order = contiguous_axis(e, program_).same(axes[0]) ? Exprs{axes[1], axes[0]} : axes;
       Expr tile = kernel_.declare_shared(e.name() + "_tile", order, buffer->dtype, e.type());
       out.emplace_back(Assign{.target = tile, .value = e, .lanes = order[1]});

@@ -28,6 +28,14 @@ inline i64 to_int(real x) {
   return i64(limited) - (real(i64(limited)) > limited);
 }
 
+//@ next_key
+inline i64 next_key(i64 key, i64 word) {
+  unsigned long long x = (key + 1ull) * 0x9e3779b97f4a7c15ull + word;
+  x = (x ^ x >> 30) * 0xbf58476d1ce4e5b9ull;
+  x = (x ^ x >> 27) * 0x94d049bb133111ebull;
+  return x >> 16;
+}
+
 //@ lesser
 template <typename T>
 inline T lesser(T a, T b) { return a < b ? a : b; }

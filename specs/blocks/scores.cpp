@@ -57,4 +57,16 @@ Softmax Scores::attend(Spec& s, const Expr& query, const Expr& key, const Expr& 
   return softmax(j_, score, visible, sinks ? (*sinks)(h) : -kInfinity);
 }
 
+Expr with_dropout(Spec& s, const Expr& weight, const Exprs& position) {
+  const std::optional<Expr> share = s.optional_param("dropout", Type::Real);
+  if (!share) {
+    s.optional_param("seed", Type::Int);
+    return weight;
+  }
+  const Expr seed = s.param("seed", 0);
+  s.require(*share >= 0.0 && *share <= 1.0, "'dropout' must be from 0 to 1");
+  s.require(abs(seed) < int64_t{1} << 53, "'seed' must be between -2^53 and 2^53");
+  return weight * select(uniform(seed, position) < *share, 0.0, 1.0 / (1.0 - *share));
+}
+
 }  // namespace attnc::specs

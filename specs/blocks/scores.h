@@ -33,4 +33,7 @@ class Scores {
   std::optional<Expr> softcap_;
 };
 
+/// Declares `dropout` and `seed`, and gives `weight` with its share dropped and the rest scaled up.
+Expr with_dropout(Spec& s, const Expr& weight, const Exprs& position);
+
 }  // namespace attnc::specs

@@ -84,3 +84,12 @@ inline vreal sin(vreal x) { return per_lane(0, kLanes, [&](i64 n) { return real(
 
 //@ cos
 inline vreal cos(vreal x) { return per_lane(0, kLanes, [&](i64 n) { return real(__builtin_cos(x[n])); }); }
+
+//@ uniform
+inline vreal uniform(vreal low, vreal high, vreal counter) {
+  typedef int vi32 __attribute__((vector_size(4 * kLanes)));
+  vu32 x = (vu32)__builtin_convertvector(low, vi32) + (vu32)__builtin_convertvector(counter, vi32) * 0x9e3779b9u;
+  x = (x ^ x >> 16) * 0x7feb352du + (vu32)__builtin_convertvector(high, vi32);
+  x = (x ^ x >> 15) * 0x846ca68bu;
+  return __builtin_convertvector((vi32)(x >> 8), vreal) * real(0x1p-24);
+}

@@ -60,6 +60,22 @@ DEVICE real magnitude(real x) { return fabs(x); }
 //@ to_int
 DEVICE i64 to_int(real x) { return x != x ? 0 : i64(floor(fmin(fmax(x, real(-0x1p53)), real(0x1p53)))); }
 
+//@ next_key
+DEVICE i64 next_key(i64 key, i64 word) {
+  unsigned long long x = (key + 1ull) * 0x9e3779b97f4a7c15ull + word;
+  x = (x ^ x >> 30) * 0xbf58476d1ce4e5b9ull;
+  x = (x ^ x >> 27) * 0x94d049bb133111ebull;
+  return x >> 16;
+}
+
+//@ uniform
+DEVICE real uniform(real low, real high, real counter) {
+  unsigned x = unsigned(low) + unsigned(counter) * 0x9e3779b9u;
+  x = (x ^ x >> 16) * 0x7feb352du + unsigned(high);
+  x = (x ^ x >> 15) * 0x846ca68bu;
+  return real(x >> 8) * real(0x1p-24);
+}
+
 //@ position f32
 // With the usual rounding, the optimiser would turn a comparison with it back into one of 64-bit integers.
 DEVICE real position(i64 x) { return __ll2float_rd(x); }
