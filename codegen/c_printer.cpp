@@ -31,7 +31,8 @@ constexpr std::string_view kReserved =
     // Those of CUDA code, and macros of its compiler's headers.
     " advance any_differs as await_all_copies await_copies await_dot barrier begin_dot commit_copies "
     "commit_dot"
-    " copy_chunk fault find_run from fused_decay fused_excess fused_rescaling isinf isnan larger load_if "
+    " copy_chunk copy_word fault find_run from fused_decay fused_excess fused_rescaling isinf isnan larger "
+    "load_if "
     "max_across multiply position"
     "   report run_of shared_tile signbit status store_if store_run sum_across to_fragments warp_dot"
     " warpgroup ";

@@ -49,6 +49,17 @@ bool is_batch_of_matrices(const Stage& stage, const Expr& column) {
          std::ranges::any_of(stage.outer_axes(), is_row);
 }
 
+/// Whether each position of `axis` sums rows of its own, which then lie better along the lanes than it does.
+bool sums_own_rows(const Expr& value, const Expr& axis) {
+  const Exprs sums = collect(value, [](const Expr& e) { return is_reduction(e.op()); });
+  return !sums.empty() && std::ranges::all_of(sums, [&](const Expr& sum) {
+    return !any_node(sum[1], [&](const Expr& e) {
+      return e.op() == Op::Read && e.depends_on(sum[0]) &&
+             !(e.depends_on(axis) && e.operands().back().same(sum[0]));
+    });
+  });
+}
+
 Stage stage_of(const Store& store, const Schedule& schedule) {
   Stage stage{.stores = {store}, .schedule = schedule};
   ExprMap<Expr> single;
@@ -64,6 +75,7 @@ Stage stage_of(const Store& store, const Schedule& schedule) {
   if (last.empty()) return stage;
   const Expr& column = last.back();
   if (shapes_another(column, unite(target.free_axes(), stage.stream))) return stage;
+  if (reductions.empty() && sums_own_rows(stage.stores[0].value, column)) return stage;
   if (any_depends_on(stage.scores(), column)) {
     stage.tiles_stream = !is_batch_of_matrices(stage, column);
     if (!stage.tiles_stream) stage.tiled_column = column;
@@ -171,6 +183,10 @@ void choose_rows(Stage& stage) {
   for (const Expr& axis : rows) {
     if (varies(axis)) stage.rows = {axis};
   }
+  // With nothing to share, rows may as well be neighbours in memory.
+  if (shared.empty() && stage.stream.empty() && !stage.rows.empty())
+    rows.erase(rows.begin(),
+               std::ranges::find_if(rows, [&](const Expr& axis) { return axis.same(stage.rows[0]); }));
   std::ranges::remove_copy_if(rows, std::back_inserter(stage.rows), varies);
   stage.tasks = subtract(outer, stage.rows);
 

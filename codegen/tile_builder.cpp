@@ -112,6 +112,12 @@ std::optional<Assign> TileBuilder::as_dot(const Expr& target, const Expr& over, 
   const Expr& column = target.operands().back();
   Exprs left_factors = factors;
   Expr right = product_of(take_dependent(left_factors, column), Type::Real);
+  // A backward pass swaps the two sides of the scores. Scaling the same operand gives it the same bits.
+  if (program_.algorithm.derivation && factors[0].depends_on(column) && factors.back().free_axes().empty() &&
+      !kernel_.is_tile(factors.back())) {
+    right = simplify(right * factors.back());
+    left_factors.pop_back();
+  }
   const bool converts = is_converted(right, over, column);
   if (converts) {
     // A quantised value takes its scale along, which could push the other operand out of the type's range.

@@ -6,6 +6,7 @@
 
 #include "attnc/codegen/accumulators.h"
 #include "attnc/codegen/bounds.h"
+#include "attnc/codegen/linear.h"
 #include "attnc/codegen/simplify.h"
 #include "attnc/codegen/visibility.h"
 #include "attnc/dsl/ops.h"
@@ -30,6 +31,16 @@ struct Tiling {
   /// Whether one task takes all the tiles of rows.
   bool is_serial = false;
 };
+
+bool first_rows_see_most(const Stage& stage) {
+  if (stage.rows.empty() || stage.stream.empty()) return false;
+  int64_t growth = 0;
+  for (const Expr& term : flatten(Reduction::of(stage.reductions()[0]).where, Op::And)) {
+    if ((term.op() == Op::Less || term.op() == Op::LessEqual) && term[0].type() == Type::Int)
+      growth += slope(term[1] - term[0], stage.rows[0]).value_or(0);
+  }
+  return growth < 0;
+}
 
 /// Builds one kernel of a stage. Making it lays out the grid and moves the stage into a tile's coordinates.
 class StageTiler {
@@ -174,11 +185,13 @@ class StageTiler {
     });
   }
 
-  /// Under a causal mask the last rows have the most work, so they start first.
-  void place_rows(const Expr& from_last) {
+  /// The tiles with the most work start first. Under a causal mask those are the last queries, or the first
+  /// keys.
+  void place_rows(const Expr& turn) {
     const Expr count = here(stage_.row_count());
-    const Expr first =
-        from_last.is(0) ? from_last : (ceil_div(count, tiling_.rows) - 1 - from_last) * tiling_.rows;
+    const Expr tile =
+        turn.is(0) || first_rows_see_most(stage_) ? turn : ceil_div(count, tiling_.rows) - 1 - turn;
+    const Expr first = simplify(tile * tiling_.rows);
     const Tiled rows = tile_from("row", first, count, tiling_.rows, Rank::Row);
     kernel_.row = rows.axis;
     // On a GPU, an axis of one position would take lanes from the others.

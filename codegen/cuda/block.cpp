@@ -50,6 +50,11 @@ bool BlockKernel::is_copy(const Assign& assign, const Program& program) const {
          shared.at(assign.target.name()).dtype == source->dtype;
 }
 
+bool BlockKernel::is_async(const Assign& assign, const Program& program) const {
+  return has_async_copies && is_copy(assign, program) &&
+         (assign.run > 1 || size_of(shared.at(assign.target.name()).dtype) == 4);
+}
+
 void for_assigns(Block& block, const std::function<void(Assign&)>& each) {
   walk(block, [&](Statement& statement) {
     if (Assign* assign = statement.assign()) each(*assign);

@@ -89,9 +89,8 @@ struct BlockKernel : TileKernel {
   bool is_flat(const Assign& assign) const;
   /// Whether it moves elements of a tensor to shared memory as they are.
   bool is_copy(const Assign& assign, const Program& program) const;
-  bool is_async(const Assign& assign, const Program& program) const {
-    return has_async_copies && assign.run > 1 && is_copy(assign, program);
-  }
+  /// Whether such a copy runs in the background, as chunks and single words can.
+  bool is_async(const Assign& assign, const Program& program) const;
 };
 
 /// Calls `each` on every assignment.

@@ -39,7 +39,8 @@ void emit_sync(Emitter& emitter, const Sync& sync) {
     case Sync::Kind::Commit: return out.line("commit_copies();");
     case Sync::Kind::AwaitCopies:
       return sync.pending ? out.line("await_copies<{}>();", *sync.pending) : out.line("await_all_copies();");
-    case Sync::Kind::AwaitDot: return out.line("await_dot({});", c_name(sync.tile.name()));
+    case Sync::Kind::AwaitDot:
+      return out.line("await_dot<{}>({});", sync.pending.value_or(0), c_name(sync.tile.name()));
   }
 }
 

@@ -45,6 +45,9 @@ void join_warps(BlockKernel& kernel, const Program& program);
 /// Rounds each left operand that is in registers into fragments, by a statement of its own.
 void round_operands(BlockKernel& kernel);
 
+/// Waits for each dot that runs in the background, as late as it can.
+void await_dots(BlockKernel& kernel);
+
 /// Has each loop start its copies `stages` - 1 steps early, into as many more buffers.
 void pipeline_copies(BlockKernel& kernel, const Program& program);
 

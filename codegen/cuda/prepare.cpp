@@ -27,6 +27,7 @@ BlockKernel run_passes(BlockKernel kernel, const Program& program, const Arch& a
   mask_padding(kernel);
   join_warps(kernel, program);
   round_operands(kernel);
+  await_dots(kernel);
   pipeline_copies(kernel, program);
   insert_barriers(kernel, program);
   return kernel;

@@ -1,4 +1,3 @@
-#include <algorithm>
 #include <utility>
 
 #include "attnc/codegen/cuda/passes.h"
@@ -30,7 +29,12 @@ const Assign* private_definition(const Expr& tile, std::optional<DType> operand_
 class Stager {
  public:
   Stager(BlockKernel& kernel, const Program& program)
-      : kernel_(kernel), program_(program), original_(kernel.body) {}
+      : kernel_(kernel), program_(program), original_(kernel.body) {
+    walk(original_, [&](const Statement& statement) {
+      if (const auto* loop = std::get_if<Loop>(&statement); loop != nullptr && loop->axis.defined())
+        steps_.push_back(loop->axis);
+    });
+  }
 
   void stage_dot(Assign dot, Block& out) {
     const DType dtype = dot.operand_type.value_or(program_.algorithm.real_type());
@@ -43,10 +47,7 @@ class Stager {
     }
     dot.value = left * right;
     if (!dot.operand_type) dot.kind = Assign::Kind::Sum;
-    const bool runs_behind = dot.operand_type && kernel_.has_warpgroup_dots;
-    const Expr result = dot.target;
     out.emplace_back(std::move(dot));
-    if (runs_behind) out.emplace_back(Sync{.kind = Sync::Kind::AwaitDot, .tile = result});
   }
 
   /// A computed right operand has its raw elements copied first, so that they too can be asked for early.
@@ -54,6 +55,8 @@ class Stager {
     const Exprs& axes = map.target.operands();
     if (kernel_.is_shared(map.target) && axes.size() == 2 && !contains(axes, kernel_.row))
       map.value = stage_reads(map.value, axes, out);
+    if (kernel_.lanes == Lanes::Rows && contains(steps_, map.lanes) && contains(axes, kernel_.row))
+      map.value = stage_columns(map.value, map.lanes, out);
     out.emplace_back(std::move(map));
   }
 
@@ -80,23 +83,39 @@ class Stager {
       if (buffer == nullptr) return {};
       if (!subtract(axes, e.free_axes()).empty() || !(is_float(buffer->dtype) || buffer->dtype == DType::I8))
         return e;
-      // A backward step has two dots for each of its operands.
-      const auto copies_it = [&](const Statement& statement) {
-        const Assign* copy = statement.assign();
-        return copy != nullptr && copy->value.same(e) && kernel_.is_copy(*copy, program_);
-      };
-      if (const auto earlier = std::ranges::find_if(out, copies_it); earlier != out.end())
-        return earlier->assign()->target;
-      const Exprs order = contiguous_axis(e, program_).same(axes[0]) ? Exprs{axes[1], axes[0]} : axes;
-      Expr tile = kernel_.declare_shared(e.name() + "_tile", order, buffer->dtype, e.type());
-      out.emplace_back(Assign{.target = tile, .value = e, .lanes = order[1]});
-      return tile;
+      return copy_of(e, contiguous_axis(e, program_).same(axes[0]) ? Exprs{axes[1], axes[0]} : axes, out);
     });
+  }
+
+  /// Every warp needs what is the same all down a column, such as a query's statistics beside a tile of keys.
+  /// One early copy spares them all the wait.
+  Expr stage_columns(const Expr& root, const Expr& axis, Block& out) {
+    return rewrite(root, [&](const Expr& e) -> Expr {
+      const Buffer* buffer = e.op() == Op::Read ? program_.find(e.name()) : nullptr;
+      if (buffer == nullptr) return {};
+      const bool fits = kernel_.has_async_copies && buffer->dtype == DType::F32 &&
+                        e.free_axes().size() == 1 && e.depends_on(axis);
+      return fits ? copy_of(e, {axis}, out) : e;
+    });
+  }
+
+  /// A backward step has two dots for each of its operands, and they share one copy.
+  Expr copy_of(const Expr& read, const Exprs& axes, Block& out) {
+    for (const Statement& earlier : out) {
+      const Assign* copy = earlier.assign();
+      if (copy != nullptr && copy->value.same(read) && kernel_.is_copy(*copy, program_)) return copy->target;
+    }
+    Expr tile =
+        kernel_.declare_shared(read.name() + "_tile", axes, program_.find(read.name())->dtype, read.type());
+    out.emplace_back(Assign{.target = tile, .value = read, .lanes = axes.back()});
+    return tile;
   }
 
   BlockKernel& kernel_;
   const Program& program_;
   const Block original_;
+  /// The axes that span a step of some loop.
+  Exprs steps_;
 };
 
 }  // namespace

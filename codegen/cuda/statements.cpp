@@ -196,7 +196,11 @@ class Nest {
 void emit_single_copies(Emitter& emitter, const Assign& copy) {
   Nest nest(emitter, copy);
   nest.open_flat(Sweep(copy, emitter));
-  emitter.out.line("{}", emitter.printer.store(copy.target, emitter.printer.element(copy.value)));
+  ThreadPrinter& printer = emitter.printer;
+  if (!emitter.kernel.is_async(copy, emitter.program))
+    return emitter.out.line("{}", printer.store(copy.target, printer.element(copy.value)));
+  emitter.out.line("copy_word(&{}, &{}, {});", printer.place(copy.target), printer.place(copy.value),
+                   printer.print(copy.value[1]));
 }
 
 /// One pointer follows the source for as many trips as it moves evenly, in place of a 64-bit product each

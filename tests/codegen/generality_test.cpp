@@ -1,6 +1,7 @@
 #include <fmt/format.h>
 
 #include "support/draws.h"
+#include "support/gradients.h"
 #include "variants.h"
 
 namespace attnc::testing {
@@ -29,6 +30,14 @@ TEST_P(UserVariant, MatchesTheReferenceWithRowsAlongTheLanes) {
 
 TEST_P(UserVariant, MatchesTheReferenceWithTheWidthAlongTheLanesAndSplit) {
   check("lanes=width tile_rows=5 tile_stream=7 tile_columns=16 splits=3");
+}
+
+TEST_P(UserVariant, HasGradientsThatMatchFiniteDifferences) {
+  expect_slopes(with_all_gradients(user_variant(GetParam())));
+}
+
+TEST_P(UserVariant, HasBackwardKernelsThatMatchTheReference) {
+  expect_reference(with_all_gradients(user_variant(GetParam())), {.target = native_target()});
 }
 
 std::vector<std::string> user_variant_names() {

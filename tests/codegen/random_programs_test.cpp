@@ -3,6 +3,7 @@
 #include "attnc/dsl/print.h"
 #include "attnc/dsl/rewrite.h"
 #include "support/draws.h"
+#include "support/gradients.h"
 
 namespace attnc::testing {
 namespace {
@@ -137,8 +138,11 @@ class Author {
   int names_ = 0;
 };
 
-void check_program(uint64_t seed) {
-  const Variant variant{"drawn", "", [seed](Spec& s) { Author(s, seed).write(); }};
+Variant drawn_program(uint64_t seed) {
+  return {"drawn", "", [seed](Spec& s) { Author(s, seed).write(); }};
+}
+
+void check_program(const Variant& variant, uint64_t seed) {
   Dice dice(~seed);
   const Settings settings = draw_settings(dice);
   announce(seed, "a program", settings);
@@ -147,7 +151,21 @@ void check_program(uint64_t seed) {
   expect_reference(variant, settings, {{"rows", dice.number({0, 1, 18})}, {"keys", dice.number({0, 1, 5})}});
 }
 
-TEST(Property, RandomProgramsMatchTheReference) { for_each_seed(20, check_program); }
+TEST(Property, RandomProgramsMatchTheReference) {
+  for_each_seed(20, [](uint64_t seed) { check_program(drawn_program(seed), seed); });
+}
+
+TEST(Property, GradientsOfRandomProgramsMatchTheReference) {
+  for_each_seed(8, [](uint64_t seed) { check_program(with_all_gradients(drawn_program(seed)), seed); });
+}
+
+TEST(Property, GradientsOfRandomProgramsMatchFiniteDifferences) {
+  for_each_seed(40, [](uint64_t seed) {
+    const Variant variant = with_all_gradients(drawn_program(seed));
+    SCOPED_TRACE(print_definitions(variant.instantiate({})));
+    expect_slopes(variant);
+  });
+}
 
 }  // namespace
 }  // namespace attnc::testing

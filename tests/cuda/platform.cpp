@@ -78,7 +78,8 @@ Settings fitted(Settings settings, const Problem& problem) {
     settings.schedule = {.lanes = pins.lanes,
                          .splits = pins.splits,
                          .split_length = pins.split_length,
-                         .batch_invariant = pins.batch_invariant};
+                         .batch_invariant = pins.batch_invariant,
+                         .softmax = pins.softmax};
   }
   return settings;
 }

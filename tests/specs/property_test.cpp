@@ -6,6 +6,8 @@
 #include <numeric>
 #include <set>
 
+#include "attnc/codegen/gradient.h"
+#include "attnc/runtime/work.h"
 #include "attnc/specs/catalogue.h"
 #include "support/draws.h"
 
@@ -32,10 +34,15 @@ struct Draw {
   decltype(Config::inputs) inputs;
   std::map<std::string, Layout> layouts;
   Settings settings;
+  std::vector<std::string> gradients;
+
+  Variant variant() const {
+    return gradients.empty() ? specs::find(spec) : with_gradients(specs::find(spec), gradients);
+  }
 
   Problem at(Options sizes) const {
     for (const Options* fixed : {&options, &comptime}) sizes.insert(fixed->begin(), fixed->end());
-    return Problem::example(specs::find(spec), {sizes, inputs});
+    return Problem::example(variant(), {.options = sizes, .inputs = inputs, .pinned = settings.schedule});
   }
 };
 
@@ -144,10 +151,33 @@ Layout draw_layout(Dice& dice, size_t rank, bool may_repeat) {
   return layout;
 }
 
-Draw draw_use(Dice& dice) {
+void draw_gradients(Draw& draw, Dice& dice) {
+  const Algorithm forward = draw.at({}).algorithm;
+  for (const InputDecl& input : forward.inputs) {
+    const bool is_float_input = is_float(input.dtype) && input.dtype != DType::F8;
+    if (!is_float_input || (dice.one_in(4) && !draw.gradients.empty())) continue;
+    draw.gradients.push_back(input.name);
+    if (dice.one_in(6)) draw.inputs[prior_name(input.name)] = {};
+  }
+  if (dice.one_in(5) && draw.gradients.size() > 1) {
+    draw.inputs.erase(prior_name(draw.gradients[0]));
+    draw.gradients.erase(draw.gradients.begin());
+  }
+  for (const FuncDecl* output : forward.outputs()) {
+    if (output->name == "out" || dice.one_in(2)) draw.inputs[gradient_name(output->name)] = {};
+  }
+  if (dice.one_in(5)) draw.settings.schedule.softmax = Weights::Saved;
+  if (dice.one_in(4)) draw.settings.schedule.passes = 2;
+  if (forward.options.contains("dropout") && dice.one_in(3))
+    draw.options.insert(
+        {{"dropout", dice.among<double>({0, 0.1, 0.5})}, {"seed", dice.number({0, -7, kMaxElements})}});
+}
+
+Draw draw_use(Dice& dice, bool trains) {
   Draw draw;
   draw_spec(draw, dice);
   draw.settings = draw_settings(dice);
+  if (trains) draw_gradients(draw, dice);
   const Algorithm algorithm = draw.at({}).algorithm;
   for (const InputDecl& input : algorithm.inputs)
     draw.layouts[input.name] =
@@ -183,8 +213,12 @@ Problem draw_problem(const Draw& draw, Dice& dice) {
       const Shape shape = problem.shape_of(tensor.shape);
       return std::reduce(shape.begin(), shape.end(), int64_t{1}, std::multiplies{}) <= kMostElements;
     };
-    if (std::ranges::all_of(problem.algorithm.inputs, fits) &&
-        std::ranges::all_of(problem.algorithm.funcs, fits))
+    if (!std::ranges::all_of(problem.algorithm.inputs, fits) ||
+        !std::ranges::all_of(problem.algorithm.funcs, fits))
+      continue;
+    // Gradients are compared whole, since a sample of them costs nearly as much.
+    if (draw.gradients.empty() ||
+        count_work(problem, sample_inputs(problem, Sampling::Full)).flops < kCheckSteps / 8)
       return problem;
   }
 }
@@ -293,11 +327,12 @@ void check_call(const Draw& draw, const Problem& example, uint64_t seed) {
   }
   SCOPED_TRACE(describe(inputs) + describe(outputs));
 
-  const Variant& variant = specs::find(draw.spec);
-  const Problem problem = Problem::of(variant, draw.options, inputs, outputs);
+  const Variant variant = draw.variant();
+  const Problem problem = Problem::of(variant, draw.options, inputs, outputs, draw.settings.schedule);
   const Settings settings = fitted(draw.settings, problem);
   run_on_garbage(Kernel(variant, draw.options, settings), inputs, {outputs});
-  ASSERT_TRUE(match_reference(problem, inputs, outputs, kReferenceSteps));
+  ASSERT_TRUE(
+      match_reference(problem, inputs, outputs, draw.gradients.empty() ? kReferenceSteps : kCheckSteps));
   std::map<std::string, std::vector<double>> results;
   for (const auto& [name, tensor] : outputs) {
     ASSERT_EQ(count_numbers(tensor), tensor.size()) << name << " holds NaN";
@@ -311,14 +346,24 @@ void check_call(const Draw& draw, const Problem& example, uint64_t seed) {
     ASSERT_TRUE(tensor.values() == results[name]) << name << " changes with the thread count";
 }
 
-void check_draw(uint64_t seed) {
+void check_draw(uint64_t seed, bool trains) {
   Dice dice(seed);
-  const Draw draw = draw_use(dice);
-  announce(seed, draw.spec + describe(draw.comptime) + describe(draw.options), draw.settings);
-  for (int n = 0; n < kShapesPerDraw; ++n) check_call(draw, draw_problem(draw, dice), seed + n);
+  const Draw draw = draw_use(dice, trains);
+  announce(seed,
+           fmt::format("{}{}{} {}", draw.spec, describe(draw.comptime), describe(draw.options),
+                       fmt::join(draw.gradients, ",")),
+           draw.settings);
+  for (int n = 0; n < (trains ? 2 : kShapesPerDraw); ++n)
+    check_call(draw, draw_problem(draw, dice), seed + n);
 }
 
-TEST(Property, RandomUsesOfEverySpecMatchTheReference) { for_each_seed(30, check_draw); }
+TEST(Property, RandomUsesOfEverySpecMatchTheReference) {
+  for_each_seed(30, [](uint64_t seed) { check_draw(seed, false); });
+}
+
+TEST(Property, RandomGradientsOfEverySpecMatchTheReference) {
+  for_each_seed(12, [](uint64_t seed) { check_draw(seed, true); });
+}
 
 }  // namespace
 }  // namespace attnc::testing

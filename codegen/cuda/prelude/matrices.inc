@@ -155,8 +155,9 @@ DEVICE void begin_dot(Registers&... registers) {
 DEVICE void commit_dot() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
 
 //@ await_dot
-template <typename Result>
+// The last kPending dots that were started may go on.
+template <int kPending, typename Result>
 DEVICE void await_dot(Result& result) {
-  asm volatile("wgmma.wait_group.sync.aligned 0;" ::: "memory");
+  asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(kPending) : "memory");
   pin(result);
 }

@@ -82,6 +82,12 @@ DEVICE void copy_chunk(unsigned to, const void* from, bool exists) {
   *(uint4*)__cvta_shared_to_generic(to) = exists ? *(const uint4*)from : uint4{};
 }
 
+//@ copy_word
+DEVICE void copy_word(void* to, const void* from, bool exists) {
+  asm volatile("cp.async.ca.shared.global [%0], [%1], 4, %2;" ::"r"(unsigned(__cvta_generic_to_shared(to))), "l"(from),
+               "r"(exists ? 4 : 0) : "memory");
+}
+
 //@ advance
 // Hidden from the optimiser, which would keep a register for each multiple of the step.
 template <typename T>
