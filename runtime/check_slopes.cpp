@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <limits>
 #include <numeric>
 #include <random>
 
@@ -37,12 +38,19 @@ std::vector<LossTerm> loss_terms(const Derivation& derivation, const Tensors& in
   return terms;
 }
 
-double loss_at(const Problem& problem, const Tensors& inputs, const std::vector<LossTerm>& terms) {
+struct Loss {
+  double value = 0;
+  /// The sum of its terms' magnitudes, which its rounding error goes by.
+  double size = 0;
+};
+
+Loss loss_at(const Problem& problem, const Tensors& inputs, const std::vector<LossTerm>& terms) {
   Reference reference(problem.algorithm.derivation->original, problem.symbols, inputs);
-  double loss = 0;
+  Loss loss;
   for (const auto& [output, index, weight] : terms) {
+    const double term = weight * reference.element(output, index);
     // The lse of an empty row is -inf, whatever the inputs are.
-    if (const double value = reference.element(output, index); !std::isinf(value)) loss += weight * value;
+    if (!std::isinf(term)) loss = {loss.value + term, loss.size + std::abs(term)};
   }
   return loss;
 }
@@ -91,11 +99,13 @@ OutputCheck check_slopes(const Problem& problem, const Tensors& inputs, const Fu
                              [&](double x, double sign) { return x + distance * sign; });
       return loss_at(problem, nearby, terms);
     };
-    const double wanted = (loss_after(step) - loss_after(-step)) / (2 * step);
+    const Loss ahead = loss_after(step);
+    const double wanted = (ahead.value - loss_after(-step).value) / (2 * step);
+    const double noise = ahead.size * std::numeric_limits<double>::epsilon() / step;
     const double claimed = std::inner_product(slopes.begin(), slopes.end(), signs.begin(), 0.0);
     // Along random signs, a gradient's slope is about its norm. One that cancels has only an absolute error.
-    const double error =
-        std::abs(claimed - wanted) / (std::abs(wanted) < kSlopeError ? 1 : std::max(norm, std::abs(wanted)));
+    const double error = std::max(std::abs(claimed - wanted) - noise, 0.0) /
+                         (std::abs(wanted) < kSlopeError ? 1 : std::max(norm, std::abs(wanted)));
     if (error < check.error) continue;
     check.error = check.worst_error = std::isnan(error) ? kInfinity : error;
     check.found = claimed;

@@ -35,7 +35,9 @@ class Prefetcher {
         return;
       }
       earlier = unite(earlier, streamed_reads(assign->value));
-      if (assign->kind == Assign::Kind::Dot && assign->target.depends_on(loop_.axis)) first = assign;
+      if (assign->kind == Assign::Kind::Dot && assign->lanes.same(kernel_.row) &&
+          assign->target.depends_on(loop_.axis))
+        first = assign;
     });
     if (first == nullptr) return;
     for (const Expr& read : earlier) add(*first, next_step(read));

@@ -1,5 +1,11 @@
 // Launches and memory, through the CUDA runtime. Nothing here waits for the device, so a graph can capture it all.
 
+//@ f16
+struct f16 { uint16_t bits; };
+
+//@ bf16
+struct bf16 { uint16_t bits; };
+
 //@ status_of
 // The caller learns of an error from the status, so it is not left for their next cudaGetLastError.
 inline int status_of(cudaError_t error) {

@@ -166,7 +166,7 @@ class Sweep {
     if (node.op() == Op::Sum) return through_sum(node, gradient);
     if (node.op() == Op::MaxOver) return through_maximum(node[0], node[1], node[2], -kInfinity, gradient);
     const Expr& softmax = node[0];
-    if (node[1].same(softmax[1]) && node[2].same(softmax[2]))
+    if (node.depends_on(softmax[0]) && node[1].same(softmax[1]) && node[2].same(softmax[2]))
       return inflows_[softmax].weights.push_back(gradient);
     propagate(node[1], {gradient.axes, tape_.recall(node, gradient.mask) * gradient.value, gradient.mask});
   }

@@ -2,6 +2,7 @@
 
 #include <map>
 
+#include "attnc/codegen/memory.h"
 #include "attnc/codegen/simplify.h"
 #include "attnc/codegen/tile_print.h"
 #include "attnc/dsl/ops.h"
@@ -59,14 +60,17 @@ void emit_dispatch(Writer& out, const std::string& name, const std::vector<Case>
 void emit_plan_members(Writer& out, const Program& program) {
   if (program.splits.defined()) out.line("i64 {};", c_name(program.splits.name()));
   for (const Buffer& buffer : program.buffers) {
-    if (buffer.role == Buffer::Role::Workspace) out.line("real* {} = nullptr;", c_name(buffer.name));
+    if (buffer.role != Buffer::Role::Workspace) continue;
+    out.line("{}* {} = nullptr;", element_type(buffer.dtype, program.algorithm.real_type()),
+             c_name(buffer.name));
   }
 }
 
 void emit_workspace_buffers(Writer& out, CPrinter& printer, const Program& program) {
   for (const Buffer& buffer : program.buffers) {
     if (buffer.role != Buffer::Role::Workspace) continue;
-    out.line("{} = workspace.take<real>({});", c_name(buffer.name),
+    out.line("{} = workspace.take<{}>({});", c_name(buffer.name),
+             element_type(buffer.dtype, program.algorithm.real_type()),
              printer.print(simplify(product_of(buffer.shape, Type::Int))));
   }
 }

@@ -10,6 +10,7 @@
 #include "decode_f16_avx2.h"
 #include "paged_neon.h"
 #include "sdpa_causal_avx2.h"
+#include "sdpa_training_avx2.h"
 #include "varlen_sse2.h"
 
 /* Sets the wanted rows for two causal sequences that lie end to end. */
@@ -175,6 +176,46 @@ static void decode_matches_the_loop(Data* data) {
   RUN_BOTH_WAYS(decode_f16_avx2, &args, expect_wanted_f16(data, out, 2 * HEADS, 1e-3));
 }
 
+/* The sum of the outputs of a causal sequence, each times its weight. */
+static double loss_of(Data* data, const float* weights) {
+  double loss = 0;
+  attend_causally(data);
+  for (int n = 0; n < OUT_SIZE; ++n) loss += data->wanted[n] * weights[n];
+  return loss;
+}
+
+static void expect_slope(Data* data, const float* weights, float* element, float gradient) {
+  const float step = 1.0F / 1024;
+  *element += step;
+  const double above = loss_of(data, weights);
+  *element -= 2 * step;
+  const double below = loss_of(data, weights);
+  *element += step;
+  EXPECT(fabs(gradient - (above - below) / (2 * step)) <= 1e-5);
+}
+
+static void gradients_match_the_slopes_of_the_loop(Data* data) {
+  static float grad_out[OUT_SIZE], grad_q[OUT_SIZE], grad_k[KV_SIZE], grad_v[KV_SIZE];
+  const int64_t* queries = SHAPE(1, HEADS, ROWS, WIDTH);
+  const int64_t* keys = SHAPE(1, HEADS, KEYS, WIDTH);
+  randomize(grad_out, OUT_SIZE, 4);
+  sdpa_training_avx2_args args = sdpa_training_avx2_defaults();
+  attnc_row_major(&args.q, data->q, queries);
+  attnc_row_major(&args.k, data->k, keys);
+  attnc_row_major(&args.v, data->v, keys);
+  attnc_row_major(&args.grad_out, grad_out, queries);
+  attnc_row_major(&args.out, data->out, queries);
+  attnc_row_major(&args.lse, data->lse, queries);
+  attnc_row_major(&args.grad_q, grad_q, queries);
+  attnc_row_major(&args.grad_k, grad_k, keys);
+  attnc_row_major(&args.grad_v, grad_v, keys);
+  attend_causally(data);
+  RUN_BOTH_WAYS(sdpa_training_avx2, &args, expect_wanted(data, HEADS * ROWS, 2e-5));
+  expect_slope(data, grad_out, &data->q[OUT_SIZE / 3], grad_q[OUT_SIZE / 3]);
+  expect_slope(data, grad_out, &data->k[KV_SIZE / 3], grad_k[KV_SIZE / 3]);
+  expect_slope(data, grad_out, &data->v[KV_SIZE / 3], grad_v[KV_SIZE / 3]);
+}
+
 #endif
 
 int main(void) {
@@ -189,6 +230,7 @@ int main(void) {
   if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) {
     sdpa_matches_the_loop(&data);
     decode_matches_the_loop(&data);
+    gradients_match_the_slopes_of_the_loop(&data);
   } else {
     EXPECT(sdpa_causal_avx2(NULL, NULL) == ATTNC_UNSUPPORTED_CPU);
     puts(sdpa_causal_avx2_error(ATTNC_UNSUPPORTED_CPU));

@@ -121,7 +121,7 @@ TEST(Training, GradientsCanBeAddedToTheCallersOwn) {
     const std::vector<double> alone = tensor.values();
     const std::vector<double> added = call.outputs.at(name).values();
     for (size_t n = 0; n < alone.size(); ++n)
-      ASSERT_NEAR(added[n], alone[n] + 2, 1e-6) << name << " at " << n;
+      ASSERT_NEAR(added[n], alone[n] + 2, tolerance_of(DType::F32)) << name << " at " << n;
   }
 }
 
