@@ -10,6 +10,9 @@ namespace {
 /// Tasks per core that even out the cores' finishing times.
 constexpr double kTasksPerCore = 4;
 constexpr int64_t kWideStep = 128;
+/// The rows of a plain product of matrices. Its register blocks have six, and lengths tend to be multiples of
+/// 128.
+constexpr int64_t kProductRows = 132;
 
 class CpuEstimator final : public Estimator {
  public:
@@ -22,6 +25,9 @@ class CpuEstimator final : public Estimator {
     // A step of several heads is already a lot of memory.
     const int64_t narrow_step = tasks > 2 ? 16 : 32;
     const bool is_narrow = is_width || (given.lanes == Lanes::Mixed && stage_.row_multiple() <= kFewRows);
+    if (is_width && stage_.contracts && stage_.scores().empty() &&
+        (work_.is_invariant || work_.rows > kFewRows))
+      given = given.over({.tile_rows = kProductRows, .tile_stream = kWideStep});
     given = given.over({.tile_rows = is_width ? few_rows_tile(stage_, machine_) : many_rows(),
                         .tile_stream = is_width ? narrow_step : kWideStep,
                         .tile_columns = 256,
@@ -52,7 +58,8 @@ class CpuEstimator final : public Estimator {
     const int64_t own_rows = own.tile_rows.value_or(1);
     const int64_t own_step = own.tile_stream.value_or(1);
     std::vector<int64_t> rows = {own_rows};
-    if (own.lanes != Lanes::Width && (work_.ragged_rows || work_.rows > static_cast<double>(own_rows))) {
+    if ((own.lanes != Lanes::Width || own_rows > kFewRows) &&
+        (work_.ragged_rows || work_.rows > static_cast<double>(own_rows))) {
       rows.insert(rows.end(),
                   {2 * own_rows, std::max(own_rows / 2 / block(), int64_t{1}) * block(), 3 * block()});
     }

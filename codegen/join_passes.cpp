@@ -58,7 +58,9 @@ std::optional<ExprMap<Expr>> align_axes(const Stage& guest, const Stage& host) {
 /// The work of one step, in columns that it adds to.
 int64_t width_of(const Stage& stage) {
   int64_t width = 0;
-  for (const Expr& axis : stage.columns) width += axis.extent().integer();
+  for (const Expr& sum : stage.reductions()) {
+    for (const Expr& axis : intersect(stage.columns, sum.free_axes())) width += axis.extent().integer();
+  }
   return width;
 }
 

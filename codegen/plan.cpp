@@ -33,7 +33,10 @@ Workload workload_of(const Stage& stage, const Algorithm& algorithm, const Symbo
   Workload work;
   for (const Expr& axis : stage.tasks) work.tasks *= typical_extent(axis, algorithm, sizes);
   for (const Expr& axis : stage.rows) work.rows *= typical_extent(axis, algorithm, sizes);
-  if (!stage.stream.empty()) work.stream = typical_extent(stage.stream[stage.split_level], algorithm, sizes);
+  for (size_t n = 0; n < stage.stream.size(); ++n) {
+    if (n == stage.split_level || stage.is_backward)
+      work.stream *= typical_extent(stage.stream[n], algorithm, sizes);
+  }
   work.ragged_rows = !stage.row_count().free_axes().empty();
   work.ragged_stream = !stage.stream.empty() && !stage.stream[stage.split_level].extent().free_axes().empty();
   return work;
@@ -44,8 +47,16 @@ std::unique_ptr<Estimator> estimator_for(const Stage& stage, const Workload& wor
                           : cpu_estimator(stage, work, plan.machine);
 }
 
-Lanes estimate_lanes(const Stage& stage, const Workload& work) {
-  if (!stage.contracts) return Lanes::Width;
+/// A product of matrices with no scores between its dots has nothing to gain from turning its rows into
+/// lanes.
+bool is_plain_product(const Stage& stage, const Machine& machine) {
+  const auto fills_lanes = [&](const Expr& axis) { return axis.extent().integer() >= 2 * machine.lanes; };
+  return !machine.gpu && stage.scores().empty() && std::ranges::any_of(stage.columns, fills_lanes);
+}
+
+Lanes estimate_lanes(const Stage& stage, const Workload& work, const Plan& plan) {
+  const bool has_pairs = plan.pipeline.algorithm.outputs()[0]->dtype == plan.machine.native_dot;
+  if (!stage.contracts || (is_plain_product(stage, plan.machine) && !has_pairs)) return Lanes::Width;
   if (stage.is_backward && (work.ragged_rows || work.is_invariant || !stage.side_sums.empty()))
     return Lanes::Rows;
   if (work.ragged_rows || (work.is_invariant && !stage.row_count().is_const())) return Lanes::Mixed;
@@ -57,7 +68,8 @@ Schedule complete(Schedule schedule, const Stage& stage, const Plan& plan, const
   work.is_invariant = schedule.batch_invariant.value_or(false);
   const std::unique_ptr<Estimator> estimator = estimator_for(stage, work, plan);
   // Without rows there is only the width to put along the lanes.
-  schedule.lanes = stage.rows.empty() ? Lanes::Width : schedule.lanes.value_or(estimate_lanes(stage, work));
+  schedule.lanes =
+      stage.rows.empty() ? Lanes::Width : schedule.lanes.value_or(estimate_lanes(stage, work, plan));
   schedule = estimator->with_tiles(schedule);
   if (schedule.lanes != Lanes::Mixed) schedule.few_stream = schedule.few_warps = std::nullopt;
   if (!stage.tiled_column.defined()) schedule.tile_columns.reset();
@@ -75,7 +87,14 @@ Schedule complete(Schedule schedule, const Stage& stage, const Plan& plan, const
   if (work.is_invariant)
     return schedule.over({.tile_splits = plan.machine.gpu ? std::optional(kInvariantMerge) : std::nullopt,
                           .split_length = kInvariantSplitLength});
-  schedule = schedule.over(estimator->splitting(schedule));
+  Schedule split = estimator->splitting(schedule);
+  if (split.splits && stage.stream.size() > 1) {
+    const bool is_tiled = stage.tiles_stream && stage.split_level + 1 == stage.stream.size();
+    const double steps = typical_extent(stage.stream[stage.split_level], plan.pipeline.algorithm, sizes) /
+                         static_cast<double>(is_tiled ? schedule.tile_stream.value_or(1) : 1);
+    split.splits = std::min(*split.splits, static_cast<int64_t>(std::ceil(steps)));
+  }
+  schedule = schedule.over(split);
   return schedule.over(estimator->merging(schedule));
 }
 
@@ -87,7 +106,7 @@ size_t main_stage(const std::vector<Stage>& stages) {
   const auto importance = [](const Stage& stage) -> size_t {
     if (stage.stream.empty()) return stage.is_padding() ? 0 : 1;
     if (stage.is_backward && !stage.scores().empty())
-      return 4 + stage.columns.size() + stage.side_sums.size();
+      return 4 + stage.reductions().size() + stage.side_sums.size();
     return has_softmax(stage) ? 3 : 2;
   };
   return std::ranges::max_element(stages, {}, importance) - stages.begin();

@@ -48,12 +48,12 @@ void gate_attention(Spec& s) {
   } else if (s.optional_input("gate_bias", {h, c})) {
     refuse("'gate_bias' is given without 'gate_weight'");
   }
-  const Func mixed = s.func("mixed", query.dtype(), {b, m, i, h, c});
-  mixed(b, m, i, h, c) = gate * sum(j, p * v(b, m, h, j, c));
+  const Func mixed = s.func("mixed", query.dtype(), {b, m, h, i, c});
+  mixed(b, m, h, i, c) = gate * sum(j, p * v(b, m, h, j, c));
 
   const Input out_weight = s.input("out_weight", {h, c, a});
   s.output("out", query.dtype(), {b, m, i, a})(b, m, i, a) =
-      sum(h, sum(c, mixed(b, m, i, h, c) * out_weight(h, c, a))) + s.input("out_bias", {a})(a);
+      sum(h, sum(c, mixed(b, m, h, i, c) * out_weight(h, c, a))) + s.input("out_bias", {a})(a);
   s.output("lse", accumulator_of(query.dtype()), {b, m, h, i})(b, m, h, i) = p.lse();
   if (s.flag("weights")) s.output("weights", query.dtype(), {b, m, h, i, j})(b, m, h, i, j) = p;
 }

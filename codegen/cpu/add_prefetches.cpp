@@ -48,10 +48,10 @@ class Prefetcher {
   Exprs streamed_reads(const Expr& value) const {
     Exprs reads = collect(value, [](const Expr& e) { return e.op() == Op::Read; });
     std::erase_if(reads, [&](const Expr& read) {
-      if (kernel_.is_tile(read) || read.number() != 0 || !read.depends_on(loop_.axis) ||
-          read.depends_on(kernel_.row))
-        return true;
+      if (kernel_.is_tile(read) || read.number() != 0 || !read.depends_on(loop_.axis)) return true;
       const Expr run = contiguous_axis(read, program_);
+      // A bias beside a tile of keys has its runs along the rows.
+      if (read.depends_on(kernel_.row)) return kernel_.lanes != Lanes::Rows || !run.same(kernel_.row);
       return !run.defined() || run.same(loop_.axis) || !run.extent().is_const();
     });
     return reads;

@@ -2,6 +2,7 @@
 #include <bit>
 
 #include "attnc/codegen/cpu/loops.h"
+#include "attnc/codegen/plan.h"
 #include "attnc/dsl/ops.h"
 
 namespace attnc::cpu {
@@ -121,8 +122,7 @@ void emit_outer_product(const Loops& loops, const Assign& dot) {
   const Expr reused = reuse_axis(dot, loaded, dot.lanes);
 
   // The sums and one side's operands must fit the registers.
-  const bool is_along_rows = reused.same(loops.kernel.row) || !reused.defined();
-  const int few = is_along_rows ? few_rows_block(loops, reused) : 6;
+  const int few = reused.defined() && capacity_of(reused) > kFewRows ? 6 : few_rows_block(loops, reused);
   const int vector_count =
       rows_in_lanes ? loops.row_vectors()
                     : loops.vectors_along(dot.lanes, std::min(8, (loops.isa.registers - 1) / (few + 1)));

@@ -3,6 +3,7 @@
 
 #include "attnc/codegen/cpu/passes.h"
 #include "attnc/codegen/memory.h"
+#include "attnc/codegen/plan.h"
 #include "attnc/codegen/simplify.h"
 #include "attnc/dsl/ops.h"
 #include "attnc/dsl/rewrite.h"
@@ -103,7 +104,9 @@ class DotPreparer {
       block.emplace_back(std::move(dot));
       return;
     }
-    const bool is_inner = is_contiguous(dot.value[1], dot.over[0]);
+    // Many rows repay turning the right operand over.
+    const bool is_reused = dot.target.depends_on(kernel_.row) && capacity_of(kernel_.row) > 4 * kFewRows;
+    const bool is_inner = is_contiguous(dot.value[1], dot.over[0]) && !is_reused;
     dot.lanes = is_inner ? dot.over[0] : column;
     const Expr left = is_inner ? as_vectors(dot.value[0], dot.lanes, block) : dot.value[0];
     const Expr right = as_vectors(dot.value[1], dot.lanes, block);

@@ -135,14 +135,6 @@ typedef real vreal __attribute__((vector_size(sizeof(real) * kLanes)));
 
 constexpr vreal kLaneNumbers = {0, 1, 2, 3, 4, 5, 6, 7};
 
-inline vreal zip_low(vreal a, vreal b) {
-  return __builtin_shufflevector(a, b, 0, 8, 1, 9, 2, 10, 3, 11);
-}
-
-inline vreal zip_high(vreal a, vreal b) {
-  return __builtin_shufflevector(a, b, 4, 12, 5, 13, 6, 14, 7, 15);
-}
-
 typedef decltype(vreal{} < vreal{}) vmask;
 
 typedef unsigned vu32 __attribute__((vector_size(4 * kLanes)));
@@ -153,18 +145,22 @@ inline vreal splat(real x) { return x - vreal{}; }
 
 inline vreal positions(i64 first) { return kLaneNumbers + real(first); }
 
+// Only the last round crosses the halves of a register, which is slow.
 __attribute__((noinline)) void transpose(vreal (&square)[kLanes]) {
-  vreal x[kLanes];
-  UNROLL for (int n = 0; n < kLanes; ++n) x[n] = square[n];
-  UNROLL for (int round = 1; round < kLanes; round *= 2) {
-    vreal zipped[kLanes];
-    UNROLL for (int n = 0; n < kLanes / 2; ++n) {
-      zipped[2 * n] = zip_low(x[n], x[n + kLanes / 2]);
-      zipped[2 * n + 1] = zip_high(x[n], x[n + kLanes / 2]);
-    }
-    UNROLL for (int n = 0; n < kLanes; ++n) x[n] = zipped[n];
+  vreal x[kLanes], y[kLanes];
+  UNROLL for (int n = 0; n < kLanes; n += 2) {
+    x[n] = __builtin_shufflevector(square[n], square[n + 1], 0, 8, 1, 9, 4, 12, 5, 13);
+    x[n + 1] = __builtin_shufflevector(square[n], square[n + 1], 2, 10, 3, 11, 6, 14, 7, 15);
   }
-  UNROLL for (int n = 0; n < kLanes; ++n) square[n] = x[n];
+  UNROLL for (int n = 0; n < kLanes; n += 2) {
+    const int from = n / 4 * 4 + n / 2 % 2;
+    y[n] = __builtin_shufflevector(x[from], x[from + 2], 0, 1, 8, 9, 4, 5, 12, 13);
+    y[n + 1] = __builtin_shufflevector(x[from], x[from + 2], 2, 3, 10, 11, 6, 7, 14, 15);
+  }
+  UNROLL for (int n = 0; n < 4; ++n) {
+    square[n] = __builtin_shufflevector(y[n], y[n + 4], 0, 1, 2, 3, 8, 9, 10, 11);
+    square[n + 4] = __builtin_shufflevector(y[n], y[n + 4], 4, 5, 6, 7, 12, 13, 14, 15);
+  }
 }
 
 template <typename Vector>

@@ -2,8 +2,10 @@
  *
  * It runs on avx2 processors. Build sdpa_causal_avx2.cpp as C++17 at -O2, with GCC 12 or Clang 14 or later.
  * Compiled with causal = true.
+ * Compiled with dropout = none.
  * Compiled with layout = bhsd.
  * Compiled with q_offset = none.
+ * Compiled with seed = none.
  * Compiled with softcap = none.
  * Compiled with weights = false.
  * Compiled with window_left = none.

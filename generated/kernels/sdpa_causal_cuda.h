@@ -3,8 +3,10 @@
  * It runs on sm_80 GPUs. Build it with: nvcc -gencode=arch=compute_80,code=sm_80 -c sdpa_causal_cuda.cu
  * A call queues its work on the context's stream, and does not wait. Tensors are on the current device.
  * Compiled with causal = true.
+ * Compiled with dropout = none.
  * Compiled with layout = bhsd.
  * Compiled with q_offset = none.
+ * Compiled with seed = none.
  * Compiled with softcap = none.
  * Compiled with weights = false.
  * Compiled with window_left = none.

@@ -2,7 +2,9 @@
  *
  * It runs on sse2 processors. Build varlen_sse2.cpp as C++17 at -O2, with GCC 12 or Clang 14 or later.
  * Compiled with causal = true.
+ * Compiled with dropout = none.
  * Compiled with q_offset = none.
+ * Compiled with seed = none.
  * Compiled with softcap = none.
  * Compiled with window_left = none.
  * Compiled with window_right = none.

@@ -73,6 +73,25 @@ inline vreal sum_each(vreal (&x)[kLanes]) {
   return x[0];
 }
 
+//@ transpose avx2 8
+// Only the last round crosses the halves of a register, which is slow.
+__attribute__((noinline)) void transpose(vreal (&square)[kLanes]) {
+  vreal x[kLanes], y[kLanes];
+  UNROLL for (int n = 0; n < kLanes; n += 2) {
+    x[n] = __builtin_shufflevector(square[n], square[n + 1], 0, 8, 1, 9, 4, 12, 5, 13);
+    x[n + 1] = __builtin_shufflevector(square[n], square[n + 1], 2, 10, 3, 11, 6, 14, 7, 15);
+  }
+  UNROLL for (int n = 0; n < kLanes; n += 2) {
+    const int from = n / 4 * 4 + n / 2 % 2;
+    y[n] = __builtin_shufflevector(x[from], x[from + 2], 0, 1, 8, 9, 4, 5, 12, 13);
+    y[n + 1] = __builtin_shufflevector(x[from], x[from + 2], 2, 3, 10, 11, 6, 7, 14, 15);
+  }
+  UNROLL for (int n = 0; n < 4; ++n) {
+    square[n] = __builtin_shufflevector(y[n], y[n + 4], 0, 1, 2, 3, 8, 9, 10, 11);
+    square[n + 4] = __builtin_shufflevector(y[n], y[n + 4], 4, 5, 6, 7, 12, 13, 14, 15);
+  }
+}
+
 //@ transpose
 __attribute__((noinline)) void transpose(vreal (&square)[kLanes]) {
   vreal x[kLanes];
