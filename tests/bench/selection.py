@@ -8,10 +8,11 @@ def choose(parser: ArgumentParser, names: list[str], patterns: list[str] | None)
     """The names that match a pattern, or all if there is none. A pattern that matches nothing is an error."""
     patterns = patterns or ["*"]
     for pattern in patterns:
-        if not any(_matches(name, pattern) for name in names):
+        if not any(_matches(name, pattern, names) for name in names):
             parser.error(f"no case matches '{pattern}'; there are: {', '.join(names)}")
-    return [name for name in names if any(_matches(name, pattern) for pattern in patterns)]
+    return [name for name in names if any(_matches(name, pattern, names) for pattern in patterns)]
 
 
-def _matches(name: str, pattern: str) -> bool:
-    return fnmatchcase(name, pattern) or fnmatchcase(name, f"{pattern}-*")
+def _matches(name: str, pattern: str, names: list[str]) -> bool:
+    """A pattern stands for a family, unless it is one case's whole name."""
+    return fnmatchcase(name, pattern) or (pattern not in names and fnmatchcase(name, f"{pattern}-*"))
