@@ -11,10 +11,11 @@ import torch
 from bridge import CTensor, library
 from build import ATTNC, AttncError, execute
 from ours import Problem, Setup, check, description, pose
+from reference import Reference
 from report import Figure, Row, Section, duration
 from timing import Entry, race
 from torch import Tensor
-from workloads import BY_NAME, Contender, Data, Reference, Workload
+from workloads import BY_NAME, Contender, Data, Tensors, Workload
 
 NAME = "attention"
 WORKLOADS = ["llama-f32", "llama-bf16", "decode-gqa-f16"]
@@ -85,7 +86,7 @@ def sections(setup: Setup) -> list[Section]:
 
 def _compare(setup: Setup, w: Workload) -> list[Row]:
     data = Data.random(w)
-    reference, problem = Reference(w, data), pose(w, data)
+    reference, problem = Reference.of(w, data), pose(w, data)
     kernel = problem.compile(setup)
     outputs = kernel.bind_memory()
     jit = Entry("JIT", check(problem.contender(kernel), reference))
@@ -105,9 +106,9 @@ def _compare(setup: Setup, w: Workload) -> list[Row]:
 
 
 def _contender(built: BuiltKernel, problem: Problem, out: Tensor) -> Contender:
-    def result() -> Tensor:
+    def results() -> Tensors:
         out.fill_(torch.nan)  # It holds the last kernel's answer.
         built.run()
-        return problem.unpack(out)
+        return problem.results({"out": out})
 
-    return Contender(built.run, result)
+    return Contender(built.run, results)

@@ -3,7 +3,9 @@
 #include <algorithm>
 #include <iterator>
 #include <optional>
+#include <sstream>
 
+#include "attnc/codegen/gradient.h"
 #include "attnc/runtime/kernel.h"
 #include "attnc/runtime/planner.h"
 #include "attnc/runtime/tuner.h"
@@ -19,7 +21,7 @@ struct BenchTensor {
 };
 
 struct BenchKernel {
-  const attnc::Variant* variant = nullptr;
+  attnc::Variant variant;
   attnc::Options options;
   attnc::Settings settings;
   attnc::Tensors inputs;
@@ -49,6 +51,11 @@ attnc::Tensor view(const BenchTensor& tensor, int gpu) {
   return {static_cast<attnc::DType>(tensor.dtype), shape, tensor.data, strides, nullptr, {gpu}};
 }
 
+std::vector<std::string> words(const char* text) {
+  std::istringstream stream(text);
+  return {std::istream_iterator<std::string>(stream), std::istream_iterator<std::string>()};
+}
+
 }  // namespace
 
 extern "C" {
@@ -66,13 +73,15 @@ const char* bench_add_input(BenchKernel* bound, const char* name, const BenchTen
   return attempt(bound, [&] { bound->inputs.emplace(name, view(*tensor, gpu)); });
 }
 
-/// Comes after the options and inputs, and before everything below.
+/// Comes after the options and inputs, and before everything below. `learned` names the inputs whose
+/// gradients are wanted, with spaces between.
 const char* bench_compile(BenchKernel* bound, const char* spec, const char* pins, const char* target,
-                          int threads) {
+                          int threads, const char* learned) {
   return attempt(bound, [&] {
-    bound->variant = &attnc::specs::find(spec);
+    bound->variant = attnc::specs::find(spec);
+    if (*learned != '\0') bound->variant = attnc::with_gradients(bound->variant, words(learned));
     bound->settings = {.schedule = attnc::Schedule::parse(pins), .target = target, .threads = threads};
-    bound->kernel.emplace(*bound->variant, bound->options, bound->settings).prepare(bound->inputs);
+    bound->kernel.emplace(bound->variant, bound->options, bound->settings).prepare(bound->inputs);
   });
 }
 
@@ -87,7 +96,7 @@ void bench_set_workspace(BenchKernel* bound, std::byte* memory, size_t bytes) {
 
 const char* bench_schedule(BenchKernel* bound, const char** schedule) {
   return attempt(bound, [&] {
-    const auto problem = attnc::Problem::of(*bound->variant, bound->options, bound->inputs);
+    const auto problem = attnc::Problem::of(bound->variant, bound->options, bound->inputs);
     bound->text = to_string(attnc::Planner(problem, bound->settings).plan().schedule());
     *schedule = bound->text.c_str();
   });
@@ -96,7 +105,7 @@ const char* bench_schedule(BenchKernel* bound, const char** schedule) {
 const char* bench_tune(BenchKernel* bound, double seconds, const char** schedule) {
   return attempt(bound, [&] {
     const attnc::TuneOptions how{.seconds = seconds, .store = false};
-    bound->text = attnc::tune(*bound->variant, bound->options, bound->inputs, bound->settings, how).schedule;
+    bound->text = attnc::tune(bound->variant, bound->options, bound->inputs, bound->settings, how).schedule;
     *schedule = bound->text.c_str();
   });
 }

@@ -3,7 +3,7 @@
 import ctypes
 import math
 import weakref
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from ctypes import POINTER, c_char_p, c_double, c_int, c_int32, c_int64, c_size_t, c_void_p
 from functools import cache
 from pathlib import Path
@@ -57,7 +57,7 @@ SIGNATURES: dict[str, list[type | None]] = {
     "bench_set_workspace": [None, c_void_p, c_void_p, c_size_t],
     "bench_schedule": [c_char_p, c_void_p, POINTER(c_char_p)],
     "bench_tune": [c_char_p, c_void_p, c_double, POINTER(c_char_p)],
-    "bench_compile": [c_char_p, c_void_p, c_char_p, c_char_p, c_char_p, c_int],
+    "bench_compile": [c_char_p, c_void_p, c_char_p, c_char_p, c_char_p, c_int, c_char_p],
     "bench_workspace_size": [c_char_p, c_void_p, POINTER(c_size_t)],
     "bench_run": [c_char_p, c_void_p, c_void_p],
     "bench_output": [c_char_p, c_void_p, c_int, POINTER(CTensor)],
@@ -88,7 +88,7 @@ def _located(tensor: Tensor) -> tuple[CTensor, int]:
 
 
 class Kernel:
-    """A compiled kernel, bound to its inputs."""
+    """A compiled kernel, bound to its inputs. If any is learned, a run includes the backward pass."""
 
     def __init__(
         self,
@@ -96,6 +96,7 @@ class Kernel:
         options: Mapping[str, object],
         inputs: Mapping[str, Tensor],
         *,
+        learned: Sequence[str],
         pins: str,
         target: str,
         threads: int,
@@ -109,9 +110,8 @@ class Kernel:
             self._bridge.bench_add_option(self._handle, name.encode(), str(value).encode())
         for name, tensor in inputs.items():
             _check(self._bridge.bench_add_input(self._handle, name.encode(), *_located(tensor)))
-        _check(
-            self._bridge.bench_compile(self._handle, spec.encode(), pins.encode(), target.encode(), threads)
-        )
+        settings = pins.encode(), target.encode(), threads
+        _check(self._bridge.bench_compile(self._handle, spec.encode(), *settings, " ".join(learned).encode()))
 
     def run(self, stream: int | None = None) -> None:
         _check(self._bridge.bench_run(self._handle, stream))

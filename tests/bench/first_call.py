@@ -9,10 +9,11 @@ from bridge import library
 from build import ATTNC, execute
 from isolation import in_new_process
 from ours import Setup, definitions, pose, require_right
+from reference import Reference
 from report import Figure, Row, Section, duration
 from safetensors.torch import load_file, save_file
 from timing import Entry, race, seconds_of
-from workloads import BY_NAME, Data, Reference, Workload
+from workloads import BY_NAME, Data, Workload
 
 SMALL = [
     Workload("startup-sdpa", 4, 4, 64, 64, 64, causal=True),
@@ -58,7 +59,7 @@ def _startup(setup: Setup, w: Workload) -> list[Row]:
         flags = [*definitions(problem.options), *setup.flags(), "--threads", str(setup.threads)]
         run = partial(execute, ATTNC, "run", problem.spec, "-i", inputs, "-o", outputs, *flags, cache=cache)
         cold = seconds_of(run)
-        require_right(problem.unpack(load_file(outputs)["out"]), Reference(w, data))
+        require_right(problem.results(load_file(outputs)), Reference.of(w, data))
         warm = Entry("warm cache", run)
         row = Row(w.name, samples=race([[warm]], setup.rounds))
     row.cells["empty cache"] = duration(cold)

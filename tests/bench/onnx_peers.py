@@ -7,7 +7,7 @@ import onnxruntime
 import torch
 from onnx import TensorProto, helper
 from torch import Tensor
-from workloads import THREADS, Contender, Data, Workload
+from workloads import THREADS, Contender, Data, Tensors, Workload
 
 CONTRIB = "com.microsoft"
 ELEMENT_TYPES = {
@@ -64,11 +64,11 @@ def _declare(tensors: dict[str, Tensor]) -> list[Any]:
 def _contender(node: Node, out: Tensor) -> Contender:
     session = Session(node)
 
-    def result() -> Tensor:
+    def results() -> Tensors:
         session.run()
-        return out
+        return {"out": out}
 
-    return Contender(session.run, result)
+    return Contender(session.run, results)
 
 
 def _merge_heads(tensor: Tensor) -> Tensor:

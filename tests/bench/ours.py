@@ -7,8 +7,9 @@ from pathlib import Path
 import torch
 from bridge import Kernel
 from build import BRIDGE, AttncError
+from reference import Reference
 from torch import Tensor
-from workloads import FP8, THREADS, Contender, Data, Reference, Workload
+from workloads import FP8, THREADS, Contender, Data, Tensors, Workload, each
 
 
 @dataclass(frozen=True)
@@ -31,39 +32,46 @@ class Setup:
 class Problem:
     spec: str
     inputs: dict[str, Tensor]
-    unpack: Callable[[Tensor], Tensor]  # Turns `out` into [batch, heads, length, width].
+    unpack: Callable[[Tensor], Tensor]  # Lays out `out` or a gradient as the workload's data is.
     options: dict[str, object] = field(default_factory=dict)
+    learned: tuple[str, ...] = ()
 
     def compile(self, setup: Setup) -> Kernel:
         return Kernel(
             self.spec,
             self.options,
             self.inputs,
+            learned=self.learned,
             pins=setup.pins,
             target=setup.target,
             threads=setup.threads,
             bridge=setup.bridge,
         )
 
-    def contender(self, kernel: Kernel) -> Contender:
-        def result() -> Tensor:
-            kernel.run()
-            return self.unpack(kernel.outputs()["out"].clone())
+    def results(self, outputs: Tensors) -> Tensors:
+        """Those of a kernel's outputs that the reference has."""
+        names = ["out", *(f"grad_{name}" for name in self.learned)]
+        return {name: self.unpack(outputs[name]) for name in names}
 
-        return Contender(kernel.run, result)
+    def contender(self, kernel: Kernel) -> Contender:
+        def results() -> Tensors:
+            kernel.run()
+            return each(Tensor.clone, self.results(kernel.outputs()))
+
+        return Contender(kernel.run, results)
 
     def checked_call(self, setup: Setup, reference: Reference) -> Callable[[], object]:
         return check(self.contender(self.compile(setup)), reference)
 
 
-def require_right(out: Tensor, reference: Reference) -> None:
-    if fault := reference.fault(out):
+def require_right(results: Tensors, reference: Reference) -> None:
+    if fault := reference.fault(results):
         raise AttncError(fault)
 
 
 def check(contender: Contender, reference: Reference) -> Callable[[], object]:
     """The call to time, once its output has proved right."""
-    require_right(contender.result(), reference)
+    require_right(contender.results(), reference)
     return contender.call
 
 
@@ -104,10 +112,10 @@ def _options(w: Workload) -> dict[str, object]:
 
 
 def _sdpa(w: Workload, data: Data) -> Problem:
-    inputs = {"q": data.q, "k": data.k, "v": data.v}
+    inputs = data.tensors()
     if w.alibi:
         inputs["alibi_slopes"] = w.slopes()
-    return Problem("sdpa", inputs, lambda out: out, _options(w))
+    return Problem("sdpa", inputs, lambda out: out, _options(w), w.learned)
 
 
 def _pack(tensor: Tensor) -> Tensor:
@@ -120,8 +128,8 @@ def _unpack(tensor: Tensor) -> Tensor:
 
 def _varlen(w: Workload, data: Data) -> Problem:
     offsets = w.indices(w.documents + 1).int() * (w.q_len // w.documents)
-    inputs = {"q": _pack(data.q), "k": _pack(data.k), "v": _pack(data.v)}
-    return Problem("varlen", inputs | {"q_offsets": offsets, "kv_offsets": offsets}, _unpack, _options(w))
+    inputs = each(_pack, data.tensors()) | {"q_offsets": offsets, "kv_offsets": offsets}
+    return Problem("varlen", inputs, _unpack, _options(w), w.learned)
 
 
 def _decode(w: Workload, data: Data) -> Problem:

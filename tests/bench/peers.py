@@ -2,19 +2,22 @@
 
 import onnx_peers
 import torch_peers
-from forms import Form, batched, folded
+from forms import AttentionForm, Form, batched, folded
 from workloads import Workload
 
-SDPA, FLEX, ORT = PEERS = ("SDPA", "FlexAttention", "ONNX Runtime")
+SDPA, FLEX, ORT, FORMULA = "SDPA", "FlexAttention", "ONNX Runtime", "plain PyTorch"
 
 
-def forms(w: Workload) -> list[Form]:
+def forms(w: Workload) -> list[AttentionForm]:
     sdpa = Form(SDPA, "", torch_peers.sdpa)
     flex = Form(FLEX, "", torch_peers.flex)
     attention = Form(ORT, "Attention", onnx_peers.attention)
     multi_head = Form(ORT, "MultiHeadAttention", onnx_peers.multi_head_attention)
     group_query = Form(ORT, "GroupQueryAttention", onnx_peers.group_query_attention)
 
+    if w.learned:
+        eager = Form(FORMULA, "eager", torch_peers.eager_formula)
+        return [sdpa, flex, eager, Form(FORMULA, "compiled", torch_peers.compiled_formula)]
     if w.is_decode and w.heads != w.kv_heads:
         return [*map(folded, (sdpa, flex, attention, multi_head)), group_query]
     if w.documents > 1:

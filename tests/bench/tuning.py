@@ -8,9 +8,10 @@ from tempfile import TemporaryDirectory
 
 from build import ATTNC, execute
 from ours import Setup, description, pose
+from reference import Reference
 from report import Figure, Row, Section, duration
 from timing import Entry, race, seconds_of
-from workloads import Data, Reference, Workload
+from workloads import Data, Workload
 
 WORKLOADS = [
     Workload("tuning-decode-gqa", 32, 8, 1, 8192, 128),
@@ -43,7 +44,7 @@ def sections(setup: Setup) -> list[Section]:
 
 def _compare(setup: Setup, w: Workload) -> list[Row]:
     data = Data.random(w)
-    reference, problem = Reference(w, data), pose(w, data)
+    reference, problem = Reference.of(w, data), pose(w, data)
     arguments = [*description(w, problem), *setup.flags(), "--threads", str(setup.threads)]
     quick, sweep = _tune(arguments), _tune([*arguments, "--exhaustive"])
     # Two searches that agree share an entry, so that noise cannot tell them apart.

@@ -1,4 +1,4 @@
-"""The problems that are timed, their data, and the answer that every contender must give."""
+"""The problems that are timed, and their data."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -9,8 +9,10 @@ from torch import Tensor
 THREADS = 2
 DTYPES = {"f32": torch.float32, "bf16": torch.bfloat16, "f16": torch.float16}
 FP8 = torch.float8_e4m3fn
-# A row's error, relative to its length. Each is far below what a wrong mask or a narrower type gives.
-TOLERANCES = {"f32": 3e-4, "bf16": 3e-2, "f16": 4e-3}
+# For each visible score and each unit of width. The backward pass is counted as recomputing the scores.
+FORWARD_FLOPS, BACKWARD_FLOPS = 4, 10
+
+Tensors = dict[str, Tensor]
 
 
 @dataclass(frozen=True)
@@ -31,6 +33,8 @@ class Workload:
     page_size: int = 0
     fp8: bool = False  # Whether the pages are quantised.
     mixed: bool = False  # Whether the sequences of a decode batch differ in length, up to kv_len.
+    # The inputs whose gradients a backward pass gives. With "bias" there is one, of [1, H, M, N].
+    learned: tuple[str, ...] = ()
     device: str = "cpu"
     # The targets: speed over the fastest peer's, percentage of the ceiling, and speed over one thread's.
     speedup: float | None = None
@@ -40,6 +44,10 @@ class Workload:
     @property
     def is_decode(self) -> bool:
         return self.q_len == 1
+
+    @property
+    def has_target(self) -> bool:
+        return any(target is not None for target in (self.speedup, self.percent, self.scaling))
 
     def typed(self, dtype: str, speedup: float | None = None, percent: float | None = None) -> "Workload":
         return replace(self, name=f"{self.name}-{dtype}", dtype=dtype, speedup=speedup, percent=percent)
@@ -79,24 +87,29 @@ class Workload:
         """Every query's bias or mask, for a peer whose only other option is `causal`, if that falls short."""
         if self.mixed:
             return self.present()
-        return self.bias(self.indices(self.q_len))[None] if self.window or self.alibi else None
+        needed = self.window or self.alibi or "bias" in self.learned
+        return self.bias(self.indices(self.q_len))[None] if needed else None
 
     def flops(self) -> int:
         """Only visible scores count as work."""
         scores = self.q_len * self.kv_len
         if self.causal:
             scores = int(self.visible(self.indices(self.q_len)[:, None], self.indices(self.kv_len)).sum())
-        return 4 * self.width * self.batch * self.heads * scores
+        per_score = FORWARD_FLOPS + (BACKWARD_FLOPS if self.learned else 0)
+        return per_score * self.width * self.batch * self.heads * scores
 
     def cache_bytes(self) -> int:
         itemsize = 1 if self.fp8 else DTYPES[self.dtype].itemsize
         return 2 * int(self.lengths().sum()) * self.kv_heads * self.width * itemsize
 
 
+QKV = ("q", "k", "v")
+
 _LLAMA = Workload("llama", 32, 8, 2048, 2048, 128, causal=True)
 _LONG = Workload("long", 8, 8, 4096, 4096, 128, causal=True)
 _GQA = Workload("decode-gqa", 32, 8, 1, 32768, 128)
 _PAGED = replace(_GQA, name="paged", page_size=16)
+_TRAIN = Workload("train", 8, 8, 2048, 2048, 64, causal=True, learned=QKV)
 
 PREFILL = [
     Workload("bert", 12, 12, 512, 512, 64, batch=4, speedup=1.1),
@@ -114,56 +127,56 @@ DECODE = [
     Workload("decode-short", 12, 12, 1, 128, 64),
 ]
 PAGED = [_PAGED.typed("f32"), _PAGED.typed("f16")]
+TRAINING = [
+    replace(_TRAIN, speedup=1.3),
+    replace(_TRAIN, name="train-window", window=512, speedup=2.0),
+    replace(_TRAIN, name="train-softcap", softcap=50.0, speedup=2.0),
+    replace(_TRAIN, name="train-bias", learned=(*QKV, "bias"), speedup=2.0),
+]
 BY_NAME = {workload.name: workload for workload in PREFILL + DECODE + PAGED}
 
 
 @dataclass(frozen=True)
 class Data:
-    """Each is [batch, heads, length, width]."""
+    """Each is [batch, heads, length, width], but for the bias."""
 
     q: Tensor
     k: Tensor
     v: Tensor
+    bias: Tensor | None = None
+    grad_out: Tensor | None = None
 
     @staticmethod
     def unset(w: Workload) -> "Data":
-        def empty(heads: int, length: int) -> Tensor:
-            return torch.empty(w.batch, heads, length, w.width, dtype=DTYPES[w.dtype], device=w.device)
+        def empty(*shape: int) -> Tensor:
+            return torch.empty(shape, dtype=DTYPES[w.dtype], device=w.device)
 
-        return Data(empty(w.heads, w.q_len), empty(w.kv_heads, w.kv_len), empty(w.kv_heads, w.kv_len))
+        queries, keys = (w.batch, w.heads, w.q_len, w.width), (w.batch, w.kv_heads, w.kv_len, w.width)
+        bias = empty(1, w.heads, w.q_len, w.kv_len) if "bias" in w.learned else None
+        return Data(empty(*queries), empty(*keys), empty(*keys), bias, empty(*queries) if w.learned else None)
 
     @staticmethod
     def random(w: Workload) -> "Data":
         data, generator = Data.unset(w), torch.Generator(w.device).manual_seed(0)
-        for tensor in data.q, data.k, data.v:
+        for tensor in data.tensors().values():
             tensor.normal_(generator=generator)
             if w.fp8:  # So that quantising loses nothing.
                 tensor.copy_(tensor.to(FP8))
         return data
 
+    def tensors(self) -> Tensors:
+        return {name: tensor for name, tensor in vars(self).items() if tensor is not None}
+
+    def inputs(self) -> Tensors:
+        """Those of the forward pass."""
+        return {name: tensor for name, tensor in self.tensors().items() if name != "grad_out"}
+
 
 @dataclass(frozen=True)
 class Contender:
     call: Callable[[], object]  # All that is timed.
-    result: Callable[[], Tensor]  # Calls, and gives the output as [batch, heads, length, width].
+    results: Callable[[], Tensors]  # Calls, and gives `out` and each `grad_NAME`, laid out as the data is.
 
 
-class Reference:
-    """The float64 answer for a sample of queries, in every head."""
-
-    def __init__(self, w: Workload, data: Data) -> None:
-        self._tolerance = TOLERANCES[w.dtype]
-        self._rows = torch.linspace(0, w.q_len - 1, min(w.q_len, 41), device=w.device).long()
-        q = data.q[:, :, self._rows].double()
-        grouped = (w.batch, w.kv_heads, -1)
-        scores = (q.reshape(*grouped, w.width) @ data.k.double().mT).reshape(*q.shape[:3], -1) / w.width**0.5
-        if w.softcap:
-            scores = w.softcap * torch.tanh(scores / w.softcap)
-        weights = torch.softmax(torch.where(w.present(), scores + w.bias(self._rows), -torch.inf), dim=-1)
-        self._out = (weights.reshape(*grouped, w.kv_len) @ data.v.double()).reshape(q.shape)
-
-    def fault(self, out: Tensor) -> str | None:
-        """What is wrong with an output, if anything."""
-        difference = out[:, :, self._rows].double() - self._out
-        error = float((difference.norm(dim=-1) / self._out.norm(dim=-1)).max())
-        return None if error <= self._tolerance else f"the output is wrong, with an error of {error:.1e}"
+def each(change: Callable[[Tensor], Tensor], tensors: Tensors) -> Tensors:
+    return {name: change(tensor) for name, tensor in tensors.items()}

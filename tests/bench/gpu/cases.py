@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from workloads import Workload
+from workloads import QKV, Workload
 
 K = 1024
 # Every prefill batch has this many.
@@ -17,6 +17,10 @@ _LLAMA = Workload("", 32, 8, 1, 1, 128, dtype="bf16", device="cuda")
 def _prefill(kind: str, length: int, *, causal: bool = True) -> Workload:
     sized = replace(_LLAMA, batch=TOKENS // length, q_len=length, kv_len=length)
     return replace(sized, name=f"prefill-{kind}-{length // K}k", causal=causal, speedup=SPEEDUP)
+
+
+def _train(kind: str, length: int, *, causal: bool = True) -> Workload:
+    return replace(_prefill(kind, length, causal=causal), name=f"train-{kind}-{length // K}k", learned=QKV)
 
 
 def _decode(kind: str, batch: int, length: int, percent: float | None = PERCENT) -> Workload:
@@ -36,6 +40,13 @@ VARIANTS = [
     replace(_prefill("", 4 * K), name="alibi", alibi=True),
     replace(_prefill("", TOKENS), name="documents", documents=8),
 ]
+TRAINING = [
+    *(_train("causal", length * K) for length in (1, 4, 16)),
+    *(_train("full", length * K, causal=False) for length in (1, 4, 16)),
+    replace(_train("d64", 4 * K), width=64),
+    replace(_train("", 8 * K), name="train-window", window=K),
+    replace(_train("", TOKENS), name="train-documents", documents=8),
+]
 DECODE = [
     _decode("decode", 1, K, None),
     _decode("decode", 1, 8 * K, None),
@@ -53,4 +64,4 @@ DECODE = [
     replace(_decode("paged-mixed", 32, 32 * K), page_size=16, mixed=True),
     replace(_decode("paged-fp8", 64, 8 * K), page_size=16, fp8=True),
 ]
-BY_NAME = {workload.name: workload for workload in PREFILL + VARIANTS + DECODE}
+BY_NAME = {workload.name: workload for workload in PREFILL + VARIANTS + TRAINING + DECODE}

@@ -10,8 +10,8 @@ import torch
 from bridge import Kernel
 from build import BRIDGE, AttncError
 from ours import Problem, Setup, require_right
+from reference import Reference
 from timing import Entry
-from workloads import Reference
 
 from gpu.options import TUNE, Options
 from gpu.stopwatch import Stopwatch
@@ -59,13 +59,15 @@ class Ours:
 
     def _enter(self, name: str, kernel: Kernel) -> None:
         """The output that is checked is that of the very graph that is timed."""
-        out = kernel.bind_memory()["out"]
+        outputs = kernel.bind_memory()
         replay = self._stopwatch.capture(lambda: kernel.run(torch.cuda.current_stream().cuda_stream))
-        out.fill_(torch.nan)
+        for output in outputs.values():
+            output.fill_(torch.nan)
         replay()
-        if out.isnan().any():
-            raise AttncError("part of the output is unwritten or NaN")
-        require_right(self._problem.unpack(out), self._reference)
+        results = self._problem.results(outputs)
+        if spoilt := [f"'{output}'" for output, tensor in results.items() if tensor.isnan().any()]:
+            raise AttncError(f"part of {', '.join(spoilt)} is unwritten or NaN")
+        require_right(results, self._reference)
         self.schedules[name] = kernel.schedule()
         self.entries.append(Entry(name, replay))
 

@@ -7,12 +7,13 @@ import torch
 from ceilings import Ceiling
 from forms import Peers
 from ours import pose
+from reference import Reference
 from report import Figure, Row, Section, duration
 from timing import fastest, race
-from workloads import Data, Reference, Workload
+from workloads import Data, Workload
 
 from gpu import ceilings
-from gpu.cases import DECODE, PREFILL, VARIANTS
+from gpu.cases import DECODE, PREFILL, TRAINING, VARIANTS
 from gpu.options import FLASH, FLEX, Options
 from gpu.ours import ESTIMATED, TUNED, Ours, legend
 from gpu.peers import captured, forms
@@ -27,6 +28,7 @@ def sections(options: Options) -> list[Section]:
     return [
         section("Prefill", "TFLOP/s of visible scores, in batches of 16k tokens.", PREFILL, FLASH),
         section("Variants", "TFLOP/s of visible scores. All are causal.", VARIANTS, FLEX),
+        section("Training", "TFLOP/s of both passes, at 14·D flops a visible score.", TRAINING, FLEX),
         section("Decode", "GB/s of keys and values, on a cold L2. No peer's cache is paged.", DECODE, None),
     ]
 
@@ -52,7 +54,7 @@ def _measure(w: Workload, rival: str | None, options: Options) -> list[Row]:
     for loop in ceiling.loops:
         loop.samples = []
     data = Data.random(w)
-    reference = Reference(w, data)
+    reference = Reference.of(w, data)
     ours = Ours(pose(w, data), reference, stopwatch, options)
     chosen = [captured(form, stopwatch) for form in forms(w) if form.peer in options.peers]
     peers = Peers(chosen, w, data, reference)
@@ -76,7 +78,7 @@ def _work(w: Workload) -> int:
     return w.cache_bytes() if w.is_decode else w.flops()
 
 
-def _tabulate(row: Row, w: Workload, ours: Ours, peers: Peers, options: Options) -> None:
+def _tabulate(row: Row, w: Workload, ours: Ours, peers: Peers[Workload, Data], options: Options) -> None:
     work = _work(w)
     for entry in ours.entries:
         if entry.name == ESTIMATED:
@@ -88,7 +90,9 @@ def _tabulate(row: Row, w: Workload, ours: Ours, peers: Peers, options: Options)
             row.cells[peer] = _rate(w, work / seconds, form.detail)
 
 
-def _compare(row: Row, w: Workload, ours: Ours, peers: Peers, rival: str | None, ceiling: Ceiling) -> None:
+def _compare(
+    row: Row, w: Workload, ours: Ours, peers: Peers[Workload, Data], rival: str | None, ceiling: Ceiling
+) -> None:
     """Of attnc's best entry."""
     best = fastest(ours.entries)
     if len(ours.entries) > 1:
