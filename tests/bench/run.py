@@ -13,6 +13,7 @@ from tempfile import TemporaryDirectory
 
 import ahead_of_time
 import first_call
+import gate
 import gpt2
 import memory
 import speed
@@ -39,7 +40,7 @@ def make_parser() -> argparse.ArgumentParser:
 
 
 def all_sections(setup: Setup) -> list[Section]:
-    modules = speed, first_call, memory, tuning, ahead_of_time
+    modules = speed, gate, first_call, memory, tuning, ahead_of_time
     return [
         *(section for module in modules for section in module.sections(setup)),
         gpt2.section(setup.flags()),
