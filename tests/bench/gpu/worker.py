@@ -8,6 +8,7 @@ from multiprocessing.process import BaseProcess
 from typing import TypeVar, cast
 
 from build import AttncError
+from forms import PeerError, first_line
 
 Result = TypeVar("Result")
 
@@ -28,13 +29,13 @@ class Worker:
         connection = self._running[1]
         try:
             connection.send(call)
-            result, failure = connection.recv() if connection.poll(seconds) else (None, "it ran out of time")
+            outcome = connection.recv() if connection.poll(seconds) else AttncError("it ran out of time")
         except (EOFError, ConnectionError):
-            failure = "the measuring process died"
-        if failure:
+            outcome = AttncError("the measuring process died")
+        if isinstance(outcome, Exception):
             self.stop()
-            raise AttncError(failure)
-        return cast(Result, result)
+            raise outcome
+        return cast(Result, outcome)
 
     def stop(self) -> None:
         if self._running:
@@ -47,10 +48,12 @@ def _serve(connection: Connection) -> None:
     while True:
         call = connection.recv()
         try:
-            connection.send((call(), None))
+            connection.send(call())
+        except PeerError as error:
+            connection.send(error)
         except AttncError as error:
-            connection.send((None, str(error).partition("\n")[0]))
+            connection.send(AttncError(first_line(error)))
         except Exception as error:  # PyTorch's exceptions share no narrower base.
             place = traceback.extract_tb(error.__traceback__)[-1]
-            message = str(error).strip().partition("\n")[0]
-            connection.send((None, f"{type(error).__name__} at {place.filename}:{place.lineno}: {message}"))
+            where = f"{type(error).__name__} at {place.filename}:{place.lineno}"
+            connection.send(AttncError(f"{where}: {first_line(error)}"))
