@@ -96,7 +96,8 @@ void bench_set_workspace(BenchKernel* bound, std::byte* memory, size_t bytes) {
 
 const char* bench_schedule(BenchKernel* bound, const char** schedule) {
   return attempt(bound, [&] {
-    const auto problem = attnc::Problem::of(bound->variant, bound->options, bound->inputs);
+    const auto problem =
+        attnc::Problem::of(bound->variant, bound->options, bound->inputs, {}, bound->settings.schedule);
     bound->text = to_string(attnc::Planner(problem, bound->settings).plan().schedule());
     *schedule = bound->text.c_str();
   });
