@@ -64,4 +64,5 @@ DECODE = [
     replace(_decode("paged-mixed", 32, 32 * K), page_size=16, mixed=True),
     replace(_decode("paged-fp8", 64, 8 * K), page_size=16, fp8=True),
 ]
-BY_NAME = {workload.name: workload for workload in PREFILL + VARIANTS + TRAINING + DECODE}
+# In the order of timing. Training comes last, since its workloads take the longest.
+BY_NAME = {workload.name: workload for workload in PREFILL + VARIANTS + DECODE + TRAINING}

@@ -28,8 +28,8 @@ def sections(options: Options) -> list[Section]:
     return [
         section("Prefill", "TFLOP/s of visible scores, in batches of 16k tokens.", PREFILL, FLASH),
         section("Variants", "TFLOP/s of visible scores. All are causal.", VARIANTS, FLEX),
-        section("Training", "TFLOP/s of both passes, at 14·D flops a visible score.", TRAINING, FLEX),
         section("Decode", "GB/s of keys and values, on a cold L2. No peer's cache is paged.", DECODE, None),
+        section("Training", "TFLOP/s of both passes, at 14·D flops a visible score.", TRAINING, FLEX),
     ]
 
 
