@@ -92,8 +92,12 @@ OutputCheck check_slopes(const Problem& problem, const Tensors& inputs, const Fu
   nearby.at(name) = Tensor(DType::F64, found.shape(), moved.data());
   std::mt19937_64 random(start.size());
   for (int n = 0; n < kDirections; ++n) {
-    std::vector<double> signs(start.size());
-    std::ranges::generate(signs, [&] { return random() % 2 == 0 ? 1.0 : -1.0; });
+    std::vector<int8_t> signs(start.size());
+    uint64_t bits = 0;
+    for (size_t at = 0; at < signs.size(); ++at, bits >>= 1) {
+      if (at % 64 == 0) bits = random();
+      signs[at] = static_cast<int8_t>(bits % 2 * 2 - 1);
+    }
     const auto loss_after = [&](double distance) {
       std::ranges::transform(start, signs, moved.begin(),
                              [&](double x, double sign) { return x + distance * sign; });

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <ranges>
 #include <set>
+#include <utility>
 
 #include "attnc/codegen/gradient/invert_indices.h"
 #include "attnc/codegen/gradient/partials.h"

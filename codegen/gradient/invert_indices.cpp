@@ -1,6 +1,7 @@
 #include "attnc/codegen/gradient/invert_indices.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "attnc/codegen/bounds.h"
 #include "attnc/codegen/linear.h"

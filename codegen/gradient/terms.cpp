@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <ranges>
+#include <utility>
 
 #include "attnc/codegen/simplify.h"
 #include "attnc/dsl/ops.h"
