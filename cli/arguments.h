@@ -29,6 +29,7 @@ struct Arguments {
 
   std::string stage = "signature";
   std::vector<std::string> inputs;
+  std::optional<std::string> state;
   /// The file or folder that -o, --export or --import names.
   std::string path;
   std::optional<std::string> name;

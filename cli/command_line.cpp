@@ -147,6 +147,8 @@ void add_run(CLI::App& app, Invocation& invocation) {
       .add_option("-i,--input", invocation.arguments.inputs, "A .safetensors or .npz file, or NAME=FILE.npy")
       ->option_text("FILE...")
       ->required();
+  flags.text("--state", "FILE", "Continue from the state in an earlier run's output",
+             invocation.arguments.state);
   flags.text("-o,--output", "FILE", "The .safetensors file to write", invocation.arguments.path)->required();
   flags.example("attnc run sdpa -D causal=true -i qkv.npz -i bias=bias.npy -o out.safetensors");
 }

@@ -7,6 +7,7 @@
 #include "attnc/io/tensor_files.h"
 #include "attnc/runtime/check.h"
 #include "attnc/runtime/kernel.h"
+#include "attnc/runtime/state.h"
 #include "commands.h"
 #include "request.h"
 #include "text.h"
@@ -38,6 +39,15 @@ Tensors read_inputs(const std::vector<std::string>& sources) {
   return inputs;
 }
 
+void add_state(Tensors& inputs, const std::string& path, const Variant& variant, const Options& options) {
+  Config config = Config::of(options, inputs);
+  config.complete = false;
+  for (const auto& [name, tensor] : read_state(path, variant.instantiate(config))) {
+    if (!inputs.emplace(name, tensor).second)
+      refuse("'{}' is given twice: by an input file and by --state", name);
+  }
+}
+
 /// The trial file goes at once, so that a run that is interrupted leaves nothing behind.
 void require_writable(const std::string& path) { const AtomicFile trial(path); }
 
@@ -61,7 +71,8 @@ Report run_on_files(const Arguments& arguments) {
   const Settings settings = settings_of(arguments);
   require_writable(arguments.path);
 
-  const Tensors inputs = read_inputs(arguments.inputs);
+  Tensors inputs = read_inputs(arguments.inputs);
+  if (arguments.state) add_state(inputs, *arguments.state, variant, options);
   const Tensors outputs =
       settings.target == kReferenceTarget
           ? run_reference(Problem::of(variant, options, inputs, {}, settings.schedule), inputs)

@@ -50,6 +50,8 @@ class Estimator {
   const Machine& machine_;
 };
 
+/// For either kind of machine. The workload's stream is the number of steps.
+std::unique_ptr<Estimator> scan_estimator(const Stage& stage, const Workload& work, const Machine& machine);
 std::unique_ptr<Estimator> cpu_estimator(const Stage& stage, const Workload& work, const Machine& machine);
 std::unique_ptr<Estimator> gpu_estimator(const Stage& stage, const Workload& work, const Machine& machine,
                                          const Algorithm& algorithm);

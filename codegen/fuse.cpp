@@ -2,6 +2,7 @@
 
 #include "attnc/codegen/prepare.h"
 #include "attnc/codegen/reductions.h"
+#include "attnc/codegen/scans.h"
 #include "attnc/codegen/simplify.h"
 #include "attnc/codegen/stage.h"
 #include "attnc/dsl/ops.h"
@@ -60,8 +61,8 @@ bool sums_own_rows(const Expr& value, const Expr& axis) {
   });
 }
 
-Stage stage_of(const Store& store, const Schedule& schedule) {
-  Stage stage{.stores = {store}, .schedule = schedule};
+Stage stage_of(const Store& store) {
+  Stage stage{.stores = {store}};
   ExprMap<Expr> single;
   for (const Expr& axis : store.target.free_axes()) {
     if (axis.extent().is(1)) single[axis] = 0;
@@ -92,6 +93,7 @@ Stage stage_of(const Store& store, const Schedule& schedule) {
 
 /// Sharing a loop pays when it saves computing a reduction twice.
 bool can_share(const Stage& a, const Stage& b) {
+  if (a.scan || b.scan) return a.scan && b.scan && a.scan->name() == b.scan->name();
   const Exprs axes = a.outer_axes();
   const Exprs others = b.outer_axes();
   const bool saves =
@@ -105,6 +107,8 @@ void add_stage(std::vector<Stage>& stages, const Stage& stage) {
   for (auto earlier = stages.rbegin(); earlier != stages.rend() && !stage.reads_from(*earlier); ++earlier) {
     if (!can_share(*earlier, stage)) continue;
     earlier->stores.push_back(stage.stores[0]);
+    if (stage.scan)
+      earlier->scan->independent = intersect(earlier->scan->independent, stage.scan->independent);
     earlier->columns = unite(earlier->columns, stage.columns);
     earlier->schedule = earlier->schedule.over(stage.schedule);
     earlier->notes.insert(earlier->notes.end(), stage.notes.begin(), stage.notes.end());
@@ -120,22 +124,6 @@ Expr new_axis(const Stage& stage, const std::string& name, const Expr& extent) {
   const bool is_taken = std::ranges::any_of(
       stage.stores, [&](const Store& store) { return any_node(store.target + store.value, is_it); });
   return is_taken ? new_axis(stage, name + "2", extent) : axis;
-}
-
-/// Splits an axis that is divided by a constant: with `h / 4` in use, h becomes 4 * h_group + h_member.
-void factor_axes(Stage& stage) {
-  for (const Expr& axis : stage.outer_axes()) {
-    const auto divides_it = [&](const Expr& e) {
-      return e.op() == Op::Div && e[0].same(axis) && e[1].is_const() && e[1].integer() > 1 &&
-             axis.extent().is_const() && axis.extent().integer() % e[1].integer() == 0;
-    };
-    const Exprs divisions = collect(stage.stores[0].value, divides_it);
-    if (divisions.empty()) continue;
-    const Expr size = divisions[0][1];
-    const Expr group = new_axis(stage, axis.name() + "_group", simplify(axis.extent() / size));
-    const Expr member = new_axis(stage, axis.name() + "_member", size);
-    substitute_in(stage, {{axis, group * size + member}});
-  }
 }
 
 /// The reads that a contraction multiplies by every row: those that run along both its axis and its result.
@@ -201,31 +189,58 @@ void choose_rows(Stage& stage) {
 
 }  // namespace
 
+void factor_axes(Stage& stage) {
+  for (const Expr& axis : stage.outer_axes()) {
+    const auto divides_it = [&](const Expr& e) {
+      return e.op() == Op::Div && e[0].same(axis) && e[1].is_const() && e[1].integer() > 1 &&
+             axis.extent().is_const() && axis.extent().integer() % e[1].integer() == 0;
+    };
+    const Exprs divisions = collect(stage.stores[0].value, divides_it);
+    if (divisions.empty()) continue;
+    const Expr size = divisions[0][1];
+    const Expr group = new_axis(stage, axis.name() + "_group", simplify(axis.extent() / size));
+    const Expr member = new_axis(stage, axis.name() + "_member", size);
+    substitute_in(stage, {{axis, group * size + member}});
+  }
+}
+
 Stage stage_for(const Store& store) {
-  Stage stage = stage_of(store, {});
+  Stage stage = stage_of(store);
   choose_rows(stage);
   return stage;
 }
 
 Pipeline fuse(const Algorithm& algorithm) {
-  const Algorithm inlined = inline_funcs(algorithm);
-  const auto [separated, reasons] = separate_reductions(inlined);
+  const Separated read_out = separate_readouts(delay_overwrites(inline_funcs(algorithm)));
+  const Algorithm& inlined = read_out.algorithm;
+  auto [separated, reasons] = separate_reductions(inlined);
+  reasons.insert(read_out.reasons.begin(), read_out.reasons.end());
   std::vector<FuncDecl> definitions = paddings(inlined);
   definitions.insert(definitions.end(), separated.funcs.begin(), separated.funcs.end());
 
   std::vector<Stage> stages;
   for (const FuncDecl& func : definitions) {
-    const Expr target = Expr::make(Op::Read, Type::Real, func.indices, func.name);
-    Stage stage =
-        stage_of({guard_accesses(target, separated), guard_accesses(func.value, separated)}, func.schedule);
+    if (func.placement == Placement::Scan) continue;
+    const Store store{guard_accesses(func.element(), separated), guard_accesses(func.value, separated)};
+    const FuncDecl* scan = scan_read_by(func, separated);
+    Stage stage = scan != nullptr ? scan_stage(store, *scan, separated) : stage_of(store);
+    stage.schedule = func.schedule.over(stage.schedule);
     stage.is_backward = func.is_backward;
     if (reasons.contains(func.name)) stage.notes = {reasons.at(func.name)};
     add_stage(stages, stage);
   }
   for (Stage& stage : stages) {
+    if (stage.scan) {
+      share_out_state(stage);
+      continue;
+    }
     factor_axes(stage);
     choose_rows(stage);
   }
+  // Outputs are passed in the order of the spec's own definitions.
+  std::ranges::stable_sort(separated.funcs, {}, [&](const FuncDecl& func) {
+    return std::ranges::find(algorithm.funcs, func.name, &FuncDecl::name) - algorithm.funcs.begin();
+  });
   return {separated, std::move(stages)};
 }
 

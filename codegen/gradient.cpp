@@ -7,6 +7,7 @@
 #include <set>
 
 #include "attnc/codegen/gradient/backpropagate.h"
+#include "attnc/codegen/scans.h"
 #include "attnc/dsl/error.h"
 #include "attnc/dsl/print.h"
 #include "attnc/dsl/rewrite.h"
@@ -75,6 +76,11 @@ void require_differentiable(const Algorithm& algorithm, const std::string& name)
     refuse("'{}' has the type {}, and only f16, bf16, f32 and f64 inputs have gradients", name,
            to_string(input->dtype));
   }
+  for (const FuncDecl& func : algorithm.funcs) {
+    if (func.placement == Placement::Scan && gradient::reaches(algorithm, name, func.name))
+      refuse("the gradient of '{}' would pass through the scan '{}', and scans are forward-only", name,
+             func.name);
+  }
   require_slope(algorithm, name);
 }
 
@@ -104,7 +110,7 @@ NameList seeded_outputs(const Algorithm& algorithm, const NameList& inputs, cons
 
 std::set<std::string> tensors_read_by(const FuncDecl& func) {
   std::set<std::string> names;
-  for (const Expr& root : unite({func.value}, func.indices)) {
+  for (const Expr& root : unite({func.value, func.initial.defined() ? func.initial : 0}, func.indices)) {
     visit(root, [&](const Expr& e) {
       if (e.op() == Op::Read) names.insert(e.name());
       return true;
@@ -129,6 +135,8 @@ Funcs both_passes(const Derivation& derivation, const NameList& accumulated) {
   // The gradient of an f64 input is an f64 output, which makes every real f64.
   const DType real = both.real_type();
   for (FuncDecl& func : both.funcs) {
+    if (const FuncDecl* scan = func.is_backward ? scan_read_by(func, both) : nullptr)
+      refuse("'{}' would need the steps of the scan '{}', and scans are forward-only", func.name, scan->name);
     if (func.placement != Placement::Output && size_of(func.dtype) > 2) func.dtype = real;
   }
   return both.funcs;

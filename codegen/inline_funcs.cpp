@@ -38,6 +38,7 @@ Algorithm inline_funcs(Algorithm algorithm) {
   };
   for (FuncDecl& func : std::exchange(algorithm.funcs, {})) {
     func.value = rewrite(func.value, {}, expand);
+    if (func.initial.defined()) func.initial = rewrite(func.initial, {}, expand);
     for (Expr& index : func.indices) index = rewrite(index, {}, expand);
     if (should_inline(func)) {
       inlined.emplace(func.name, func);

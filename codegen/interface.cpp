@@ -109,7 +109,8 @@ std::string c_declarations(const std::string& name, const Program& program) {
     const std::string domain = input != nullptr ? to_string(input->domain) : "";
     std::string text = describe(*buffer) + (domain.empty() ? "" : "; " + domain);
     if (const FuncDecl* output = program.algorithm.find_func(buffer->name);
-        output != nullptr && !output->overwrites.empty())
+        output != nullptr && program.algorithm.find_input(output->overwrites) != nullptr &&
+        program.algorithm.find_input(output->overwrites)->dtype == output->dtype)
       text += "; but this one may be the very tensor " + output->overwrites;
     out.verbatim(fmt::format("  attnc_tensor {}; /* {}: {} */\n", c_name(buffer->name),
                              input != nullptr ? "in" : "out", c_comment(text)));

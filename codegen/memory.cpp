@@ -51,13 +51,13 @@ bool varies_along(const Expr& read, const Expr& axis, const Program& program) {
   return false;
 }
 
-Expr contiguous_axis(const Expr& read, const Program& program) {
+Expr contiguous_axis(const Expr& read, const Program& program, bool may_run_out) {
   for (const Expr& axis : read.free_axes()) {
     std::vector<size_t> moved;
     for (size_t n = 0; n < read.operands().size(); ++n) {
       if (moves(read, n, axis, program)) moved.push_back(n);
     }
-    if (moved.size() != 1 || is_guarded(read, moved[0])) continue;
+    if (moved.size() != 1 || (is_guarded(read, moved[0]) && !may_run_out)) continue;
     if (stride_class(read, moved[0], program) == Stride::Unit && slope(read[moved[0]], axis) == 1)
       return axis;
   }

@@ -9,8 +9,8 @@ namespace attnc {
 bool varies_along(const Expr& read, const Expr& axis, const Program& program);
 
 /// The free axis along which a tile or tensor read steps by one element, unconditionally. Undefined if there
-/// is none.
-Expr contiguous_axis(const Expr& read, const Program& program);
+/// is none. With `may_run_out`, the steps may leave the tensor's range.
+Expr contiguous_axis(const Expr& read, const Program& program, bool may_run_out = false);
 
 /// Turns each Read of a tensor into a Load at a flat offset.
 Expr flatten_reads(const Expr& root, const Program& program);

@@ -43,7 +43,8 @@ FuncDecl padding_of(const FuncDecl& func, const Algorithm& algorithm) {
 std::vector<FuncDecl> paddings(const Algorithm& algorithm) {
   std::vector<FuncDecl> definitions;
   for (const FuncDecl& func : algorithm.funcs) {
-    if (!func.is_total()) definitions.push_back(padding_of(func, algorithm));
+    if (!func.is_total() && func.placement != Placement::Scan)
+      definitions.push_back(padding_of(func, algorithm));
   }
   return definitions;
 }

@@ -37,12 +37,14 @@ Workload workload_of(const Stage& stage, const Algorithm& algorithm, const Symbo
     if (n == stage.split_level || stage.is_backward)
       work.stream *= typical_extent(stage.stream[n], algorithm, sizes);
   }
+  if (stage.scan) work.stream = typical_extent(stage.scan->time(), algorithm, sizes);
   work.ragged_rows = !stage.row_count().free_axes().empty();
   work.ragged_stream = !stage.stream.empty() && !stage.stream[stage.split_level].extent().free_axes().empty();
   return work;
 }
 
 std::unique_ptr<Estimator> estimator_for(const Stage& stage, const Workload& work, const Plan& plan) {
+  if (stage.scan) return scan_estimator(stage, work, plan.machine);
   return plan.machine.gpu ? gpu_estimator(stage, work, plan.machine, plan.pipeline.algorithm)
                           : cpu_estimator(stage, work, plan.machine);
 }
@@ -67,6 +69,9 @@ Schedule complete(Schedule schedule, const Stage& stage, const Plan& plan, const
   Workload work = workload_of(stage, plan.pipeline.algorithm, sizes);
   work.is_invariant = schedule.batch_invariant.value_or(false);
   const std::unique_ptr<Estimator> estimator = estimator_for(stage, work, plan);
+  if (stage.scan)
+    return estimator->with_tiles(stage.rows.empty() ? Schedule{.lanes = Lanes::Width}.over(schedule)
+                                                    : schedule);
   // Without rows there is only the width to put along the lanes.
   schedule.lanes =
       stage.rows.empty() ? Lanes::Width : schedule.lanes.value_or(estimate_lanes(stage, work, plan));
@@ -104,6 +109,7 @@ bool has_softmax(const Stage& stage) {
 
 size_t main_stage(const std::vector<Stage>& stages) {
   const auto importance = [](const Stage& stage) -> size_t {
+    if (stage.scan) return 3;
     if (stage.stream.empty()) return stage.is_padding() ? 0 : 1;
     if (stage.is_backward && !stage.scores().empty())
       return 4 + stage.reductions().size() + stage.side_sums.size();
@@ -180,7 +186,8 @@ Plan make_plan(Pipeline pipeline, Strides strides, const Machine& machine, const
 std::vector<std::string> scheduling_dims(const Pipeline& pipeline) {
   std::vector<std::string> names;
   for (const Stage& stage : pipeline.stages) {
-    for (const Expr& axis : unite(stage.stores[0].target.free_axes(), stage.stream)) {
+    const Exprs looped = stage.scan ? Exprs{stage.scan->time()} : stage.stream;
+    for (const Expr& axis : unite(stage.stores[0].target.free_axes(), looped)) {
       const Expr most = limits(axis.extent(), pipeline.algorithm).high;
       if (!most.defined()) continue;
       for (const Expr& dim : collect(most, [](const Expr& e) { return e.op() == Op::Symbol; }))

@@ -46,8 +46,8 @@ struct Plan {
   Pipeline pipeline;
   Strides strides;
   Machine machine;
-  /// The heaviest backward sweep over scores, or else the stage with the first softmax, or with the first
-  /// streamed reduction.
+  /// The heaviest backward sweep over scores, or else the stage with the first softmax or scan, or with the
+  /// first streamed reduction.
   size_t main = 0;
   Choices choices;
   /// What the spec itself chose, stage by stage.

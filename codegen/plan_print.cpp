@@ -36,7 +36,8 @@ std::string print_schedule(const Plan& plan) {
     for (const std::string& note : stage.notes) text += fmt::format("  note: {}\n", note);
     text += print_axes("tasks", stage.tasks) + print_axes("rows", stage.rows) +
             print_axes("columns", stage.tiled_column.defined() ? Exprs{stage.tiled_column} : stage.columns) +
-            print_axes("stream", stage.stream);
+            print_axes("stream", stage.stream) +
+            print_axes("scan", stage.scan ? Exprs{stage.scan->time()} : Exprs{});
     for (const SideSum& sum : stage.side_sums)
       text += fmt::format("  adds to {}, a tile of rows after another\n", sum.target.name());
     for (const auto& [choice, value] : stage.schedule.choices()) {

@@ -9,6 +9,10 @@ namespace attnc {
 /// stored.
 Algorithm inline_funcs(Algorithm algorithm);
 
+/// Has each output that may be the same tensor as an input wait, in a func of its own, until nothing reads
+/// that input any more. One that is only ever read where it is about to be written needs no such func.
+Algorithm delay_overwrites(Algorithm algorithm);
+
 /// For each definition that may miss some elements, one to run before it, which writes the padding value.
 ///
 /// A func that is packed by offsets is padded only past the last offset, and any other is filled whole.

@@ -5,6 +5,7 @@
 
 #include "attnc/codegen/bounds.h"
 #include "attnc/codegen/names.h"
+#include "attnc/codegen/scans.h"
 #include "attnc/codegen/simplify.h"
 #include "attnc/dsl/error.h"
 #include "attnc/dsl/ops.h"
@@ -18,10 +19,6 @@ namespace {
 constexpr int64_t kLongestUnstreamed = 256;
 
 bool is_reduction_node(const Expr& e) { return is_reduction(e.op()); }
-
-bool fits_in_tile(const Expr& e) {
-  return e.op() != Op::Softmax && e[0].extent().is_const() && !online_weight(e).defined();
-}
 
 bool streams(const Expr& e) {
   return !fits_in_tile(e) || e[0].extent().integer() > kLongestUnstreamed ||
@@ -56,7 +53,12 @@ class Separator {
 
  private:
   /// What a subexpression may still hold.
-  enum class Depth : uint8_t { Definition, Stream, Tile };
+  enum class Depth : uint8_t {
+    Definition,
+    Stream,
+    Tile,
+    Scan,  ///< short reductions at any depth, so that a scan needs no memory that grows with its length
+  };
 
   struct Context {
     const FuncDecl& func;
@@ -68,10 +70,14 @@ class Separator {
     Context context{func};
     const Expr written = func.value;
     for (Expr& index : func.indices) index = clean(index, Depth::Tile, context);
-    func.value = clean(rewrite(func.value, {}, drop_single_sum), Depth::Definition, context);
-    if (is_reduction(written.op()) && func.dtype == real_ &&
+    const bool is_scan = func.placement == Placement::Scan;
+    const bool is_in_scan = is_scan || scan_read_by(func, result_.algorithm) != nullptr;
+    func.value = is_in_scan ? clean(func.value, Depth::Scan, context)
+                            : clean(rewrite(func.value, {}, drop_single_sum), Depth::Definition, context);
+    if (is_scan) func.initial = clean(func.initial, Depth::Scan, context);
+    if (is_reduction(written.op()) && !is_scan && func.dtype == real_ &&
         subtract(free_axes(func.indices), written.free_axes()).empty())
-      stored_.emplace(written, Expr::make(Op::Read, Type::Real, func.indices, func.name));
+      stored_.emplace(written, func.element());
     result_.algorithm.funcs.push_back(std::move(func));
   }
 
@@ -88,7 +94,8 @@ class Separator {
       if (depth == Depth::Tile || !fits_in_tile(reduction) ||
           (depth == Depth::Definition && stored_.contains(e)))
         return store(e, "it is inside another reduction", context);
-      return e.with({e[0], clean(e[1], Depth::Tile, context), clean(e[2], Depth::Tile, context)});
+      const Depth inner = depth == Depth::Scan ? depth : Depth::Tile;
+      return e.with({e[0], clean(e[1], inner, context), clean(e[2], inner, context)});
     });
   }
 
@@ -157,6 +164,10 @@ Expr online_weight(const Expr& e) {
     if (state[0].same(e[0]) && state[1].same(factor[1]) && state[2].same(factor[2])) return factor;
   }
   return {};
+}
+
+bool fits_in_tile(const Expr& e) {
+  return e.op() != Op::Softmax && e[0].extent().is_const() && !online_weight(e).defined();
 }
 
 Exprs streamed_reductions(const Expr& e) {

@@ -21,6 +21,9 @@ struct Reduction {
   static Reduction of(const Expr& e);
 };
 
+/// Whether a reduction can be computed whole inside a tile.
+bool fits_in_tile(const Expr& e);
+
 /// The outermost reductions in `e` that are too long to sit inside a tile, with the softmaxes that weigh them
 /// first.
 Exprs streamed_reductions(const Expr& e);

@@ -4,11 +4,13 @@
 
 #include "attnc/codegen/reductions.h"
 #include "attnc/codegen/simplify.h"
+#include "attnc/dsl/ops.h"
 #include "attnc/dsl/rewrite.h"
 
 namespace attnc {
 
 Exprs Stage::reductions() const {
+  if (scan) return {};
   Exprs found;
   for (const Store& store : stores) found = unite(found, streamed_reductions(store.value));
   Exprs softmaxes = found;
@@ -49,6 +51,7 @@ bool Stage::reads_from(const Stage& writer) const {
     return e.op() == Op::Read &&
            (std::ranges::any_of(writer.stores, is_it) || std::ranges::any_of(writer.side_sums, is_it));
   };
+  if (scan && any_node(scan->update.value + scan->initial, is_written)) return true;
   return std::ranges::any_of(stores, [&](const Store& store) {
     return any_node(store.value, is_written) || any_node(store.target, is_written);
   });

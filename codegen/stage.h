@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include "attnc/dsl/algorithm.h"
 
 namespace attnc {
@@ -15,6 +16,18 @@ struct SideSum {
   Expr target;
   Expr value;
   Expr where;
+};
+
+/// A state that a stage carries along an axis of time.
+struct Recurrence {
+  /// Its target is the state after a step, and the first index of that is the time.
+  Store update;
+  Expr initial;
+  /// The state's axes along which each element is read only by its own position. Tasks can share those out.
+  Exprs independent;
+
+  const std::string& name() const { return update.target.name(); }
+  const Expr& time() const { return update.target[0]; }
 };
 
 /// One fused kernel. Every axis of its stores plays one of three parts, and its long reductions share one
@@ -48,6 +61,9 @@ struct Stage {
   Exprs operands;
   /// Whether the rows share an operand of a contraction, so that holding more of them saves loads.
   bool contracts = false;
+  /// Set for a stage whose stores read a scan, at each step or after the last. It has no stream. Its rows are
+  /// an independent axis of the state, and its columns start with the axes that a task holds whole.
+  std::optional<Recurrence> scan;
   bool is_backward = false;
   Schedule schedule;
   /// Why it stores funcs that the spec did not ask for.
@@ -74,6 +90,10 @@ struct Pipeline {
 
 /// Groups a bound algorithm's definitions into as few stages as it can.
 Pipeline fuse(const Algorithm& algorithm);
+
+/// Splits each of a stage's outer axes that is divided by a constant: with `h / 4` in use, h becomes
+/// 4 * h_group + h_member.
+void factor_axes(Stage& stage);
 
 /// A stage of its own for one store, whose accesses are guarded and whose reductions are separated already.
 Stage stage_for(const Store& store);

@@ -66,6 +66,16 @@ bool lives_within(const std::string& tile, const Block& block, size_t first, siz
   return uses(Block(at(first), at(last + 1))) == uses(kernel.body);
 }
 
+/// Whether a tile is only ever accessed at its own axes.
+bool is_only_whole(const Expr& tile, const TileKernel& kernel) {
+  bool is_whole = true;
+  walk(kernel.body, [&](const Statement& statement) {
+    for (const Expr& e : statement.expressions())
+      is_whole = is_whole && subtract(reads_in(e, tile.name()), {tile}).empty();
+  });
+  return is_whole;
+}
+
 /// A tile that the map at `block[n]` may overwrite.
 Expr dying_operand(const Block& block, size_t n, const TileKernel& kernel) {
   const Assign* map = block[n].assign();
@@ -74,7 +84,8 @@ Expr dying_operand(const Block& block, size_t n, const TileKernel& kernel) {
     if (read.name() != map->target.name() &&
         std::ranges::equal(read.operands(), map->target.operands(), &Expr::same) &&
         lives_within(read.name(), block, 0, n, kernel) &&
-        lives_within(map->target.name(), block, n, block.size() - 1, kernel)) {
+        lives_within(map->target.name(), block, n, block.size() - 1, kernel) && is_only_whole(read, kernel) &&
+        is_only_whole(map->target, kernel)) {
       return read;
     }
   }

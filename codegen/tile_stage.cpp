@@ -8,6 +8,7 @@
 #include "attnc/codegen/bounds.h"
 #include "attnc/codegen/linear.h"
 #include "attnc/codegen/simplify.h"
+#include "attnc/codegen/tile_scan.h"
 #include "attnc/codegen/visibility.h"
 #include "attnc/dsl/ops.h"
 
@@ -72,6 +73,7 @@ class StageTiler {
 
   TileKernel whole() && {
     for_rows([&] {
+      if (stage_.scan) return tile_scan(stage_, positions_, tiling_.step, builder_);
       Accumulators state = start();
       if (!stage_.stream.empty()) stream(state, 0, {}, {});
       store(state.finish());

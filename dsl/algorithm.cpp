@@ -27,6 +27,14 @@ bool FuncDecl::is_total() const {
   return free_axes(indices).size() == indices.size();
 }
 
+Expr FuncDecl::element() const { return Expr::make(Op::Read, Type::Real, indices, name); }
+
+bool FuncDecl::reads(std::string_view other) const {
+  return std::ranges::any_of(unite({value, initial}, indices), [&](const Expr& root) {
+    return root.defined() && !reads_in(root, other).empty();
+  });
+}
+
 DType Algorithm::real_type() const {
   const auto is_f64 = [](const FuncDecl* output) { return output->dtype == DType::F64; };
   return std::ranges::any_of(outputs(), is_f64) ? DType::F64 : DType::F32;
@@ -62,12 +70,15 @@ Algorithm Algorithm::map(const std::function<Expr(const Expr&)>& change) const {
   for (InputDecl& input : copy.inputs) {
     all(input.shape);
     all(input.domain.axes);
-    for (Expr* e : {&input.domain.low, &input.domain.high, &input.domain.where}) one(*e);
+    for (Expr* e : {&input.domain.low, &input.domain.high, &input.domain.where, &input.examples.low,
+                    &input.examples.high})
+      one(*e);
   }
   for (FuncDecl& func : copy.funcs) {
     all(func.shape);
     all(func.indices);
     one(func.value);
+    one(func.initial);
   }
   return copy;
 }

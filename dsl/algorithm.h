@@ -67,6 +67,8 @@ struct InputDecl {
   Domain domain;
   /// Whether an axis could also have been given with extent 1, or left out in front.
   bool broadcast = false;
+  /// Where random data for checks lies, if the domain leaves that open. Calls are not held to it.
+  Domain examples;
 };
 
 enum class Placement : uint8_t {
@@ -74,6 +76,7 @@ enum class Placement : uint8_t {
   Auto,  ///< stored if it holds a reduction, otherwise inlined
   Stored,
   Inlined,
+  Scan,  ///< never stored: its first index is a time, and each step is made from the one before
 };
 
 /// `name(indices) = value`, for every value of the axes in `indices`. No element is defined twice.
@@ -87,14 +90,20 @@ struct FuncDecl {
   /// The value of the elements that the definition does not reach.
   double padding = 0;
   Schedule schedule;
-  /// For an output: an input of its type and shape that may be the very same tensor. Only this definition
-  /// reads it, and only at the element that it writes.
+  /// For an output: the input that it replaces, which may be absent. If their types agree, the two may be the
+  /// very same tensor.
   std::string overwrites;
+  /// For a scan: its value at the time -1. `value` reads the scan itself, one step earlier.
+  Expr initial;
   /// Whether it belongs to a backward pass.
   bool is_backward = false;
 
   /// Whether the definition plainly reaches every element: each index is its own full-length axis.
   bool is_total() const;
+  /// The element that the definition writes.
+  Expr element() const;
+  /// Whether the definition reads the tensor `other`.
+  bool reads(std::string_view other) const;
 };
 
 /// A condition on dimensions and parameters, and what to tell a caller who breaks it.

@@ -19,12 +19,13 @@ Exprs checked_indices(const std::string& tensor, size_t rank, const Exprs& indic
 }
 
 /// Indices and extents decide what is computed where, so they cannot wait for a func's stage.
-void check_reads(const Algorithm& algorithm, const Expr& element, const Expr& value) {
+void check_reads(const Algorithm& algorithm, const Expr& element, const Expr& value, bool is_update = false) {
   for (const Expr& root : unite({value}, element.operands())) {
     visit(root, [&](const Expr& e) {
       const bool is_new = e.op() == Op::Read && algorithm.find_input(e.name()) == nullptr &&
                           algorithm.find_func(e.name()) == nullptr;
-      if (is_new) refuse("'{}' is read before it is defined", e.name());
+      const bool is_earlier = is_new && is_update && e.name() == element.name() && e[0].same(element[0] - 1);
+      if (is_new && !is_earlier) refuse("'{}' is read before it is defined", e.name());
       const auto is_computed = [&](const Expr& part) {
         return is_reduction(part.op()) ||
                (part.op() == Op::Read && algorithm.find_input(part.name()) == nullptr);
@@ -70,7 +71,9 @@ void Func::Element::operator=(const Expr& value) const {  // NOLINT(misc-unconve
     refuse("the definition of '{}' uses the axis '{}', which neither indexes it nor is reduced", name(),
            axis.name());
   }
-  check_reads(*algorithm_, *this, value);
+  const bool is_update = decl_->placement == Placement::Scan;
+  check_reads(*algorithm_, *this, value, is_update);
+  if (is_update) check_reads(*algorithm_, *this, decl_->initial);
   FuncDecl& func = algorithm_->funcs.emplace_back(*decl_);
   func.indices = operands();
   func.value = to_real(substitute(value, single));
@@ -97,12 +100,32 @@ const Func& Func::schedule(const Schedule& choices) const {
   return *this;
 }
 
+const Func& Func::overwrites(const std::string& input) const {
+  if (decl().placement != Placement::Output)
+    refuse("'{}' is not an output, so it cannot overwrite '{}'", decl().name, input);
+  decl().overwrites = input;
+  return *this;
+}
+
 const Func& Func::store() const { return place(Placement::Stored); }
 const Func& Func::recompute() const { return place(Placement::Inlined); }
 
 const Func& Func::place(Placement placement) const {
   if (decl().placement == Placement::Output) refuse("'{}' is an output, so it is always stored", decl().name);
   decl().placement = placement;
+  return *this;
+}
+
+Expr Scan::at(const Expr& time, Exprs indices) const {
+  checked_indices(func_.decl_->name, axes_.size(), indices);
+  indices.insert(indices.begin(), time);
+  return func_(std::move(indices));
+}
+
+void Scan::update(const Expr& value) const { func_(unite({time_}, axes_)) = value; }
+
+const Scan& Scan::schedule(const Schedule& choices) const {
+  func_.schedule(choices);
   return *this;
 }
 

@@ -146,7 +146,8 @@ std::string print_signature(const Algorithm& algorithm) {
   if (!absent.empty()) text += fmt::format("optional inputs\n  {}\n", fmt::join(absent, ", "));
   text += "outputs\n";
   for (const FuncDecl* output : algorithm.outputs()) {
-    text += print_tensor(output->name, output->dtype, output->shape) + "\n";
+    text += print_tensor(output->name, output->dtype, output->shape);
+    text += output->overwrites.empty() ? "\n" : ", the next " + output->overwrites + "\n";
   }
   if (!algorithm.requirements.empty()) text += "requirements\n";
   for (const Requirement& requirement : algorithm.requirements) text += "  " + requirement.message + "\n";
@@ -175,8 +176,10 @@ std::string print_definitions(const Algorithm& algorithm) {
   for (const FuncDecl& func : algorithm.funcs) {
     const Expr target = rewrite(Expr::make(Op::Read, Type::Real, func.indices, func.name), {}, shorten);
     const Expr value = rewrite(func.value, {}, shorten);
+    const Expr initial = func.initial.defined() ? rewrite(func.initial, {}, shorten) : Expr();
     lines += fmt::format("{} = {}", to_string(target), to_string(value));
-    lines += func.is_total() ? "\n" : fmt::format(", elsewhere {}\n", func.padding);
+    if (initial.defined()) lines += ", starting from " + to_string(initial);
+    lines += func.is_total() || initial.defined() ? "\n" : fmt::format(", elsewhere {}\n", func.padding);
   }
   return axes + lines;
 }

@@ -7,7 +7,9 @@
 #include <array>
 #include <cmath>
 #include <cstring>
+#include <memory>
 #include <optional>
+#include <utility>
 
 #include "attnc/dsl/error.h"
 #include "attnc/dsl/ops.h"
@@ -127,6 +129,24 @@ struct Definition {
   /// The axes of the computed indices, and their positions by the values of those indices.
   Slots searched;
   std::map<Shape, Shape> origins;
+  /// Set for a scan, which has only `direct` indices.
+  std::shared_ptr<struct Recurrence> recurrence;
+};
+
+/// A scan, cut into slices that its update never mixes. Each is stepped only as far as it is read.
+struct Recurrence {
+  struct Slice {
+    /// `now` holds the elements after this step, and `before` those before it.
+    int64_t time = -1;
+    std::vector<double> before;
+    std::vector<double> now;
+  };
+
+  Slot* initial = nullptr;
+  /// The state's axes that pick a slice, and those that run within one.
+  Slots apart;
+  Slots mixed;
+  std::map<Shape, Slice> slices;
 };
 
 bool is_direct(const Exprs& indices, const Expr& index) {
@@ -184,6 +204,7 @@ class Reference::Evaluator {
     if (const auto found = definitions_.find(name); found != definitions_.end()) return found->second;
     const FuncDecl* func = algorithm_.find_func(name);
     if (func == nullptr) refuse("{} has no func '{}'", algorithm_.name, name);
+    if (func->placement == Placement::Scan) return define_scan(*func);
     return definitions_.emplace(name, define(*func)).first->second;
   }
 
@@ -193,6 +214,7 @@ class Reference::Evaluator {
   }
 
   double element(const Definition& func, std::span<const int64_t> index) {
+    if (func.recurrence) return scanned(func, index);
     if (!is_inside(index, func.shape)) return 0;
     Shape computed;
     for (size_t n = 0; n < index.size(); ++n) {
@@ -243,6 +265,67 @@ class Reference::Evaluator {
       func.origins.emplace(std::move(reached), positions(func.searched));
     });
     return func;
+  }
+
+  /// The definition is entered first, since its update reads it.
+  const Definition& define_scan(const FuncDecl& decl) {
+    Definition& func = definitions_[decl.name];
+    func.recurrence = std::make_shared<Recurrence>();
+    for (const Expr& axis : decl.indices) func.axes.push_back(&slot(axis));
+    for (size_t n = 1; n < decl.indices.size(); ++n) {
+      const Expr& axis = decl.indices[n];
+      const bool is_mixed = any_node(decl.value, [&](const Expr& e) {
+        if (is_reduction(e.op())) return e[0].same(axis) && !reads_in(e, decl.name).empty();
+        return e.op() == Op::Read && e.name() == decl.name && !e[n].same(axis);
+      });
+      (is_mixed ? func.recurrence->mixed : func.recurrence->apart).push_back(func.axes[n]);
+      func.shape.push_back(integer(slot(decl.shape[n])));
+    }
+    func.recurrence->initial = &slot(decl.initial);
+    func.value = &slot(decl.value);
+    return func;
+  }
+
+  double scanned(const Definition& func, std::span<const int64_t> index) {
+    if (!is_inside(index.subspan(1), func.shape) || index[0] < -1) return 0;
+    Recurrence& scan = *func.recurrence;
+    Shape key;
+    int64_t place = 0;
+    for (size_t n = 1; n < index.size(); ++n) {
+      if (std::ranges::count(scan.apart, func.axes[n]) > 0) {
+        key.push_back(index[n]);
+      } else {
+        place = place * func.shape[n - 1] + index[n];
+      }
+    }
+    Recurrence::Slice& slice = scan.slices[key];
+    const bool is_at_hand = !slice.now.empty() && (index[0] == slice.time || index[0] == slice.time - 1);
+    if (!is_at_hand && !step_to(func, slice, index)) return 0;
+    return (index[0] == slice.time ? slice.now : slice.before)[place];
+  }
+
+  /// Brings a slice to the time of `index`, from the start if it is past that. False if the scan ends
+  /// earlier.
+  bool step_to(const Definition& func, Recurrence::Slice& slice, std::span<const int64_t> index) {
+    const Recurrence& scan = *func.recurrence;
+    Slot& time = *func.axes[0];
+    const auto elements = [&](Slot& formula) {
+      std::vector<double> values;
+      sweep_all(scan.mixed, [&] { values.push_back(value(formula)); });
+      steps_ += std::ssize(values);
+      return values;
+    };
+    const Shape before = positions(func.axes);
+    move_all(func.axes, {index.begin(), index.end()});
+    const bool exists = index[0] < std::max<int64_t>(extent(time), 0);
+    if (exists && (slice.now.empty() || slice.time > index[0])) slice = {.now = elements(*scan.initial)};
+    while (exists && slice.time < index[0]) {
+      time.move_to(slice.time + 1);
+      slice.before = std::exchange(slice.now, elements(*func.value));
+      ++slice.time;
+    }
+    move_all(func.axes, before);
+    return exists;
   }
 
   /// An integer slot's value. One past 2^62 is outside every tensor, so it may as well stop there.

@@ -62,6 +62,15 @@ bool any_node(const Expr& root, const std::function<bool(const Expr&)>& matches)
   return !collect(root, matches).empty();
 }
 
+Exprs reads_in(const Expr& root, std::string_view name) {
+  Exprs reads;
+  visit(root, [&](const Expr& e) {
+    if (e.op() == Op::Read && e.name() == name) reads.push_back(e);
+    return true;
+  });
+  return reads;
+}
+
 Exprs flatten(const Expr& root, Op op) {
   if (root.op() != op) return {root};
   Exprs operands = flatten(root[0], op);

@@ -38,6 +38,9 @@ Exprs collect(const Expr& root, const std::function<bool(const Expr&)>& matches)
 /// Whether any node satisfies `matches`.
 bool any_node(const Expr& root, const std::function<bool(const Expr&)>& matches);
 
+/// Every distinct read of the tensor or tile `name`.
+Exprs reads_in(const Expr& root, std::string_view name);
+
 /// The operands of a chain of `op`: the conjuncts of a mask, or the factors of a product.
 Exprs flatten(const Expr& root, Op op);
 

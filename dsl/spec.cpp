@@ -166,7 +166,9 @@ DType Spec::type_of(const std::string& input, const DTypes& accepted) const {
 
 Input Spec::input(const std::string& name, const Exprs& shape, const InputTraits& traits) {
   claim("an input", name);
-  InputDecl decl{name, type_of(name, traits.types), extents(name, shape), traits.domain, traits.broadcast};
+  InputDecl decl{
+      name,           type_of(name, traits.types), extents(name, shape), traits.domain, traits.broadcast,
+      traits.examples};
   if (const auto info = config_.inputs.find(name); info != config_.inputs.end() && traits.broadcast) {
     if (const std::optional<Shape>& actual = info->second.shape)
       decl.shape = broadcast_shape(decl.shape, *actual);
@@ -192,6 +194,24 @@ Func Spec::func(const std::string& name, const Exprs& shape) { return func(name,
 
 Func Spec::func(const std::string& name, DType dtype, const Exprs& shape) {
   return declare_func(name, Placement::Auto, dtype, shape);
+}
+
+Scan Spec::scan(const std::string& name, const Axis& time, const Exprs& axes, const Expr& initial) {
+  const Exprs all = unite({time}, axes);
+  if (all.size() != axes.size() + 1 ||
+      !std::ranges::all_of(axes, [](const Expr& e) { return e.op() == Op::Axis; }))
+    refuse("the scan '{}' must be over distinct axes, not [{}] along '{}'", name, to_string(axes),
+           time.name());
+  for (const Expr& axis : subtract(free_axes({initial, time.extent()}), axes))
+    refuse("the start or the length of the scan '{}' uses '{}', which is not an axis of its state", name,
+           axis.name());
+  if (all.size() > kMaxRank)
+    refuse("the scan '{}' has {} axes; the limit is {}", name, axes.size(), kMaxRank - 1);
+  const Func func = declare_func(name, Placement::Scan, DType::F32, axes);
+  FuncDecl& decl = func.decl();
+  decl.shape.insert(decl.shape.begin(), time.extent());
+  decl.initial = to_real(initial);
+  return {func, time, axes};
 }
 
 Func Spec::declare_func(const std::string& name, Placement placement, DType dtype, const Exprs& shape) {
@@ -238,6 +258,12 @@ Algorithm Spec::finish() const {
   }
   for (const std::string& name : declared_funcs_) {
     if (algorithm.find_func(name) == nullptr) refuse("'{}' is declared but never defined", name);
+  }
+  for (const FuncDecl& func : algorithm.funcs) {
+    if (func.overwrites.empty()) continue;
+    if (!is_among(inputs, func.overwrites)) refuse_unknown("input to overwrite", func.overwrites, inputs);
+    if (std::ranges::count(algorithm.funcs, func.overwrites, &FuncDecl::overwrites) > 1)
+      refuse("'{}' is overwritten by two outputs", func.overwrites);
   }
   if (algorithm.outputs().empty()) refuse("the spec '{}' has no output", algorithm.name);
   if (const Option* wanted = given("dtype")) {

@@ -44,6 +44,8 @@ struct InputTraits {
   /// Lets the caller leave out leading axes and give others extent 1, as in NumPy.
   bool broadcast = false;
   Domain domain;
+  /// A range for the random data of checks, where wilder values are legal but make a recurrence diverge.
+  Domain examples;
 };
 
 /// A tensor that the caller gives. A read outside it gives zero.
@@ -96,12 +98,16 @@ class Func {
   const Func& pad(double value) const;
   /// Makes schedule choices for the stage that computes this func.
   const Func& schedule(const Schedule& choices) const;
+  /// Makes an output the next value of an input, which may be absent. A caller may then give one tensor as
+  /// both.
+  const Func& overwrites(const std::string& input) const;
   /// Keeps an intermediate func in memory, or recomputes it wherever it is read.
   const Func& store() const;
   const Func& recompute() const;
 
  private:
   friend class Spec;
+  friend class Scan;
   Func(std::shared_ptr<Algorithm> algorithm, FuncDecl decl);
   /// The declaration: this handle's own until the func is defined, and the algorithm's from then on.
   FuncDecl& decl() const;
@@ -109,6 +115,42 @@ class Func {
 
   std::shared_ptr<Algorithm> algorithm_;
   std::shared_ptr<FuncDecl> decl_;
+};
+
+/// A state that is carried along an axis of time.
+///
+///     const Scan level = s.scan("level", t, {c});
+///     level.update(0.9 * level.before(c) + x(t, c));
+///     out(t, c) = level.after(c);
+class Scan {
+ public:
+  /// An element before this step, after it, and after the last one.
+  template <std::convertible_to<Expr>... Indices>
+  Expr before(const Indices&... indices) const {
+    return at(time_ - 1, {indices...});
+  }
+  template <std::convertible_to<Expr>... Indices>
+  Expr after(const Indices&... indices) const {
+    return at(time_, {indices...});
+  }
+  template <std::convertible_to<Expr>... Indices>
+  Expr last(const Indices&... indices) const {
+    return at(time_.extent() - 1, {indices...});
+  }
+
+  /// Defines the element at the scan's own axes after a step, from any elements before it.
+  void update(const Expr& value) const;
+  const Scan& schedule(const Schedule& choices) const;
+
+ private:
+  friend class Spec;
+  Scan(Func func, Expr time, Exprs axes)
+      : func_(std::move(func)), time_(std::move(time)), axes_(std::move(axes)) {}
+  Expr at(const Expr& time, Exprs indices) const;
+
+  Func func_;
+  Expr time_;
+  Exprs axes_;
 };
 
 /// Builds one algorithm for one Config. In a shape, an axis stands for its extent.
@@ -142,6 +184,9 @@ class Spec {
   Func func(const std::string& name, const Exprs& shape);
   /// One that may be rounded to `dtype` if it is stored. A 16-bit type lets it feed matrix instructions.
   Func func(const std::string& name, DType dtype, const Exprs& shape);
+
+  /// A state over `axes`, which holds `initial` before the first step along `time`.
+  Scan scan(const std::string& name, const Axis& time, const Exprs& axes, const Expr& initial = 0.0);
 
   /// Refuses calls whose dimensions and parameters break `condition`.
   void require(const Expr& condition, std::string message);

@@ -141,8 +141,9 @@ size_t bytes_in(const Tensor& tensor) { return tensor.size() * size_of(tensor.dt
 using Named = const Tensors::value_type*;
 
 /// The header behind its length, padded so that the data starts aligned.
-std::string header_for(const std::vector<Named>& tensors) {
+std::string header_for(const std::vector<Named>& tensors, const Metadata& metadata) {
   Json header = Json::object();
+  if (!metadata.empty()) header[std::string(kMetadata)] = metadata;
   uint64_t offset = 0;
   for (const Named named : tensors) {
     const auto& [name, tensor] = *named;
@@ -166,8 +167,14 @@ std::string header_for(const std::vector<Named>& tensors) {
 
 }  // namespace
 
-Tensors parse_safetensors(Reader& reader) {
-  const std::vector<Entry> entries = entries_in_file_order(read_header(reader));
+Tensors parse_safetensors(Reader& reader, Metadata* metadata) {
+  const Json header = read_header(reader);
+  const std::vector<Entry> entries = entries_in_file_order(header);
+  if (const auto notes = header.find(kMetadata); metadata != nullptr && notes != header.end()) {
+    for (const auto& note : notes->items()) {
+      if (note.value().is_string()) (*metadata)[note.key()] = note.value().get<std::string>();
+    }
+  }
   check_coverage(entries, reader.remaining());
   check_fits_in_memory(reader.remaining());
   Tensors tensors;
@@ -177,7 +184,8 @@ Tensors parse_safetensors(Reader& reader) {
   return tensors;
 }
 
-void serialize_safetensors(const Tensors& tensors, const std::function<void(std::string_view)>& write) {
+void serialize_safetensors(const Tensors& tensors, const std::function<void(std::string_view)>& write,
+                           const Metadata& metadata) {
   for (const auto& [name, tensor] : tensors) require_on_host(name, tensor);
   // The format allows no padding, so widest first is the order that aligns every tensor.
   std::vector<Named> order;
@@ -186,7 +194,7 @@ void serialize_safetensors(const Tensors& tensors, const std::function<void(std:
       if (size_of(named.second.dtype()) == width) order.push_back(&named);
     }
   }
-  write(header_for(order));
+  write(header_for(order, metadata));
   for (const Named named : order) {
     const Tensor dense = named->second.is_contiguous() ? named->second : named->second.clone();
     write({static_cast<const char*>(dense.data()), bytes_in(dense)});

@@ -27,25 +27,27 @@ bool resembles_safetensors(std::string_view start) {
 
 }  // namespace
 
-Tensors parse_tensors(Reader reader) {
+Tensors parse_tensors(Reader reader, Metadata* metadata) {
   const std::string start = reader.peek(9);
   if (start.empty()) refuse("the file is empty");
   if (start.starts_with("PK\3\4") || start.starts_with("PK\5\6")) return parse_npz(reader);
   if (start.starts_with(kNpySignature))
     refuse("a .npy file holds one array and no name; pass it as NAME=FILE");
-  if (resembles_safetensors(start)) return parse_safetensors(reader);
+  if (resembles_safetensors(start)) return parse_safetensors(reader, metadata);
   if (start.starts_with('\x80')) refuse_pickle();
   if (start == "version h") refuse("this is a Git LFS pointer; fetch the file itself with 'git lfs pull'");
   refuse("this is neither a safetensors nor a .npz file; it starts with \"{}\"", printable(start));
 }
 
-Tensors read_tensors(const std::filesystem::path& path) { return parse_file(path, parse_tensors); }
+Tensors read_tensors(const std::filesystem::path& path, Metadata* metadata) {
+  return parse_file(path, [&](Reader& reader) { return parse_tensors(reader, metadata); });
+}
 
 Tensor read_npy(const std::filesystem::path& path) { return parse_file(path, parse_npy); }
 
-void write_safetensors(const std::filesystem::path& path, const Tensors& tensors) {
+void write_safetensors(const std::filesystem::path& path, const Tensors& tensors, const Metadata& metadata) {
   AtomicFile file(path);
-  serialize_safetensors(tensors, [&](std::string_view bytes) { file.write(bytes); });
+  serialize_safetensors(tensors, [&](std::string_view bytes) { file.write(bytes); }, metadata);
   file.commit();
 }
 

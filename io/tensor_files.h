@@ -7,19 +7,22 @@
 
 #include "attnc/dsl/tensor.h"
 #include "attnc/io/reader.h"
+#include "attnc/io/safetensors.h"
 
 namespace attnc {
 
-/// Reads a safetensors or .npz file. The content decides which it is, whatever the suffix.
-Tensors read_tensors(const std::filesystem::path& path);
+/// Reads a safetensors or .npz file. The content decides which it is, whatever the suffix. `metadata`, if
+/// given, gets the text that a safetensors file has besides.
+Tensors read_tensors(const std::filesystem::path& path, Metadata* metadata = nullptr);
 
 /// As read_tensors, from any source: `parse_tensors(Reader(bytes))` parses memory.
-Tensors parse_tensors(Reader reader);
+Tensors parse_tensors(Reader reader, Metadata* metadata = nullptr);
 
 /// Reads the one array of a .npy file.
 Tensor read_npy(const std::filesystem::path& path);
 
 /// Writes tensors of any strides. On failure nothing is left behind, and an older file is kept.
-void write_safetensors(const std::filesystem::path& path, const Tensors& tensors);
+void write_safetensors(const std::filesystem::path& path, const Tensors& tensors,
+                       const Metadata& metadata = {});
 
 }  // namespace attnc

@@ -60,6 +60,10 @@ class Kernel::Dispatcher {
 
   const Settings& settings() const { return settings_; }
 
+  Problem problem_of(const Tensors& inputs, const Call& call) const {
+    return Problem::of(variant_, options_of(call), inputs, call.outputs, settings_.schedule);
+  }
+
   Launch launch_for(const Tensors& inputs, const Call& call, bool allocate) {
     Symbols dims;
     Specialisation* found = specialisations_.find(
@@ -129,10 +133,6 @@ class Kernel::Dispatcher {
     return options;
   }
 
-  Problem problem_of(const Tensors& inputs, const Call& call) const {
-    return Problem::of(variant_, options_of(call), inputs, call.outputs, settings_.schedule);
-  }
-
   Bucket compile(const Tensors& inputs, const Call& call) {
     const Problem problem = problem_of(inputs, call);
     const Planner planner(problem, settings_);
@@ -166,6 +166,8 @@ Tensors Kernel::operator()(const Tensors& inputs, const Call& call) const {
   dispatcher_->run(launch, inputs, call);
   return std::move(launch.outputs);
 }
+
+Problem Kernel::problem_of(const Tensors& inputs) const { return dispatcher_->problem_of(inputs, {}); }
 
 void Kernel::prepare(const Tensors& inputs, const Call& call) const {
   const Dispatcher::Launch launch = dispatcher_->launch_for(inputs, call, false);

@@ -9,6 +9,8 @@
 
 namespace attnc {
 
+struct Problem;
+
 /// What one call may bring besides its inputs.
 struct Call {
   /// Where to write. Outputs that are left out are allocated. None may overlap an input or another output.
@@ -53,6 +55,10 @@ class Kernel {
   std::string explain(int32_t status, const Tensors& inputs, const Call& call = {}) const;
 
  private:
+  friend class State;
+  /// The problem that a call poses.
+  Problem problem_of(const Tensors& inputs) const;
+
   class Dispatcher;
   std::shared_ptr<Dispatcher> dispatcher_;
 };

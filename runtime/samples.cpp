@@ -164,11 +164,12 @@ Tensor draw_input(const Problem& problem, const InputDecl& input, Sampling sampl
   Tensor tensor = Tensor::empty(input.dtype, problem.shape_of(input.shape));
   const int64_t count = tensor.size();
   const auto limit = [&](const Expr& e) { return evaluate(e, problem.symbols); };
-  const auto most = [&] { return static_cast<int64_t>(limit(input.domain.high)); };
   const auto holding = [&](const std::vector<double>& values) {
     return Tensor::of(input.dtype, tensor.shape(), values);
   };
-  switch (input.domain.kind) {
+  const Domain& domain = input.domain.kind == Domain::Kind::Any ? input.examples : input.domain;
+  const auto most = [&] { return static_cast<int64_t>(limit(domain.high)); };
+  switch (domain.kind) {
     case Domain::Kind::Length: return holding(draw_lengths(count, most(), sampling, random));
     case Domain::Kind::Offsets: return holding(draw_offsets(count, most(), sampling, random));
     case Domain::Kind::Index: return holding(draw_indices(count, most() + 1, sampling, random));
@@ -176,7 +177,7 @@ Tensor draw_input(const Problem& problem, const InputDecl& input, Sampling sampl
       fill(tensor, random, [&] { return draw_free(input.dtype, spread, random); });
       break;
     case Domain::Kind::Range:
-      fill(tensor, random, [&, low = limit(input.domain.low), high = limit(input.domain.high)] {
+      fill(tensor, random, [&, low = limit(domain.low), high = limit(domain.high)] {
         return draw_between(low, high, input.dtype, spread, random);
       });
       break;

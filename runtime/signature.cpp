@@ -142,7 +142,8 @@ void Signature::check_overlap(const Tensors& inputs, const Call& call) const {
       if (!call.workspace.empty() && bytes.overlaps(workspace)) refuse("the workspace overlaps '{}'", name);
       for (const auto& [output_name, output] : call.outputs) {
         if (&output == &tensor || !bytes.overlaps(Footprint::of(output))) continue;
-        const bool is_same = output.data() == tensor.data() && output.strides() == tensor.strides();
+        const bool is_same = output.data() == tensor.data() && output.dtype() == tensor.dtype() &&
+                             output.shape() == tensor.shape() && output.strides() == tensor.strides();
         if (!is_same || algorithm_.find_func(output_name)->overwrites != name)
           refuse("the output '{}' overlaps '{}'", output_name, name);
       }

@@ -8,6 +8,7 @@
 #include <set>
 
 #include "attnc/dsl/reference.h"
+#include "attnc/dsl/scalar.h"
 
 namespace attnc {
 namespace {
@@ -163,6 +164,23 @@ double count_multiply_adds(const Algorithm& algorithm, bool backward, Reference&
   return count;
 }
 
+/// The arithmetic that each scan's update does on every element of its state, outside its sums.
+double count_updates(const Algorithm& algorithm, Reference& reference) {
+  double count = 0;
+  for (const FuncDecl& func : algorithm.funcs) {
+    if (func.placement != Placement::Scan) continue;
+    int operations = 0;
+    visit(func.value, [&](const Expr& e) {
+      const bool is_whole =
+          e.type() == Type::Real && is_pointwise(e.op()) && e.free_axes().size() == func.indices.size();
+      operations += is_whole;
+      return is_whole;
+    });
+    count += operations * PositionCounter(reference, free_axes(func.indices), true).count();
+  }
+  return count;
+}
+
 double count_bytes(const Problem& problem, DType dtype, const Exprs& shape) {
   auto bytes = static_cast<double>(size_of(dtype));
   for (const int64_t extent : problem.shape_of(shape)) bytes *= static_cast<double>(extent);
@@ -173,7 +191,7 @@ double count_bytes(const Problem& problem, DType dtype, const Exprs& shape) {
 
 Work count_work(const Problem& problem, const Tensors& inputs) {
   Reference reference(problem.algorithm, problem.symbols, inputs);
-  Work work;
+  Work work{.flops = count_updates(problem.algorithm, reference)};
   for (const bool backward : {false, true})
     work.flops += 2 * count_multiply_adds(problem.algorithm, backward, reference);
   for (const InputDecl& input : problem.algorithm.inputs)

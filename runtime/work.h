@@ -6,7 +6,8 @@ namespace attnc {
 
 /// What a call must do, whatever its schedule.
 struct Work {
-  /// Two for each multiply-add of each distinct contraction, at visible positions only.
+  /// Two for each multiply-add of each distinct contraction, at visible positions only, and one for each
+  /// operation of a scan on an element of its state.
   double flops = 0;
   /// The size of the inputs and outputs.
   double bytes = 0;

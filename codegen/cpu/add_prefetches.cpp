@@ -1,3 +1,4 @@
+#include <algorithm>
 #include "attnc/codegen/cpu/passes.h"
 #include "attnc/codegen/memory.h"
 #include "attnc/codegen/simplify.h"
@@ -43,6 +44,29 @@ class Prefetcher {
     for (const Expr& read : earlier) add(*first, next_step(read));
   }
 
+  /// Each step of a scan asks for what the same step of the next chunk reads.
+  void feed_from_steps(const Block& chunk, Loop& steps) const {
+    const auto is_sum = [](const Statement& statement) {
+      return statement.assign() != nullptr && !statement.assign()->over.empty();
+    };
+    const auto host = std::ranges::find_if(steps.body, is_sum);
+    if (host == steps.body.end()) return;
+    Exprs reads;
+    for (const Statement& statement : chunk) {
+      if (const Assign* assign = statement.assign())
+        reads = unite(reads, collect(assign->value, [&](const Expr& e) {
+                        return e.op() == Op::Read && !kernel_.is_tile(e);
+                      }));
+    }
+    for (const Expr& read : reads) {
+      const Expr run = contiguous_axis(read, program_);
+      if (!run.defined() || run.same(loop_.axis) || !read.depends_on(loop_.axis) || read.number() != 0)
+        continue;
+      const Expr first = simplify(substitute(next_step(read), {{run, 0}, {loop_.axis, steps.index}}));
+      if (first.free_axes().empty()) host->assign()->prefetches.push_back({first, capacity_of(run)});
+    }
+  }
+
  private:
   /// The reads of one contiguous run at each streamed position.
   Exprs streamed_reads(const Expr& value) const {
@@ -84,6 +108,8 @@ void add_prefetches(TileKernel& kernel, const Program& program) {
     auto* loop = std::get_if<Loop>(&statement);
     if (loop == nullptr || !loop->axis.defined()) return;
     const Prefetcher prefetcher(kernel, program, *loop);
+    if (auto* steps = loop->body.empty() ? nullptr : std::get_if<Loop>(&loop->body.back()))
+      return prefetcher.feed_from_steps(loop->body, *steps);
     if (kernel.lanes == Lanes::Rows) return prefetcher.feed_from_first_dot(loop->body);
     prefetcher.feed_each_dot(loop->body);
   });

@@ -51,11 +51,14 @@ void emit_transpose(const Loops& loops, const Assign& map, const Expr& stored) {
 /// Writes a nest's statements, with a running value for each reduction.
 class Nest {
  public:
-  Nest(const Loops& loops, Expr lanes, Names& names)
-      : loops_(loops), out_(loops.out), lanes_(std::move(lanes)), names_(names) {}
+  /// With `vectors` above 1, there is a running value for each vector of a block, and `across` picks it.
+  Nest(const Loops& loops, Expr lanes, int vectors, Names& names)
+      : loops_(loops), out_(loops.out), lanes_(std::move(lanes)), vectors_(vectors), names_(names) {}
 
   void start(const Assign& reduction) {
-    const std::string& name = running_[reduction.target] = c_name(names_.fresh("running"));
+    const std::string name = c_name(names_.fresh("running"));
+    running_[reduction.target] = vectors_ > 1 ? name + "[across]" : name;
+    if (vectors_ > 1) return out_.line("vreal {}[{}] = {{}};", name, vectors_);
     if (reduction.value.type() == Type::Int) return out_.line("i64 {} = -__INT64_MAX__;", name);
     out_.line("vreal {} = {};", name, identity(reduction));
   }
@@ -114,9 +117,28 @@ class Nest {
   const Loops& loops_;
   Writer& out_;
   Expr lanes_;
+  int vectors_;
   Names& names_;
   ExprMap<std::string> running_;
 };
+
+/// How many vectors of sums of products to keep at once. One alone would wait for each multiply-add in turn.
+int block_of_sums(const Loops& loops, const std::vector<const Assign*>& reductions, const Exprs& kept) {
+  const auto adds_products = [](const Assign* sum) {
+    return sum->kind == Assign::Kind::Sum && sum->value.op() == Op::Mul;
+  };
+  if (reductions.empty() || !std::ranges::all_of(reductions, adds_products)) return 1;
+  const Expr& lanes = reductions[0]->lanes;
+  if (!contains(kept, lanes)) return 1;
+  if (lanes.extent().is_const())
+    return loops.vectors_along(lanes, std::max(8 / static_cast<int>(reductions.size()), 1));
+  return lanes.same(loops.kernel.row) ? loops.row_vectors() : 1;
+}
+
+/// Whether `reader` takes elements of the tile that `writer` makes from other positions than its own.
+bool reads_askew(const Assign& reader, const Assign& writer) {
+  return !subtract(reads_in(reader.value, writer.target.name()), {writer.target}).empty();
+}
 
 }  // namespace
 
@@ -166,7 +188,8 @@ bool can_join(const Loops& loops, std::span<const Assign* const> group, const As
            const bool same_reduced = !reduces(member) || !reduces(&next) ||
                                      std::ranges::equal(member->over, next.over, &Expr::same);
            return is_plain(*member) && same_axes && same_reduced && member->lanes.same(next.lanes) &&
-                  !uses(next, *member) && !uses(*member, next);
+                  !uses(next, *member) && !uses(*member, next) && !reads_askew(next, *member) &&
+                  !reads_askew(*member, next);
          });
 }
 
@@ -179,14 +202,32 @@ void emit_nest(const Loops& loops, std::span<const Assign* const> group) {
   std::ranges::copy_if(group, std::back_inserter(reductions), reduces);
   const Exprs reduced = reductions.empty() ? Exprs{} : reductions[0]->over;
   const Exprs kept = subtract(first.axes(), reduced);
+  const int vectors = block_of_sums(loops, reductions, kept);
   Names inner = loops.names;
-  Nest nest(loops, first.lanes, kept.empty() ? loops.names : inner);
-  open_all(loops, kept, first.lanes);
+  Nest nest(loops, first.lanes, vectors, kept.empty() ? loops.names : inner);
+  const std::string block = vectors > 1 ? c_name(inner.fresh(first.lanes.name() + "_block")) : "";
+  const auto for_vectors = [&](const std::function<void()>& body) {
+    if (vectors == 1) return body();
+    loops.out.open("UNROLL for (i64 across = 0; across < {}; ++across)", vectors);
+    loops.out.line("const i64 {} = {} + across * kLanes;", c_name(first.lanes.name()), block);
+    body();
+    loops.out.close();
+  };
+  for (const Assign* assign : group) {
+    for (const auto& [start, count] : assign->prefetches)
+      loops.out.line("prefetch<{}>({});", count, loops.printer().address(start));
+  }
+  open_all(loops, vectors > 1 ? subtract(kept, {first.lanes}) : kept, first.lanes);
+  if (vectors > 1) loops.open_blocks(first.lanes, block, int64_t{vectors} * loops.width);
   for (const Assign* reduction : reductions) nest.start(*reduction);
   open_all(loops, reduced, first.lanes);
-  for (const Assign* assign : group) nest.step(*assign);
+  for_vectors([&] {
+    for (const Assign* assign : group) nest.step(*assign);
+  });
   loops.out.close(reduced.size());
-  for (const Assign* reduction : reductions) nest.finish(*reduction);
+  for_vectors([&] {
+    for (const Assign* reduction : reductions) nest.finish(*reduction);
+  });
   loops.out.close(kept.size());
 }
 

@@ -1,10 +1,13 @@
 #include "attnc/codegen/cpu/vector_printer.h"
 
+#include <fmt/ranges.h>
 #include <algorithm>
 
 #include "attnc/codegen/linear.h"
 #include "attnc/codegen/memory.h"
+#include "attnc/codegen/simplify.h"
 #include "attnc/dsl/ops.h"
+#include "attnc/dsl/rewrite.h"
 
 namespace attnc::cpu {
 namespace {
@@ -58,6 +61,30 @@ CPrinter::Code VectorPrinter::vector_load(const Expr& access) {
   return access[1].is(true) ? loaded : choose(code(access[1]), loaded, {"vreal{}"});
 }
 
+std::optional<CPrinter::Code> VectorPrinter::load_between(const Expr& access) {
+  if (access.op() != Op::Load || access.type() != Type::Real || slope(access[0], lanes_) != 1)
+    return std::nullopt;
+  Expr first = 0;
+  Expr end = lanes_.extent() - lanes_;
+  for (const Expr& term : flatten(access[1], Op::And)) {
+    if (!varies(term)) {
+      end = select(term, end, 0);
+      continue;
+    }
+    if (term.op() != Op::Less && term.op() != Op::LessEqual) return std::nullopt;
+    // The term holds in lane n if margin + n * step is not negative.
+    const Expr margin = term[1] - term[0] - (term.op() == Op::Less ? 1 : 0);
+    const int64_t step = slope(margin, lanes_).value_or(0);
+    if (std::abs(step) != 1) return std::nullopt;
+    (step > 0 ? first : end) = step > 0 ? max(first, -margin) : min(end, margin + 1);
+  }
+  VectorPrinter scalar(program_, width_);
+  return Code{fmt::format(
+      "load_between({}, {})", c_name(access.name()),
+      fmt::join({scalar.print(access[0]), scalar.print(simplify(first)), scalar.print(simplify(end))},
+                ", "))};
+}
+
 CPrinter::Code VectorPrinter::lane_by_lane(const Expr& e) {
   VectorPrinter scalar(program_, width_);
   const Code gathered{fmt::format("per_lane({0}, {1}, [&](i64 {0}) {{ return {2}; }})", c_name(lanes_.name()),
@@ -73,7 +100,10 @@ CPrinter::Code VectorPrinter::vector_code(const Expr& e) {
 CPrinter::Code VectorPrinter::code(const Expr& e) {
   if (!varies(e) || is_shared(e)) return CPrinter::code(e);
   if (is_access(e)) {
-    if (!is_contiguous(e)) return lane_by_lane(e);
+    if (!is_contiguous(e)) {
+      const std::optional<Code> part = load_between(e);
+      return part ? *part : lane_by_lane(e);
+    }
     if (e.type() == Type::Real) return vector_load(e);
     return {vector_load(e).within(kAtom) + " != 0", notation(Op::NotEqual).precedence};
   }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include "attnc/codegen/c_printer.h"
 #include "attnc/codegen/tile.h"
 #include "attnc/codegen/writer.h"
@@ -37,6 +38,9 @@ class VectorPrinter : public CPrinter {
   bool is_contiguous(const Expr& access) const;
   Code vector_code(const Expr& e);
   Code vector_load(const Expr& access);
+  /// A load that is contiguous, but whose guard holds only from one lane to another. Nothing if it is not
+  /// that.
+  std::optional<Code> load_between(const Expr& access);
   Code lane_by_lane(const Expr& e);
   /// The argument that tells a load or store how many positions are left, if they can run out.
   std::string remaining();

@@ -79,7 +79,7 @@ class Vectorizer {
     const bool reads_tile = !reads.empty() && kernel_.is_tile(reads[0]);
     if (reads_tile && kernel_.lanes == Lanes::Rows && contains(axes, kernel_.row)) return kernel_.row;
     for (const Expr& read : reads) {
-      const Expr axis = contiguous_axis(read, program_);
+      const Expr axis = contiguous_axis(read, program_, true);
       const bool fits = assign.kind == Assign::Kind::Map || axis.same(stored) || contains(assign.over, axis);
       if (axis.defined() && fits && (is_whole(read) || !stored.defined())) return axis;
     }
@@ -91,7 +91,7 @@ class Vectorizer {
     return rewrite(value, [&](const Expr& e) -> Expr {
       const Expr read = e.op() == Op::ToReal ? e[0] : e;
       if (!is_read(read)) return e.type() == Type::Int ? e : Expr();
-      const Expr axis = contiguous_axis(read, program_);
+      const Expr axis = contiguous_axis(read, program_, true);
       if (kernel_.is_tile(read) || e.type() == Type::Int || !axis.defined() || axis.same(lanes) ||
           !varies_along(read, lanes, program_)) {
         return e;
@@ -169,10 +169,22 @@ class Vectorizer {
 
 void lay_out_tiles(TileKernel& kernel) {
   if (kernel.lanes != Lanes::Rows) return;
-  ExprMap<Expr> turned;
-  for (Expr& tile : kernel.tiles) tile = turned[tile] = tile.with(with_last(tile.operands(), kernel.row));
+  std::map<std::string, size_t> places;
+  for (const Expr& tile : kernel.tiles) {
+    const Exprs& axes = tile.operands();
+    const auto row = std::ranges::find_if(axes, [&](const Expr& axis) { return axis.same(kernel.row); });
+    if (row != axes.end()) places[tile.name()] = row - axes.begin();
+  }
+  const Rule turn = [&](const Expr& e) -> Expr {
+    if (e.op() != Op::Read || !places.contains(e.name())) return {};
+    Exprs indices = e.operands();
+    const auto row = indices.begin() + static_cast<ptrdiff_t>(places.at(e.name()));
+    std::rotate(row, row + 1, indices.end());
+    return e.with(indices);
+  };
+  for (Expr& tile : kernel.tiles) tile = rewrite(tile, {}, turn);
   walk(kernel.body, [&](Statement& statement) {
-    for (Expr* e : statement.expressions()) *e = substitute(*e, turned);
+    for (Expr* e : statement.expressions()) *e = rewrite(*e, {}, turn);
   });
 }
 

@@ -38,7 +38,10 @@ void share_misfits(const Assign& assign, BlockKernel& kernel, DType real) {
   if (assign.kind != Assign::Kind::Dot) used.push_back(assign.value);
   for (const Expr& root : used) {
     for (const Expr& tile : collect(root, [&](const Expr& e) { return kernel.is_tile(e); })) {
-      if (!subtract(tile.operands(), {kernel.row, assign.lanes}).empty()) kernel.shared[tile.name()] = {real};
+      const bool is_as_declared =
+          std::ranges::equal(tile.operands(), kernel.declared(tile).operands(), &Expr::same);
+      if (!is_as_declared || !subtract(tile.operands(), {kernel.row, assign.lanes}).empty())
+        kernel.shared[tile.name()] = {real};
     }
   }
 }

@@ -53,11 +53,21 @@ class Stager {
   /// A computed right operand has its raw elements copied first, so that they too can be asked for early.
   void stage_map(Assign map, Block& out) {
     const Exprs& axes = map.target.operands();
-    if (kernel_.is_shared(map.target) && axes.size() == 2 && !contains(axes, kernel_.row))
+    const bool is_copied = map.value.op() == Op::Read && kernel_.is_copy(map, program_);
+    if (kernel_.is_shared(map.target) && axes.size() == 2 && !contains(axes, kernel_.row) && !is_copied)
       map.value = stage_reads(map.value, axes, out);
     if (kernel_.lanes == Lanes::Rows && contains(steps_, map.lanes) && contains(axes, kernel_.row))
       map.value = stage_columns(map.value, map.lanes, out);
     out.emplace_back(std::move(map));
+  }
+
+  /// The same for sums, such as norms, that the steps of a scan share.
+  void stage_sum(Assign sum, Block& out) {
+    const Exprs axes = sum.axes();
+    if (kernel_.is_shared(sum.target) && axes.size() == 2 && contains(steps_, axes[0]) &&
+        !contains(axes, kernel_.row))
+      sum.value = stage_reads(sum.value, axes, out);
+    out.emplace_back(std::move(sum));
   }
 
  private:
@@ -81,7 +91,9 @@ class Stager {
     return rewrite(root, [&](const Expr& e) -> Expr {
       const Buffer* buffer = e.op() == Op::Read ? program_.find(e.name()) : nullptr;
       if (buffer == nullptr) return {};
-      if (!subtract(axes, e.free_axes()).empty() || !(is_float(buffer->dtype) || buffer->dtype == DType::I8))
+      // A convolution's taps overlap, and are left to the cache.
+      if (!subtract(axes, e.free_axes()).empty() || !subtract(e.free_axes(), axes).empty() ||
+          reads_in(root, e.name()).size() > 2 || !(is_float(buffer->dtype) || buffer->dtype == DType::I8))
         return e;
       return copy_of(e, contiguous_axis(e, program_).same(axes[0]) ? Exprs{axes[1], axes[0]} : axes, out);
     });
@@ -156,7 +168,7 @@ void stage_operands(BlockKernel& kernel, const Program& program) {
   expand_assigns(kernel.body, [&](Assign assign, Block& out) {
     if (assign.kind == Assign::Kind::Dot) return stager.stage_dot(std::move(assign), out);
     if (assign.kind == Assign::Kind::Map) return stager.stage_map(std::move(assign), out);
-    out.emplace_back(std::move(assign));
+    stager.stage_sum(std::move(assign), out);
   });
 }
 

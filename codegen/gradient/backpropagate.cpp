@@ -23,7 +23,7 @@ class Activity {
   Activity(const Algorithm& algorithm, const std::vector<std::string>& inputs)
       : tensors_(inputs.begin(), inputs.end()) {
     for (const FuncDecl& func : algorithm.funcs) {
-      if (of(func.value)) tensors_.insert(func.name);
+      if (of(func.value) || (func.initial.defined() && of(func.initial))) tensors_.insert(func.name);
     }
   }
 
@@ -88,7 +88,7 @@ class Sweep {
 
   Expr define(FuncDecl func) {
     func.is_backward = true;
-    return element_of(funcs_.emplace_back(std::move(func)));
+    return funcs_.emplace_back(std::move(func)).element();
   }
 
   /// Keeps a term in memory, and gives one that reads it.

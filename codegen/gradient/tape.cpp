@@ -36,16 +36,18 @@ FuncDecl func_over(std::string name, const Exprs& axes, const Expr& value, const
   return func;
 }
 
-Expr element_of(const FuncDecl& func) { return Expr::make(Op::Read, Type::Real, func.indices, func.name); }
-
 Tape::Tape(const Algorithm& forward, Weights softmax, Names& names)
     : forward_(forward), softmax_(softmax), names_(names) {
   for (const FuncDecl& func : forward.funcs) {
     nodes_[func.name] = {};
+    if (func.placement == Placement::Scan) {
+      funcs_.push_back(func);
+      continue;
+    }
     const bool is_own_record = is_reduction(func.value.op()) || func.value.op() == Op::SoftmaxWeight;
     if (is_own_record && subtract(free_axes(func.indices), func.value.free_axes()).empty() &&
         (func.value.op() != Op::SoftmaxWeight || softmax == Weights::Saved)) {
-      saved_.emplace(func.value, element_of(func));
+      saved_.emplace(func.value, func.element());
     }
     const ptrdiff_t first = std::ssize(funcs_);
     record(func.value, func);
@@ -58,8 +60,9 @@ Tape::Tape(const Algorithm& forward, Weights softmax, Names& names)
 }
 
 Expr Tape::save(const std::string& hint, const Expr& value, const FuncDecl& func) {
-  return element_of(funcs_.emplace_back(
-      func_over(names_.fresh("saved_" + hint), value.free_axes(), value, func, forward_)));
+  return funcs_
+      .emplace_back(func_over(names_.fresh("saved_" + hint), value.free_axes(), value, func, forward_))
+      .element();
 }
 
 void Tape::record(const Expr& e, const FuncDecl& func) {

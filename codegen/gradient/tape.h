@@ -13,9 +13,6 @@ namespace attnc::gradient {
 FuncDecl func_over(std::string name, const Exprs& axes, const Expr& value, const FuncDecl& model,
                    const Algorithm& algorithm);
 
-/// The element that a func's definition writes.
-Expr element_of(const FuncDecl& func);
-
 /// The forward pass, with a func for each value that a backward pass may want to read back.
 ///
 /// Those are each softmax's statistics, and each reduction that is no larger than the func it stands in. Any

@@ -126,6 +126,19 @@ inline vreal load(const T* from, i64 count = kLanes) {
   return load_full(&part[0]);
 }
 
+//@ load_between
+// The elements from `offset` on, in the lanes from `first` up to `end`. The other lanes are zero.
+template <typename T>
+inline vreal load_between(const T* tensor, i64 offset, i64 first, i64 end) {
+  if (first <= 0 && end >= kLanes) return load_full(tensor + offset);
+  if (first >= min(end, kLanes)) return vreal{};
+  T part[kLanes] = {};
+  UNROLL for (i64 lane = 0; lane < kLanes; ++lane) {
+    if (first <= lane && lane < end) part[lane] = tensor[offset + lane];
+  }
+  return load_full(&part[0]);
+}
+
 //@ store
 template <typename T>
 inline void store(T* to, vreal x, i64 count = kLanes) {
