@@ -7,4 +7,4 @@ target_compile_definitions(attnc PRIVATE ATTNC_VERSION="${PROJECT_VERSION}")
 set_target_properties(attnc PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 
 # Parsing takes microseconds, and optimising the parsers' templates takes many seconds.
-set_source_files_properties(command_line.cpp json.cpp workload.cpp PROPERTIES COMPILE_OPTIONS -O0)
+target_compile_options(attnc PRIVATE -O0)

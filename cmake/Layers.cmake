@@ -11,8 +11,14 @@ set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 # The time goes into generated kernels, so the compiler itself is built for a short build.
 set(CMAKE_CXX_FLAGS_RELEASE "-O1")
+# Most of a file's time goes into headers, so files are compiled in batches. A name that is private to a file must
+# therefore be unique in its target and namespace.
+set(CMAKE_UNITY_BUILD ON CACHE BOOL "Compile files in batches")
+set(CMAKE_UNITY_BUILD_BATCH_SIZE 12 CACHE STRING "The files in a batch, or 0 for a whole target")
 
 add_compile_options(-Wall -Wextra -Wno-missing-field-initializers)
+# GCC takes the files of a batch for headers.
+add_compile_options($<$<COMPILE_LANG_AND_ID:CXX,GNU>:-Wno-subobject-linkage>)
 if(ATTNC_WERROR)
   add_compile_options(-Werror)
 endif()
@@ -28,7 +34,7 @@ endif()
 # include path, so an include against the layering fails to build.
 function(attnc_layer name)
   file(GLOB sources CONFIGURE_DEPENDS *.cpp)
-  set(root ${PROJECT_BINARY_DIR}/include/${name})
+  set(root ${PROJECT_BINARY_DIR}/layers/${name})
   file(MAKE_DIRECTORY ${root}/attnc)
   file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR} ${root}/attnc/${name} SYMBOLIC)
   add_library(attnc_${name} STATIC ${sources} ${ARGN})

@@ -189,13 +189,14 @@ void choose_rows(Stage& stage) {
 
 }  // namespace
 
-void factor_axes(Stage& stage) {
+void factor_axes(Stage& stage, std::string_view within) {
   for (const Expr& axis : stage.outer_axes()) {
     const auto divides_it = [&](const Expr& e) {
       return e.op() == Op::Div && e[0].same(axis) && e[1].is_const() && e[1].integer() > 1 &&
              axis.extent().is_const() && axis.extent().integer() % e[1].integer() == 0;
     };
-    const Exprs divisions = collect(stage.stores[0].value, divides_it);
+    const Expr& value = stage.stores[0].value;
+    const Exprs divisions = collect(within.empty() ? value : reads_in(value, std::string(within)).at(0), divides_it);
     if (divisions.empty()) continue;
     const Expr size = divisions[0][1];
     const Expr group = new_axis(stage, axis.name() + "_group", simplify(axis.extent() / size));

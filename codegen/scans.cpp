@@ -44,7 +44,7 @@ Exprs independent_in(const Expr& root, const Expr& element) {
 /// Renames the axes of a store to those of the scan that they index.
 Store in_axes_of(const Store& store, const Expr& element) {
   Stage alone{.stores = {store}};
-  factor_axes(alone);
+  factor_axes(alone, element.name());
   const auto& [target, value] = alone.stores[0];
   const Exprs own = target.free_axes();
   const Expr read = reads_in(value, element.name()).at(0);

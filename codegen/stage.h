@@ -92,8 +92,8 @@ struct Pipeline {
 Pipeline fuse(const Algorithm& algorithm);
 
 /// Splits each of a stage's outer axes that is divided by a constant: with `h / 4` in use, h becomes
-/// 4 * h_group + h_member.
-void factor_axes(Stage& stage);
+/// 4 * h_group + h_member. If a tensor is named, only the divisions in a read of it count.
+void factor_axes(Stage& stage, std::string_view within = {});
 
 /// A stage of its own for one store, whose accesses are guarded and whose reductions are separated already.
 Stage stage_for(const Store& store);

@@ -8,7 +8,7 @@ function(attnc_tests name)
   target_link_libraries(${name}_tests PRIVATE ${ARGN} GTest::gmock GTest::gtest_main)
   # Their time goes into the libraries, so the tests themselves are built for a short build.
   target_compile_options(${name}_tests PRIVATE -O0)
-  set_target_properties(${name}_tests PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+  set_target_properties(${name}_tests PROPERTIES UNITY_BUILD_BATCH_SIZE 0)
   add_test(NAME ${name} COMMAND ${name}_tests)
   set_tests_properties(${name} PROPERTIES ENVIRONMENT ATTNC_CACHE_DIR=${CMAKE_CURRENT_BINARY_DIR}/cache/${name})
 endfunction()

@@ -6,6 +6,7 @@ add_executable(cuda_tests ${sources}
   ../codegen/generality_test.cpp ../codegen/random_programs_test.cpp ../codegen/variants.cpp)
 target_include_directories(cuda_tests PRIVATE ..)
 target_link_libraries(cuda_tests PRIVATE attnc::runtime attnc::specs GTest::gmock GTest::gtest_main)
+target_compile_options(cuda_tests PRIVATE -O0)
 set_target_properties(cuda_tests PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
 
 find_path(CUDA_HEADERS cuda.h HINTS ENV CUDA_HOME ENV CUDA_PATH /usr/local/cuda PATH_SUFFIXES include)
@@ -23,9 +24,7 @@ endfunction()
 
 cuda_test(runtime Cuda*:Simulated* sm_80,sm_75)
 # The sanitizers see nothing of device code.
-if(ATTNC_SANITIZE)
-  target_compile_options(cuda_tests PRIVATE -O0)
-else()
+if(NOT ATTNC_SANITIZE)
   cuda_test(builds Builds* sm_80)
   cuda_test(kernels -Cuda*:Simulated*:Builds*:Property* sm_80)
   cuda_test(properties Property* sm_80 ATTNC_TEST_DRAWS=12)

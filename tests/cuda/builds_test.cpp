@@ -40,12 +40,15 @@ TEST_P(BuildsOfSpec, GiveACubinForEachGeneration) {
 }
 
 TEST_P(BuildsOfSpec, SpillNothingInHalfPrecision) {
-  const bool has_keys = variant.instantiate({}).find_input("q") != nullptr;
+  const std::vector<DimDecl> dims = variant.instantiate({}).dims;
+  const auto width_dim = std::ranges::find_if(
+      dims, [](const DimDecl& dim) { return dim.name == "key_dim" || dim.name == "value_dim"; });
   for (const char* arch : {"sm_80", "sm_90", "sm_90a"}) {
     for (const char* dtype : {"f16", "bf16"}) {
       for (const int64_t width : {64, 128}) {
-        const std::string log =
-            build(variant, {{"dtype", dtype}, {has_keys ? "key_dim" : "value_dim", width}}, arch).log;
+        Options options = {{"dtype", dtype}};
+        if (width_dim != dims.end()) options[width_dim->name] = width;
+        const std::string log = build(variant, options, arch).log;
         EXPECT_THAT(spilled_bytes(log), AllOf(Not(::testing::IsEmpty()), ::testing::Each(0)))
             << dtype << " at width " << width << " on " << arch << "\n"
             << log;
