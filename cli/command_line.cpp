@@ -5,6 +5,8 @@
 
 #include "attnc/dsl/error.h"
 #include "text.h"
+#include "attnc/api/c.h"
+#include "attnc/io/spec_words.h"
 
 namespace attnc::cli {
 namespace {
@@ -25,13 +27,6 @@ int64_t parse_count(std::string_view flag, const std::string& text, int64_t leas
   if (count < least || count > most)
     refuse("'{}' is {}, but it must be from {} to {}", flag, count, least, most);
   return count;
-}
-
-Pass parse_pass(const std::string& word) {
-  const std::vector<std::string> names = {"both", "forward", "backward"};
-  const auto found = std::ranges::find(names, word);
-  if (found == names.end()) refuse_unknown("pass", word, names);
-  return static_cast<Pass>(found - names.begin());
 }
 
 /// Declares the flags of one command, each of which fills its field of the invocation.
@@ -96,8 +91,8 @@ class Flags {
             std::ranges::copy(split_list(word), std::back_inserter(grad));
           });
     value("--pass", "PASS", "With --grad: both (default), forward or backward",
-          [&pass = arguments_.request.pass](const std::string& word) { pass = parse_pass(word); });
-    return app_.add_option("SPEC", arguments_.request.spec, "A name from 'attnc list'")->option_text(" ");
+          [&pass = arguments_.request.pass](const std::string& word) { pass = spec_words::meaning_of("pass", word, spec_words::kPasses); });
+    return app_.add_option("SPEC", arguments_.request.spec, "A name from 'attnc list', or your own .cpp or .json file")->option_text(" ");
   }
 
   /// As spec(), for a command that has no tensors to take types and shapes from.
@@ -135,9 +130,12 @@ class Flags {
 void add_show(CLI::App& app, Invocation& invocation) {
   const Flags flags(app, "show", "Print a spec at one stage of compilation", show_stage, invocation);
   flags.spec_without_data()->required();
-  flags.text("--stage", "STAGE", "signature (default), algorithm, schedule, tiles, source, ptx or registers",
+  flags.text("--stage", "STAGE", "signature (default), algorithm, schedule, mask, tiles, source, ptx or registers",
              invocation.arguments.stage);
-  flags.example("attnc show paged\n  attnc show sdpa -D causal=true --with sinks --stage tiles");
+  flags.text("-o,--output", "FILE", "Write it to a file. For the mask, FILE.svg is a drawing", invocation.arguments.path);
+  flags.example("attnc show paged\n  attnc show sdpa -D causal=true --with sinks --stage tiles\n"
+                "  attnc show documents -D q_len=2048 --stage mask -o mask.svg\n"
+                "  attnc show mine.cpp --stage algorithm --json -o mine.json");
 }
 
 void add_run(CLI::App& app, Invocation& invocation) {
@@ -262,7 +260,7 @@ Invocation saying(const std::string& text) {
 Invocation parse_command_line(int argc, const char* const* argv) {
   CLI::App app("attnc compiles attention variants into fused kernels.", "attnc");
   app.set_help_flag("-h,--help", "Print this help");
-  app.set_version_flag("--version", "attnc " ATTNC_VERSION "\n", "Print the version");
+  app.set_version_flag("--version", fmt::format("attnc {}\n", attnc_version()), "Print the version");
   app.get_formatter()->label("SUBCOMMAND", "COMMAND");
   app.group("Commands");
 

@@ -68,7 +68,7 @@ Report generate_kernel(const Arguments& arguments) {
   for (const Request& request : expand_lists(arguments.request))
     problems.push_back(Example::of(request, arguments.schedule).problem);
   require_lists_of_sizes(arguments.request, problems.front().algorithm);
-  const std::string name = arguments.name.value_or(arguments.request.spec);
+  const std::string name = arguments.name.value_or(problems.front().algorithm.name);
 
   const auto contents = export_kernel(name, problems, kernel_settings_of(arguments));
   write_together(arguments.path, contents);

@@ -39,11 +39,15 @@ class Json {
   /// Keeps the members in order.
   static Json object(const Members& members);
 
+  /// Text that is JSON already, and keeps its layout.
+  static Json verbatim(std::string text);
+
   /// Indented, with a final newline.
   std::string dump() const;
 
  private:
   std::shared_ptr<nlohmann::ordered_json> value_;
+  std::string text_;
 };
 
 }  // namespace attnc::cli

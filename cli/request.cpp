@@ -7,7 +7,7 @@
 #include "attnc/codegen/gradient.h"
 #include "attnc/dsl/error.h"
 #include "attnc/runtime/target.h"
-#include "attnc/specs/catalogue.h"
+#include "attnc/api/load.h"
 #include "input_sketch.h"
 #include "text.h"
 
@@ -31,18 +31,10 @@ double bytes_of(const Problem& problem, DType dtype, const Exprs& shape) {
 }  // namespace
 
 Variant variant_of(const Request& request) {
-  const std::string& spec = request.spec;
-  if (spec.ends_with(".cpp") || spec.ends_with(".json")) {
-    refuse(
-        "'{}': specs from files are not available in this version of attnc; give a name from 'attnc list', "
-        "or "
-        "use the C++ library",
-        spec);
-  }
-  if (!request.grad.empty())
-    return with_gradients(specs::find(spec), request.grad, request.pass.value_or(Pass::Both));
+  Variant variant = load_variant(request.spec);
+  if (!request.grad.empty()) return with_gradients(variant, request.grad, request.pass.value_or(Pass::Both));
   if (request.pass) refuse("'--pass' needs '--grad', to say which gradients the passes are for");
-  return specs::find(spec);
+  return variant;
 }
 
 Settings settings_of(const Arguments& arguments) {
@@ -98,7 +90,7 @@ Example Example::of(const Request& request, const Options& pins) {
   for (const InputSketch& sketch : sketches) config.options.merge(sketch.dimensions(algorithm));
   Problem problem = Problem::example(variant, config);
   for (const InputSketch& sketch : sketches) sketch.check(problem);
-  return {variant, config.options, std::move(problem)};
+  return {variant, config.options, std::move(problem), config};
 }
 
 Problem Example::as_called() const {

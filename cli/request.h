@@ -30,6 +30,8 @@ struct Example {
   /// The request's own, and the dimensions that numbers in `--with` set.
   Options options;
   Problem problem;
+  /// What the variant was given.
+  Config config;
 
   static Example of(const Request& request, const Options& pins);
 

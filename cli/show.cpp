@@ -10,6 +10,10 @@
 #include "commands.h"
 #include "request.h"
 #include "text.h"
+#include "attnc/io/file.h"
+#include "attnc/io/spec_json.h"
+#include "attnc/runtime/samples.h"
+#include "mask_drawing.h"
 
 namespace attnc::cli {
 namespace {
@@ -59,6 +63,17 @@ View view_schedule(const Example& example, const Arguments& arguments) {
   return {print_schedule(plan), {{"schedule", plan.schedule().choices()}, {"origin", plan.origin}}};
 }
 
+View view_mask(const Example& example, const Arguments& arguments) {
+  example.require_memory();
+  const Problem problem = example.as_called();
+  const TileMap map = map_tiles(planner_of(example, arguments).plan(), problem, sample_inputs(problem, Sampling::Full));
+  std::vector<Json> tiles;
+  for (const TileMap::Tile& tile : map.tiles)
+    tiles.push_back(Json::object({{"rows", Shape{tile.top, tile.bottom}}, {"keys", Shape{tile.left, tile.right}}, {"whole", tile.is_whole}}));
+  return {arguments.path.ends_with(".svg") ? draw_svg(map, example.title()) : draw_text(map, example.title()),
+          {{"rows", map.rows}, {"keys", map.keys}, {"tiles", tiles}}};
+}
+
 View view_tiles(const Example& example, const Arguments& arguments) {
   return {to_string(lower(planner_of(example, arguments).plan()))};
 }
@@ -89,7 +104,7 @@ struct Viewer {
 };
 
 constexpr Viewer kViewers[] = {{"signature", view_signature}, {"algorithm", view_algorithm},
-                               {"schedule", view_schedule},   {"tiles", view_tiles},
+                               {"schedule", view_schedule},   {"mask", view_mask}, {"tiles", view_tiles},
                                {"source", view_source},       {"ptx", view_ptx},
                                {"registers", view_registers}};
 
@@ -100,6 +115,14 @@ const Viewer& find_viewer(std::string_view stage) {
     known.emplace_back(viewer.stage);
   }
   refuse_unknown("stage", stage, known);
+}
+
+Report report_stage(const Viewer& viewer, const Example& example, const Arguments& arguments) {
+  auto [text, members] = viewer.view(example, arguments);
+  if (viewer.stage == "algorithm" && arguments.json) return {text, Json::verbatim(spec_to_json(example.variant, example.config))};
+  members.insert(members.begin(), {{"spec", example.variant.name}, {"stage", viewer.stage}});
+  members.emplace_back("text", text);
+  return {text, Json::object(members)};
 }
 
 }  // namespace
@@ -118,11 +141,13 @@ Report show_stage(const Arguments& arguments) {
   const Viewer& viewer = find_viewer(arguments.stage);
   // The early stages use no settings, but a mistake in them is still a mistake.
   settings_of(arguments);
-  const Example example = Example::of(arguments.request, arguments.schedule);
-  auto [text, members] = viewer.view(example, arguments);
-  members.insert(members.begin(), {{"spec", example.variant.name}, {"stage", viewer.stage}});
-  members.emplace_back("text", text);
-  return {text, Json::object(members)};
+  const std::string& path = arguments.path;
+  const bool is_drawing = path.ends_with(".svg");
+  if (is_drawing && viewer.stage != "mask") refuse("'{}' is a drawing, which only '--stage mask' makes", path);
+  Report report = report_stage(viewer, Example::of(arguments.request, arguments.schedule), arguments);
+  if (path.empty()) return report;
+  write_atomically(path, arguments.json && !is_drawing ? report.json.dump() : report.text);
+  return {fmt::format("wrote {}\n", path), Json::object({{"file", path}})};
 }
 
 }  // namespace attnc::cli

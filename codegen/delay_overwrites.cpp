@@ -40,7 +40,7 @@ bool is_carried_in_place(const FuncDecl& output, const FuncDecl& scan, const Alg
 
 bool is_safe(const FuncDecl& output, const Algorithm& algorithm) {
   const InputDecl* input = algorithm.find_input(output.overwrites);
-  if (input == nullptr || input->dtype != output.dtype) return true;
+  if (input == nullptr || output.in_place || input->dtype != output.dtype) return true;
   return output.is_total() && std::ranges::all_of(algorithm.funcs, [&](const FuncDecl& func) {
            if (!func.reads(input->name)) return true;
            if (&func == &output) return reads_only_at(func.value, input->name, func.indices);

@@ -84,7 +84,10 @@ class ScanTiler {
       if (!e.depends_on(time_) || e.op() == Op::Axis) return false;
       if (e.type() == Type::Real && e.free_axes().size() <= 2 && !reads_state(e)) {
         if (produced_.contains(e)) return false;
-        const Expr value = lower(simplify(substitute(e, {{time_, start + chunk_}})));
+        const Expr whole = simplify(substitute(e, {{time_, start + chunk_}}));
+        // A norm comes first, since it leaves tiles of what it divides.
+        for (const Expr& norm : collect(whole, [](const Expr& part) { return is_reduction(part.op()); })) lower(norm);
+        const Expr value = lower(whole);
         produced_[e] = builder_.kernel().is_tile(value) ? value : builder_.map(name_for(e), value);
         return false;
       }

@@ -17,6 +17,7 @@ Domain Domain::range(const Expr& low, const Expr& high) { return {Kind::Range, l
 Domain Domain::length(const Expr& most) { return {Kind::Length, 0, most}; }
 Domain Domain::index(const Expr& extent) { return {Kind::Index, 0, extent - 1}; }
 Domain Domain::offsets(const Expr& total) { return {Kind::Offsets, 0, total}; }
+Domain Domain::slots(const Expr& extent) { return {Kind::Slots, -1, extent - 1}; }
 
 Domain Domain::only(Exprs at, Expr used) const { return {kind, low, high, std::move(at), std::move(used)}; }
 

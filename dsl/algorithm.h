@@ -37,7 +37,7 @@ Expr param_value(std::string_view name, Type type, const Option& option);
 /// The values that an input may hold. It drives argument checks, proofs that reads are in range, and test
 /// data.
 struct Domain {
-  enum class Kind : uint8_t { Any, Range, Length, Index, Offsets };
+  enum class Kind : uint8_t { Any, Range, Length, Index, Offsets, Slots };
 
   Kind kind = Kind::Any;
   /// Inclusive limits, in terms of dimensions.
@@ -55,6 +55,8 @@ struct Domain {
   static Domain index(const Expr& extent);
   /// Starts at 0, never falls, and ends at or before `total`.
   static Domain offsets(const Expr& total);
+  /// A position to write to on an axis of this extent, or -1 for none. The caller gives no position twice.
+  static Domain slots(const Expr& extent);
 
   /// Exempts the entries at which `used` fails. The spec promises that no result depends on them.
   Domain only(Exprs at, Expr used) const;
@@ -67,7 +69,7 @@ struct InputDecl {
   Domain domain;
   /// Whether an axis could also have been given with extent 1, or left out in front.
   bool broadcast = false;
-  /// Where random data for checks lies, if the domain leaves that open. Calls are not held to it.
+  /// Where random data for checks lies, if the domain is open. Calls are not held to it.
   Domain examples;
 };
 
@@ -93,6 +95,8 @@ struct FuncDecl {
   /// For an output: the input that it replaces, which may be absent. If their types agree, the two may be the
   /// very same tensor.
   std::string overwrites;
+  /// Whether the two always are, so that the elements which the definition does not reach keep their values.
+  bool in_place = false;
   /// For a scan: its value at the time -1. `value` reads the scan itself, one step earlier.
   Expr initial;
   /// Whether it belongs to a backward pass.

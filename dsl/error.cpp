@@ -4,6 +4,7 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <execinfo.h>
 
 namespace attnc {
 namespace {
@@ -28,6 +29,10 @@ size_t edit_distance(std::string_view a, std::string_view b) {
 }
 
 }  // namespace
+
+UserError::UserError(const std::string& message) : Error(message), callers_(32) {
+  callers_.resize(backtrace(callers_.data(), static_cast<int>(callers_.size())));
+}
 
 void refuse_unknown(std::string_view kind, std::string_view name, const std::vector<std::string>& known) {
   constexpr size_t kLongestName = 100;

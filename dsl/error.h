@@ -20,7 +20,13 @@ class Error : public std::runtime_error {
 /// A mistake in what the caller passed: a spec, an option, a tensor or a file.
 class UserError : public Error {
  public:
-  using Error::Error;
+  explicit UserError(const std::string& message);
+
+  /// The return addresses on the stack that threw it, innermost first. They lead to a line of a spec's file.
+  const std::vector<void*>& callers() const { return callers_; }
+
+ private:
+  std::vector<void*> callers_;
 };
 
 /// Throws a UserError with a formatted message.

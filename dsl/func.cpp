@@ -103,6 +103,7 @@ const Func& Func::schedule(const Schedule& choices) const {
 const Func& Func::overwrites(const std::string& input) const {
   if (decl().placement != Placement::Output)
     refuse("'{}' is not an output, so it cannot overwrite '{}'", decl().name, input);
+  if (decl().in_place) refuse("'{}' updates '{}' already", decl().name, decl().overwrites);
   decl().overwrites = input;
   return *this;
 }

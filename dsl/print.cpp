@@ -147,7 +147,8 @@ std::string print_signature(const Algorithm& algorithm) {
   text += "outputs\n";
   for (const FuncDecl* output : algorithm.outputs()) {
     text += print_tensor(output->name, output->dtype, output->shape);
-    text += output->overwrites.empty() ? "\n" : ", the next " + output->overwrites + "\n";
+    if (!output->overwrites.empty()) text += (output->in_place ? ", in place in " : ", the next ") + output->overwrites;
+    text += "\n";
   }
   if (!algorithm.requirements.empty()) text += "requirements\n";
   for (const Requirement& requirement : algorithm.requirements) text += "  " + requirement.message + "\n";
@@ -179,7 +180,9 @@ std::string print_definitions(const Algorithm& algorithm) {
     const Expr initial = func.initial.defined() ? rewrite(func.initial, {}, shorten) : Expr();
     lines += fmt::format("{} = {}", to_string(target), to_string(value));
     if (initial.defined()) lines += ", starting from " + to_string(initial);
-    lines += func.is_total() || initial.defined() ? "\n" : fmt::format(", elsewhere {}\n", func.padding);
+    if (!func.is_total() && !initial.defined())
+      lines += ", elsewhere " + (func.in_place ? "as in " + func.overwrites : fmt::format("{}", func.padding));
+    lines += "\n";
   }
   return axes + lines;
 }

@@ -122,6 +122,8 @@ void move_all(const Slots& axes, const Shape& to) {
 struct Definition {
   Shape shape;
   double padding = 0;
+  /// For an update in place: where the elements that it does not reach come from.
+  const Tensor* old = nullptr;
   Slot* value = nullptr;
   Slots axes;
   /// For each index, the axis that it places directly, or null.
@@ -216,16 +218,17 @@ class Reference::Evaluator {
   double element(const Definition& func, std::span<const int64_t> index) {
     if (func.recurrence) return scanned(func, index);
     if (!is_inside(index, func.shape)) return 0;
+    const auto unreached = [&] { return func.old != nullptr ? func.old->get(index) : func.padding; };
     Shape computed;
     for (size_t n = 0; n < index.size(); ++n) {
       if (func.direct[n] == nullptr) {
         computed.push_back(index[n]);
       } else if (index[n] >= extent(*func.direct[n])) {
-        return func.padding;
+        return unreached();
       }
     }
     const auto origin = func.origins.find(computed);
-    if (origin == func.origins.end()) return func.padding;
+    if (origin == func.origins.end()) return unreached();
 
     // The reader may be using the same axes.
     const Shape before = positions(func.axes);
@@ -250,6 +253,7 @@ class Reference::Evaluator {
 
   Definition define(const FuncDecl& decl) {
     Definition func{.padding = decl.padding, .value = &slot(decl.value)};
+    if (decl.in_place) func.old = &given_input(inputs_, decl.overwrites);
     func.value->remember_results();
     for (const Expr& entry : decl.shape) func.shape.push_back(integer(slot(entry)));
     for (const Expr& axis : free_axes(decl.indices)) func.axes.push_back(&slot(axis));

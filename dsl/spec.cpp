@@ -47,6 +47,11 @@ void check_domain(const InputDecl& input) {
   const Domain& domain = input.domain;
   if (domain.kind == Domain::Kind::Any) return;
   for (const Expr& limit : {domain.low, domain.high}) check_uniform(limit, "a limit", input.name);
+  if (domain.where.type() != Type::Bool) refuse("the domain of '{}' is used where '{}', which is not a condition", input.name, to_string(domain.where));
+  const bool is_for_indices = domain.kind != Domain::Kind::Range;
+  const Expr low = domain.kind == Domain::Kind::Slots ? -1 : 0;
+  if (is_for_indices && (!domain.low.same(low) || domain.high.type() != Type::Int))
+    refuse("the domain of '{}' must be from {} to an integer", input.name, to_string(low));
   if (domain.kind == Domain::Kind::Offsets && (input.shape.size() != 1 || !domain.axes.empty())) {
     refuse("'{}' holds offsets, so it must have one axis, all of which is checked", input.name);
   }
@@ -174,6 +179,9 @@ Input Spec::input(const std::string& name, const Exprs& shape, const InputTraits
       decl.shape = broadcast_shape(decl.shape, *actual);
   }
   check_domain(decl);
+  if (decl.examples.kind != Domain::Kind::Any) {
+    for (const Expr& limit : {decl.examples.low, decl.examples.high}) check_uniform(limit, "a limit of the examples", name);
+  }
   algorithm_->inputs.push_back(decl);
   return {std::move(decl), shape.size()};
 }
@@ -188,6 +196,17 @@ std::optional<Input> Spec::optional_input(const std::string& name, const Exprs& 
 
 Func Spec::output(const std::string& name, DType dtype, const Exprs& shape) {
   return declare_func(name, Placement::Output, dtype, shape);
+}
+
+Func Spec::update(const std::string& name, const Input& input) {
+  const InputDecl& old = input.decl_;
+  if (!is_float(old.dtype) && old.dtype != DType::I8)
+    refuse("'{}' has the type {}, but only floats and i8 can be updated", old.name, to_string(old.dtype));
+  if (old.broadcast) refuse("'{}' may be broadcast, so it cannot be updated", old.name);
+  Func func = output(name, DType::F32, old.shape).overwrites(old.name);
+  func.decl().dtype = old.dtype;
+  func.decl().in_place = true;
+  return func;
 }
 
 Func Spec::func(const std::string& name, const Exprs& shape) { return func(name, DType::F32, shape); }
@@ -264,6 +283,10 @@ Algorithm Spec::finish() const {
     if (!is_among(inputs, func.overwrites)) refuse_unknown("input to overwrite", func.overwrites, inputs);
     if (std::ranges::count(algorithm.funcs, func.overwrites, &FuncDecl::overwrites) > 1)
       refuse("'{}' is overwritten by two outputs", func.overwrites);
+    for (const FuncDecl& reader : algorithm.funcs) {
+      if (func.in_place && reader.reads(func.overwrites))
+        refuse("'{}' reads '{}', which is updated in place; read '{}' instead", reader.name, func.overwrites, func.name);
+    }
   }
   if (algorithm.outputs().empty()) refuse("the spec '{}' has no output", algorithm.name);
   if (const Option* wanted = given("dtype")) {

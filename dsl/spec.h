@@ -125,17 +125,20 @@ class Func {
 class Scan {
  public:
   /// An element before this step, after it, and after the last one.
+  Expr before(Exprs indices) const { return at(time_ - 1, std::move(indices)); }
+  Expr after(Exprs indices) const { return at(time_, std::move(indices)); }
+  Expr last(Exprs indices) const { return at(time_.extent() - 1, std::move(indices)); }
   template <std::convertible_to<Expr>... Indices>
   Expr before(const Indices&... indices) const {
-    return at(time_ - 1, {indices...});
+    return before(Exprs{indices...});
   }
   template <std::convertible_to<Expr>... Indices>
   Expr after(const Indices&... indices) const {
-    return at(time_, {indices...});
+    return after(Exprs{indices...});
   }
   template <std::convertible_to<Expr>... Indices>
   Expr last(const Indices&... indices) const {
-    return at(time_.extent() - 1, {indices...});
+    return last(Exprs{indices...});
   }
 
   /// Defines the element at the scan's own axes after a step, from any elements before it.
@@ -180,6 +183,9 @@ class Spec {
                                       const InputTraits& traits = {});
 
   Func output(const std::string& name, DType dtype, const Exprs& shape);
+  /// An output that is `input` itself, changed at the elements that its definition reaches. An i8 or fp8
+  /// element is rounded to the nearest, and saturates. The spec may not read `input`.
+  Func update(const std::string& name, const Input& input);
   /// An intermediate real tensor.
   Func func(const std::string& name, const Exprs& shape);
   /// One that may be rounded to `dtype` if it is stored. A 16-bit type lets it feed matrix instructions.
@@ -212,10 +218,19 @@ struct Variant {
   std::string name;
   std::string summary;
   std::function<void(Spec&)> define;
-  /// In place of that, for a variant that the compiler makes from another.
+  /// In place of that, for a variant that comes from a file or from another variant.
   std::function<Algorithm(Config)> derive;
 
   Algorithm instantiate(Config config) const;
 };
 
 }  // namespace attnc
+
+/// Ends a file that attnc takes as a SPEC, and names its `void function(Spec&)`. Compiled into a program, the
+/// same file only defines the function.
+#ifdef ATTNC_LOADING_SPEC
+#define ATTNC_SPEC(function) \
+  extern "C" void attnc_spec(attnc::Variant* variant) { *variant = {#function, "", function}; } static_assert(true)
+#else
+#define ATTNC_SPEC(function) static_assert(std::invocable<decltype(&(function)), attnc::Spec&>)
+#endif

@@ -54,6 +54,10 @@ class Tensor {
   /// The number of elements.
   int64_t size() const;
   bool is_contiguous() const;
+  /// Whether both are the very same view.
+  bool is(const Tensor& other) const {
+    return data_ == other.data_ && dtype_ == other.dtype_ && shape_ == other.shape_ && strides_ == other.strides_;
+  }
 
   /// An element, for the host to read or write.
   void* address(std::span<const int64_t> index) const;

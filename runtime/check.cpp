@@ -12,6 +12,7 @@
 #include "attnc/runtime/check_slopes.h"
 #include "attnc/runtime/scatter.h"
 #include "attnc/runtime/work.h"
+#include <array>
 
 namespace attnc {
 namespace {
@@ -74,9 +75,17 @@ class Comparison {
     return index;
   }
 
+  /// Whether an i8 or fp8 element is what some value very near `wanted` rounds to.
+  bool is_quantised(double found, double wanted) const {
+    return size_of(tensor_.dtype()) == 1 && std::ranges::any_of(std::array{-1, 1}, [&](int side) {
+      return Tensor::of(tensor_.dtype(), {}, {wanted * (1 + side * check_.tolerance)}).get({}) == found;
+    });
+  }
+
   double difference_of(double found, double wanted) const {
+    if (found == wanted || is_quantised(found, wanted)) return 0;
     if (std::isfinite(found) && std::isfinite(wanted)) return std::abs(found - wanted);
-    if (std::isnan(wanted) || found == wanted) return 0;
+    if (std::isnan(wanted)) return 0;
     // A value too large for the output's type is rightly stored as an infinity.
     return found == evaluate(round_to(tensor_.dtype(), wanted), {}) ? 0 : kInfinity;
   }
@@ -153,7 +162,7 @@ double tolerance_of(DType dtype) {
     case DType::F64: return 1e-11;
     case DType::F16: return 3e-3;
     case DType::BF16: return 2e-2;
-    // No output has the remaining types, and as inputs they are widened exactly to f32.
+    // i8 and fp8 are widened exactly to f32, and as outputs they must be rounded correctly.
     default: return 2e-5;
   }
 }
@@ -189,6 +198,13 @@ void thin_gradients(const Problem& problem, const Tensors& inputs, int64_t steps
   if (!has_slopes(problem.algorithm)) return;
   const double cost = cost_of(problem, inputs);
   if (cost > static_cast<double>(steps)) keep_few_rows(problem, inputs, static_cast<double>(steps) / cost);
+}
+
+Tensors spare_inputs(const Problem& problem, Tensors inputs) {
+  for (const FuncDecl* output : problem.algorithm.outputs()) {
+    if (output->in_place) inputs.at(output->overwrites) = inputs.at(output->overwrites).clone();
+  }
+  return inputs;
 }
 
 Tensors run_reference(const Problem& problem, const Tensors& inputs) {

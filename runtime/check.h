@@ -54,6 +54,9 @@ std::vector<OutputCheck> check_outputs(const Problem& problem, const Tensors& in
 /// to compute.
 void thin_gradients(const Problem& problem, const Tensors& inputs, int64_t steps = kCheckSteps);
 
+/// `inputs`, with a copy of each that a kernel updates in place. The reference needs the old values.
+Tensors spare_inputs(const Problem& problem, Tensors inputs);
+
 /// The reference's outputs, rounded to their declared types. Refuses inputs that break their domains.
 Tensors run_reference(const Problem& problem, const Tensors& inputs);
 

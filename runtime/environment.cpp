@@ -67,6 +67,7 @@ Environment read_environment() {
   return {.cache_folder = cache_folder(),
           .cache_limit = cache_limit(),
           .perf_map = variable("ATTNC_PERF_MAP").value_or("0") != "0",
+          .compiler = variable("ATTNC_CXX"),
           .cuda_driver = variable("ATTNC_CUDA_DRIVER").value_or("libcuda.so.1"),
           .nvrtc = variable("ATTNC_NVRTC"),
           .cuda_homes = cuda_homes()};

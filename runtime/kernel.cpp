@@ -18,6 +18,10 @@ namespace {
 
 constexpr int kMostThreads = 4096;
 
+void check_threads(int threads) {
+  if (threads < 0 || threads > kMostThreads) refuse("'threads' is {}, but it must be from 0 to {}", threads, kMostThreads);
+}
+
 /// The code for one shape bucket. Buckets with the same schedule share it through the kernel cache.
 struct Bucket {
   Symbols sizes;
@@ -52,13 +56,17 @@ class Kernel::Dispatcher {
   Dispatcher(Variant variant, Options options, Settings settings)
       : variant_(std::move(variant)), options_(std::move(options)), settings_(std::move(settings)) {
     settings_.schedule.check();
-    if (settings_.threads < 0 || settings_.threads > kMostThreads) {
-      refuse("'threads' is {}, but it must be from 0 to {}", settings_.threads, kMostThreads);
-    }
+    check_threads(settings_.threads);
     require_runnable(resolve_target(settings_.target));
   }
 
-  const Settings& settings() const { return settings_; }
+  Settings settings_for(const Call& call) const {
+    check_threads(call.threads);
+    Settings settings = settings_;
+    if (settings.threads == 0) settings.threads = call.threads;
+    if (!settings.parallel_for) settings.parallel_for = call.parallel_for;
+    return settings;
+  }
 
   Problem problem_of(const Tensors& inputs, const Call& call) const {
     return Problem::of(variant_, options_of(call), inputs, call.outputs, settings_.schedule);
@@ -75,7 +83,7 @@ class Kernel::Dispatcher {
     }
     const Bucket* bucket = found->buckets.find([&](const Bucket& one) { return one.holds(dims); });
     if (bucket == nullptr) bucket = &found->buckets.add(compile(inputs, call));
-    Tensors outputs = found->signature.outputs(call, dims, allocate);
+    Tensors outputs = found->signature.outputs(inputs, call, dims, allocate);
     std::vector<int64_t> words = found->signature.pack(inputs, outputs, call.options);
     return {*found, *bucket->executable, std::move(outputs), {std::move(dims), std::move(words)}};
   }
@@ -83,7 +91,7 @@ class Kernel::Dispatcher {
   void run(const Launch& launch, const Tensors& inputs, const Call& call) const {
     const Device device = launch.specialisation.device;
     const int status = device == launch.specialisation.signature.device()
-                           ? launch.executable.run(launch.packed, settings_, device, call)
+                           ? launch.executable.run(launch.packed, settings_for(call), device, call)
                            : run_on_copies(launch, inputs, call);
     if (status != ATTNC_OK) explain(status, launch, inputs, call);
   }
@@ -93,7 +101,7 @@ class Kernel::Dispatcher {
     check_slowly(inputs, call);
     if (status == ATTNC_SMALL_WORKSPACE) {
       refuse("the workspace has {} bytes, but this call needs {}", call.workspace.size(),
-             launch.executable.workspace_size(launch.packed, settings_));
+             launch.executable.workspace_size(launch.packed, settings_for(call)));
     }
     refuse("{}", launch.executable.explain(status));
   }
@@ -110,7 +118,10 @@ class Kernel::Dispatcher {
     const Device device = launch.specialisation.device;
     const Tensors copies = cuda::upload(inputs, device);
     Tensors results;
-    for (const auto& [name, output] : launch.outputs) results.emplace(name, cuda::empty_like(output, device));
+    for (const auto& [name, output] : launch.outputs) {
+      const auto same = std::ranges::find_if(inputs, [&output](const auto& input) { return input.second.is(output); });
+      results.emplace(name, same != inputs.end() ? copies.at(same->first) : cuda::empty_like(output, device));
+    }
     const cuda::StatusWord word(device);
     const PackedCall packed{launch.packed.dims,
                             launch.specialisation.signature.pack(copies, results, call.options)};
@@ -174,9 +185,13 @@ void Kernel::prepare(const Tensors& inputs, const Call& call) const {
   launch.executable.load(launch.specialisation.device);
 }
 
+Tensors Kernel::outputs_for(const Tensors& inputs, const Call& call) const {
+  return dispatcher_->launch_for(inputs, call, false).outputs;
+}
+
 size_t Kernel::workspace_size(const Tensors& inputs, const Call& call) const {
   const Dispatcher::Launch launch = dispatcher_->launch_for(inputs, call, false);
-  const size_t bytes = launch.executable.workspace_size(launch.packed, dispatcher_->settings());
+  const size_t bytes = launch.executable.workspace_size(launch.packed, dispatcher_->settings_for(call));
   if (bytes == 0) dispatcher_->explain(ATTNC_BAD_CONTEXT, launch, inputs, call);
   return bytes;
 }

@@ -26,6 +26,9 @@ struct Call {
   /// For tensors on a GPU: null, or a word there, such as a cuda::StatusWord's. A kernel that meets a bad
   /// offset, length or index zeroes what that affects, and raises the word to a status for Kernel::explain().
   int32_t* status = nullptr;
+  /// For this call, where the kernel's settings leave them open.
+  int threads = 0;
+  ParallelFor parallel_for;
 };
 
 /// A variant with its options, ready to be called on tensors of any size and type that it accepts.
@@ -47,6 +50,9 @@ class Kernel {
 
   /// Compiles and loads whatever a call like this needs, without running it.
   void prepare(const Tensors& inputs, const Call& call = {}) const;
+
+  /// The outputs of a call like this. Those that it would allocate have a type and a shape, but no memory.
+  Tensors outputs_for(const Tensors& inputs, const Call& call = {}) const;
 
   /// The bytes of workspace that a call like this needs. It depends on shapes, never on contents.
   size_t workspace_size(const Tensors& inputs, const Call& call = {}) const;

@@ -45,6 +45,8 @@ class KernelCache {
   }
 
   CacheInfo info() const;
+  /// For compiled things whose key cannot be known before they are compiled.
+  DiskCache& disk() { return disk_; }
   /// Empties the disk cache. Kernels in memory stay, since callers may be running them.
   void clear() { disk_.clear(); }
 

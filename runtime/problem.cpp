@@ -104,6 +104,17 @@ const FuncDecl& find_output(const Algorithm& algorithm, const std::string& name)
   refuse_unknown("output", name, known);
 }
 
+/// Adds the inputs that are updated in place.
+Tensors with_updates(Tensors outputs, const Tensors& inputs, const Algorithm& algorithm) {
+  for (const FuncDecl* output : algorithm.outputs()) {
+    if (!output->in_place) continue;
+    const Tensor& input = inputs.at(output->overwrites);
+    if (!outputs.emplace(output->name, input).first->second.is(input))
+      refuse("'{}' is written in place in '{}', so it cannot be another tensor", output->name, output->overwrites);
+  }
+  return outputs;
+}
+
 Device common_device(const Tensors& inputs, const Tensors& outputs) {
   const Tensors::value_type* first = nullptr;
   for (const Tensors* tensors : {&inputs, &outputs}) {
@@ -134,7 +145,7 @@ Problem Problem::of(const Variant& variant, const Options& options, const Tensor
   complete(problem);
   for (const InputDecl& input : algorithm.inputs)
     checker.check(input.name, inputs.at(input.name), input.shape, input.broadcast);
-  for (const auto& [name, tensor] : outputs) {
+  for (const auto& [name, tensor] : with_updates(outputs, inputs, algorithm)) {
     const FuncDecl& output = find_output(algorithm, name);
     if (tensor.dtype() != output.dtype) {
       refuse("'{}' has the type {}, but it must be {}", name, to_string(tensor.dtype()),

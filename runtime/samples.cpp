@@ -90,6 +90,16 @@ std::vector<double> draw_indices(int64_t count, int64_t extent, Sampling samplin
   return indices;
 }
 
+/// Distinct positions. For checks, some are left out.
+std::vector<double> draw_slots(int64_t count, int64_t extent, Sampling sampling, Random& random) {
+  std::vector<double> slots = draw_indices(extent, extent, Sampling::Full, random);
+  slots.resize(count, -1);
+  for (double& slot : slots) {
+    if (sampling == Sampling::Varied && random.below(8) == 0) slot = -1;
+  }
+  return slots;
+}
+
 /// A value with no domain.
 double draw_free(DType dtype, double spread, Random& random) {
   if (is_float(dtype)) return spread * random.normal();
@@ -173,6 +183,7 @@ Tensor draw_input(const Problem& problem, const InputDecl& input, Sampling sampl
     case Domain::Kind::Length: return holding(draw_lengths(count, most(), sampling, random));
     case Domain::Kind::Offsets: return holding(draw_offsets(count, most(), sampling, random));
     case Domain::Kind::Index: return holding(draw_indices(count, most() + 1, sampling, random));
+    case Domain::Kind::Slots: return holding(draw_slots(count, most() + 1, sampling, random));
     case Domain::Kind::Any:
       fill(tensor, random, [&] { return draw_free(input.dtype, spread, random); });
       break;

@@ -94,7 +94,10 @@ bool Signature::matches(const Tensors& inputs, const Call& call, Symbols& dims) 
   for (const FuncDecl& func : algorithm_.funcs) {
     if (func.placement != Placement::Output) continue;
     supplied += call.outputs.count(func.name);
-    if (!fits(func.name, find(call.outputs, func.name), func.dtype, func.shape, dims)) return false;
+    const Tensor* given = find(call.outputs, func.name);
+    const Tensor* tensor = func.in_place ? find(inputs, func.overwrites) : given;
+    if (given != nullptr && !given->is(*tensor)) return false;
+    if (!fits(func.name, tensor, func.dtype, func.shape, dims)) return false;
   }
   return supplied == call.outputs.size();
 }
@@ -104,10 +107,14 @@ Tensor Signature::new_output(DType dtype, Shape shape, const Call& call) const {
                            : cuda::empty_in_stream(dtype, std::move(shape), device_, call.stream);
 }
 
-Tensors Signature::outputs(const Call& call, const Symbols& dims, bool allocate) const {
+Tensors Signature::outputs(const Tensors& inputs, const Call& call, const Symbols& dims, bool allocate) const {
   Tensors all = call.outputs;
   for (const FuncDecl& func : algorithm_.funcs) {
     if (func.placement != Placement::Output || all.contains(func.name)) continue;
+    if (func.in_place) {
+      all.emplace(func.name, inputs.at(func.overwrites));
+      continue;
+    }
     Shape shape = evaluate_shape(func.shape, dims);
     all.emplace(func.name, allocate ? new_output(func.dtype, std::move(shape), call)
                                     : Tensor(func.dtype, std::move(shape), nullptr));
@@ -142,9 +149,7 @@ void Signature::check_overlap(const Tensors& inputs, const Call& call) const {
       if (!call.workspace.empty() && bytes.overlaps(workspace)) refuse("the workspace overlaps '{}'", name);
       for (const auto& [output_name, output] : call.outputs) {
         if (&output == &tensor || !bytes.overlaps(Footprint::of(output))) continue;
-        const bool is_same = output.data() == tensor.data() && output.dtype() == tensor.dtype() &&
-                             output.shape() == tensor.shape() && output.strides() == tensor.strides();
-        if (!is_same || algorithm_.find_func(output_name)->overwrites != name)
+        if (!output.is(tensor) || algorithm_.find_func(output_name)->overwrites != name)
           refuse("the output '{}' overlaps '{}'", output_name, name);
       }
     }

@@ -38,8 +38,10 @@ TestBed::TestBed(const Variant& variant, const Options& options, const Problem& 
   // A trial that tuned on first use would never end.
   settings_.tune_seconds = 0;
   for (const auto& [name, tensor] : inputs) inputs_.emplace(name, copy_to(device, tensor));
-  for (const FuncDecl* output : problem.algorithm.outputs())
-    call_.outputs.emplace(output->name, empty_on(device, output->dtype, problem.shape_of(output->shape)));
+  for (const FuncDecl* output : problem.algorithm.outputs()) {
+    if (!output->in_place)
+      call_.outputs.emplace(output->name, empty_on(device, output->dtype, problem.shape_of(output->shape)));
+  }
 }
 
 const std::shared_future<TestBed::Compiled>& TestBed::compile(const Schedule& schedule, std::launch policy) {
@@ -92,10 +94,13 @@ void TestBed::verify(const Schedule& schedule) {
     if (is_replaced) copy_elements(sample, seen);
   }
   thin_gradients(problem_, inputs, kSteps);
-  inputs_ = device_.is_host() ? inputs : cuda::upload(inputs, device_);
+  inputs_ = device_.is_host() ? spare_inputs(problem_, inputs) : cuda::upload(inputs, device_);
   for (const auto& [name, output] : call_.outputs) spoil(output);
   call_with(schedule)();
-  const Tensors outputs = device_.is_host() ? call_.outputs : cuda::download(call_.outputs);
+  Tensors outputs;
+  for (const FuncDecl* output : problem_.algorithm.outputs()) {
+    outputs.emplace(output->name, on_host(output->in_place ? inputs_.at(output->overwrites) : call_.outputs.at(output->name)));
+  }
   for (const OutputCheck& check : check_outputs(problem_, inputs, outputs, kSteps)) {
     if (check.passed()) continue;
     throw Error(fmt::format("{} gives a wrong result with the schedule '{}', so nothing is stored\n  {}",

@@ -13,6 +13,8 @@ Expr confine_indices(const Expr& root, const Algorithm& algorithm) {
       return {};
     const Expr low = to_int(input->domain.low);
     const Expr high = to_int(input->domain.high);
+    // The nearest slot may be in use, so a bad one becomes none.
+    if (input->domain.kind == Domain::Kind::Slots) return simplify(select(e > high, low, max(e, low)));
     // A guarded read may give zero.
     return simplify(e.number() == 0 ? clamp(e, low, high) : clamp(e, min(low, 0), max(high, 0)));
   });

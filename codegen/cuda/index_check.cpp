@@ -63,7 +63,9 @@ class CheckWriter {
     out_.line("int fault = 0;");
     for (const InputDecl* input : inputs) find_faults(*input, sequence.defined());
     out_.open("if (report(status, fault))");
-    for (const FuncDecl* output : program_.algorithm.outputs()) clear(*output, sequence);
+    for (const FuncDecl* output : program_.algorithm.outputs()) {
+      if (!output->in_place) clear(*output, sequence);
+    }
     out_.close(2);
   }
 

@@ -39,6 +39,7 @@ std::string ThreadPrinter::stored(const Expr& target, const Expr& value) {
   const DType dtype = target.op() == Op::Load     ? program_.find(target.name())->dtype
                       : kernel_.is_shared(target) ? kernel_.shared.at(target.name()).dtype
                                                   : real;
+  if (size_of(dtype) == 1) return fmt::format("to_{}({})", element_type(dtype, real), print(value));
   return dtype == real || dtype == DType::I64
              ? print(value)
              : fmt::format("{}({})", element_type(dtype, real), print(value));

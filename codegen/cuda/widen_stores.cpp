@@ -22,7 +22,8 @@ int64_t longest_run(const Assign& map, const BlockKernel& kernel, const Program&
   if (!kernel.is_flat(map)) {
     const int64_t run = kernel.columns.run;
     if (kernel.is_tile(map.target)) return kernel.is_shared(map.target) ? run : 1;
-    return has_runs(map.target, axis, run, program, multiples) ? run : 1;
+    const bool is_packable = size_of(program.find(map.target.name())->dtype) > 1;
+    return is_packable && has_runs(map.target, axis, run, program, multiples) ? run : 1;
   }
   if (!kernel.is_shared(map.target)) return 1;
   const int64_t run = kChunkBytes / static_cast<int64_t>(size_of(kernel.shared.at(map.target.name()).dtype));

@@ -76,7 +76,12 @@ void emit_null_checks(Writer& out, CPrinter& printer, const Program& program) {
     for (const Expr& extent : buffer->shape) has_elements = has_elements && extent > 0;
     has_elements = simplify(has_elements);
     out.line("if (args.{}.data == nullptr{}) return ATTNC_BAD_TENSOR + {};", c_name(buffer->name),
-             has_elements.is(true) ? "" : " && " + printer.print(has_elements), place++);
+             has_elements.is(true) ? "" : " && " + printer.print(has_elements), place);
+    if (const FuncDecl* func = program.algorithm.find_func(buffer->name); func != nullptr && func->in_place) {
+      out.line("if (args.{}.data != args.{}.data) return ATTNC_BAD_TENSOR + {};", c_name(func->name),
+               c_name(func->overwrites), place);
+    }
+    ++place;
   }
 }
 
@@ -98,9 +103,12 @@ void emit_error_function(Writer& out, const std::string& name, const Program& pr
   int place = 0;
   for (const Buffer* buffer : argument_buffers(program)) {
     const InputDecl* input = program.algorithm.find_input(buffer->name);
+    const FuncDecl* output = program.algorithm.find_func(buffer->name);
+    const std::string address = output != nullptr && output->in_place ? fmt::format("the address of '{}'", output->overwrites)
+                                                                      : "an aligned address that is not null";
     explain(fmt::format("ATTNC_BAD_TENSOR + {}", place),
-            fmt::format("'{}' must be {}, {}at an aligned address that is not null", buffer->name,
-                        describe(*buffer), input != nullptr ? "" : "with no stride of 0, "));
+            fmt::format("'{}' must be {}, {}at {}", buffer->name, describe(*buffer),
+                        input != nullptr ? "" : "with no stride of 0, ", address));
     if (input != nullptr && input->domain.kind != Domain::Kind::Any) {
       explain(fmt::format("ATTNC_BAD_VALUES + {}", place), explain_bad_values(*input));
     }

@@ -17,6 +17,7 @@ struct Heads {
 
   /// The key and value head that query head `h` reads.
   Expr group() const { return h / (h.extent() / g.extent()); }
+  Expr usual_scale() const { return 1.0 / sqrt(max(d.extent(), 1)); }
 };
 
 }  // namespace attnc::specs

@@ -15,16 +15,17 @@ std::optional<Expr> declare_window(Spec& s, const std::string& name) {
 
 }  // namespace
 
-Scores::Scores(Spec& s, Heads heads, Axis i, Axis j)
+Scores::Scores(Spec& s, Heads heads, Positions queries, Positions keys, const Expr& scale)
     : heads_(std::move(heads)),
-      i_(std::move(i)),
-      j_(std::move(j)),
-      scale_(s.param("scale", 1.0 / sqrt(max(heads_.d.extent(), 1)))),
-      q_offset_(j_.extent() - i_.extent()),
+      i_(std::move(queries)),
+      j_(std::move(keys)),
+      scale_(s.param("scale", scale.defined() ? to_real(scale) : heads_.usual_scale())),
+      q_offset_(j_.count - i_.count),
       causal_(s.flag("causal")),
       left_(declare_window(s, "window_left")),
       right_(declare_window(s, "window_right")),
-      softcap_(s.optional_param("softcap", Type::Real)) {
+      softcap_(s.optional_param("softcap", Type::Real)),
+      slopes_(s.optional_input("alibi_slopes", {heads_.h})) {
   if (const std::optional<Expr> q_offset = s.optional_param("q_offset", Type::Int)) {
     s.require(abs(*q_offset) <= kMaxElements, "'q_offset' must be from -2^48 to 2^48");
     q_offset_ = *q_offset;
@@ -39,22 +40,26 @@ Expr Scores::last_key(const Expr& query) const {
   return right_ ? query + q_offset_ + *right_ : kFar;
 }
 
-Softmax Scores::attend(Spec& s, const Expr& query, const Expr& key, const Expr& bias,
-                       const Expr& mask) const {
-  const Axis& h = heads_.h;
-  Expr score = sum(heads_.d, query * key) * scale_;
+Expr Scores::score(const Expr& product, const Expr& bias) const {
+  Expr score = product * scale_;
   if (softcap_) score = select(*softcap_ > 0.0, *softcap_ * tanh(score / *softcap_), score);
   if (bias.defined()) score = score + bias;
-  if (const auto slopes = s.optional_input("alibi_slopes", {h})) {
-    score = score - (*slopes)(h)*abs(i_ + q_offset_ - j_);
-  }
+  return slopes_ ? score - (*slopes_)(heads_.h) * abs(i_.at + q_offset_ - j_.at) : score;
+}
 
-  Expr visible = mask;
-  if (left_) visible = visible && j_ >= first_key(i_);
-  if (causal_ || right_) visible = visible && j_ <= last_key(i_);
+Expr Scores::visible(const Expr& mask) const {
+  const Expr late_enough = left_ ? mask && j_.at >= first_key(i_.at) : mask;
+  return causal_ || right_ ? late_enough && j_.at <= last_key(i_.at) : late_enough;
+}
 
-  const auto sinks = s.optional_input("sinks", {h});
-  return softmax(j_, score, visible, sinks ? (*sinks)(h) : -kInfinity);
+Softmax Scores::normalise(Spec& s, const Expr& scores, const Expr& mask) const {
+  const auto sinks = s.optional_input("sinks", {heads_.h});
+  return softmax(j_.axis, scores, visible(mask), sinks ? (*sinks)(heads_.h) : -kInfinity);
+}
+
+Softmax Scores::attend(Spec& s, const Expr& query, const Expr& key, const Expr& bias,
+                       const Expr& mask) const {
+  return normalise(s, score(sum(heads_.d, query * key), bias), mask);
 }
 
 Expr with_dropout(Spec& s, const Expr& weight, const Exprs& position) {

@@ -34,9 +34,11 @@ inline void expect_reference(const Variant& variant, const Settings& settings, c
   const Problem problem = Problem::example(variant, {sizes});
   const Tensors inputs = sample_inputs(problem, Sampling::Varied);
   Call call;
-  for (const FuncDecl* output : problem.algorithm.outputs())
-    call.outputs.emplace(output->name, filled(output->dtype, problem.shape_of(output->shape), kNaN));
-  const Tensors outputs = run_on_garbage(Kernel(variant, {}, fitted(settings, problem)), inputs, call);
+  for (const FuncDecl* output : problem.algorithm.outputs()) {
+    if (!output->in_place)
+      call.outputs.emplace(output->name, filled(output->dtype, problem.shape_of(output->shape), kNaN));
+  }
+  const Tensors outputs = run_on_garbage(Kernel(variant, {}, fitted(settings, problem)), spare_inputs(problem, inputs), call);
   EXPECT_TRUE(match_reference(problem, inputs, outputs));
 }
 

@@ -78,6 +78,16 @@ inline void store_full(bf16* to, vreal value) {
 }
 inline real widen(bf16 x) { return __builtin_bit_cast(float, unsigned(x.bits) << 16); }
 
+//@ round_to_fp8
+inline vreal round_to_fp8(vreal x) {
+  // Adding a power of two whose last bit is worth the third bit of x rounds x to that bit.
+  const vreal size = lesser(splat(448), x < 0 ? -x : x);
+  const vreal power = greater((vreal)((vbits)size & (vbits)splat(kInfinity)), splat(0x1p-6));
+  const vreal shift = power * real(sizeof(real) == 4 ? 0x1p20 : 0x1p49);
+  const vreal rounded = size + shift - shift;
+  return x < 0 ? -rounded : rounded;
+}
+
 //@ fp8
 struct fp8 { u8 bits; };
 // Moved into a half's fields, an e4m3 number is 256 times too small.
@@ -89,6 +99,11 @@ inline vreal from_fp8(vu16 x) {
 inline vreal load_full(const fp8* from) {
   typedef u8 vu8 __attribute__((vector_size(kLanes)));
   return from_fp8(__builtin_convertvector(fetch<vu8>(from), vu16));
+}
+inline void store_full(fp8* to, vreal x) {
+  typedef u8 vu8 __attribute__((vector_size(kLanes)));
+  const vu16 half = to_half(__builtin_convertvector(round_to_fp8(x), vfloat) / 256);
+  put(to, __builtin_convertvector((half & 0x7fff) > 0x7c00 ? vu16{} + 0x7f : (half >> 7 & 0x7f) | (half >> 8 & 0x80), vu8));
 }
 inline real widen(fp8 x) { return from_fp8(vu16{} + u16(x.bits))[0]; }
 
@@ -113,6 +128,10 @@ inline vreal load_full(const T* from) {
 template <typename T>
 inline void store_full(T* to, vreal x) {
   typedef T Stored __attribute__((vector_size(sizeof(T) * kLanes)));
+  if constexpr (sizeof(T) == 1) {
+    constexpr real kRounder = sizeof(real) == 4 ? 0x1.8p23 : 0x1.8p52;  // Its last bit is worth 1.
+    x = x == x ? greater(lesser(x, splat(127)), splat(-128)) + kRounder - kRounder : vreal{};
+  }
   put(to, __builtin_convertvector(x, Stored));
 }
 
@@ -165,16 +184,6 @@ inline vreal round_to(vreal x) {
   T stored[kLanes];
   store(stored, x);
   return load(stored);
-}
-
-//@ round_to_fp8
-inline vreal round_to_fp8(vreal x) {
-  // Adding a power of two whose last bit is worth the third bit of x rounds x to that bit.
-  const vreal size = lesser(splat(448), x < 0 ? -x : x);
-  const vreal power = greater((vreal)((vbits)size & (vbits)splat(kInfinity)), splat(0x1p-6));
-  const vreal shift = power * real(sizeof(real) == 4 ? 0x1p20 : 0x1p49);
-  const vreal rounded = size + shift - shift;
-  return x < 0 ? -rounded : rounded;
 }
 
 //@ prefetch

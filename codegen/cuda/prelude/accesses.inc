@@ -31,7 +31,9 @@ DEVICE T load_if(int holds, const T* from) {
 //@ store_if
 template <typename T>
 DEVICE void store_if(int holds, void* to, T x) {
-  if constexpr (sizeof(T) == 2) {
+  if constexpr (sizeof(T) == 1) {
+    asm volatile(GUARDED("st.global.b8 [%0], %2")::"l"(to), "r"(holds), "h"(u16(as<u8>(x))));
+  } else if constexpr (sizeof(T) == 2) {
     asm volatile(GUARDED("st.global.b16 [%0], %2")::"l"(to), "r"(holds), "h"(as<u16>(x)));
   } else if constexpr (sizeof(T) == 4) {
     asm volatile(GUARDED("st.global.b32 [%0], %2")::"l"(to), "r"(holds), "r"(as<unsigned>(x)));

@@ -196,6 +196,15 @@ DEVICE real round_to_fp8(real x) {
   return copysign(rint(size / step) * step, x);
 }
 
+//@ to_fp8
+DEVICE fp8 to_fp8(real x) {
+  const unsigned half = f16(round_to_fp8(x) / 256).bits;
+  return {u8(x != x ? 0x7f : (half >> 7 & 0x7f) | (half >> 8 & 0x80))};
+}
+
+//@ to_i8
+DEVICE i8 to_i8(real x) { return x != x ? 0 : int(rint(greater(lesser(x, 127), -128))); }
+
 //@ pack sm_80
 // Two numbers of a 16-bit type in one word.
 DEVICE unsigned pack(const f16*, float low, float high) {

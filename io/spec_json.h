@@ -1,0 +1,38 @@
+#pragma once
+
+// A spec as JSON. docs/own-specs.md describes the format and its limits.
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "attnc/dsl/spec.h"
+
+namespace attnc {
+
+inline constexpr std::string_view kSpecFormat = "attnc-spec";
+inline constexpr int kSpecVersion = 1;
+
+inline constexpr size_t kMaxSpecBytes = size_t{4} << 20;
+/// Of each of the dimensions, parameters, inputs, funcs and requirements.
+inline constexpr size_t kMaxSpecDeclarations = 256;
+inline constexpr size_t kMaxSpecNodes = 16384;
+inline constexpr size_t kMaxExpressionDepth = 200;
+/// An expression's nodes, counting a shared one at each use, as printing does.
+inline constexpr size_t kMaxExpressionSize = size_t{1} << 20;
+
+/// What a file holds. The gradients are those that were asked for when it was saved, if any.
+struct SavedSpec {
+  Variant variant;
+  std::vector<std::string> grad;
+  Pass pass = Pass::Both;
+};
+
+/// Saves what `variant` writes for `config`. Its switches and optional inputs become fixed. Dimensions,
+/// numeric options, and the types that leave the maths as it is, stay open.
+std::string spec_to_json(const Variant& variant, const Config& config = {});
+
+/// Refuses text that is malformed or past a limit, or that says what the language cannot.
+SavedSpec spec_from_json(std::string_view text);
+
+}  // namespace attnc

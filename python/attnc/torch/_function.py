@@ -1,0 +1,85 @@
+"""Any spec as a function of PyTorch's tensors. `torch.compile` traces this file, and stops at the operator."""
+
+import json
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from torch import Tensor
+
+import attnc.torch._operators  # noqa: F401
+from attnc._kernel import Option, Spec
+from attnc.torch._plan import make_plan
+from attnc.torch._variants import key_of
+
+# The compiler runs these as they are, and keeps their results.
+
+
+@torch.compiler.assume_constant_result
+def _key(spec: Spec) -> str:
+    return key_of(spec)
+
+
+@torch.compiler.assume_constant_result
+def _settings(options: tuple[tuple[str, Any], ...], schedule: tuple[tuple[str, Any], ...]) -> str:
+    for name, value in options + schedule:
+        if not isinstance(value, Option | None):
+            raise TypeError(f"the option '{name}' is of type {type(value).__name__}, but it must be a number, a boolean or a string")
+    return json.dumps([{name: value for name, value in options if value is not None}, dict(schedule)])
+
+
+@torch.compiler.assume_constant_result
+def _plan(*facts: Any) -> tuple[str, tuple[str, ...], tuple[str, ...], bool]:
+    return make_plan(*facts)
+
+
+NO_SETTINGS: str = _settings((), ())
+
+
+def call(key: str, settings: str, arguments: Mapping[str, Any]) -> dict[str, Tensor]:
+    tensors: dict[str, Tensor] = {}
+    integers: dict[str, int] = {}
+    reals: dict[str, float] = {}
+    for name, value in arguments.items():
+        if isinstance(value, Tensor):
+            tensors[name] = value
+        elif isinstance(value, bool):
+            raise TypeError(f"'{name}' is a switch, so it is given when the function is made")
+        elif isinstance(value, (int, torch.SymInt)):
+            integers[name] = value
+        elif isinstance(value, (float, torch.SymFloat)):
+            reals[name] = value
+        elif value is not None:
+            raise TypeError(f"'{name}' is of type {type(value).__name__}, but it must be a tensor or a number")
+    if not tensors:
+        raise TypeError("a call needs the spec's inputs, as tensors with names")
+
+    device = next(iter(tensors.values())).device.type
+    autocast = torch.get_autocast_dtype(device) if device != "meta" and torch.is_autocast_enabled(device) else None
+    outlines = tuple([(name, x.dtype, x.dim()) for name, x in tensors.items()])
+    learned = tuple([name for name, x in tensors.items() if x.requires_grad and torch.is_grad_enabled()])
+    plan, outputs, casts, needs_seed = _plan(key, settings, outlines, learned, tuple(integers), tuple(reals), autocast)
+
+    inputs = [x.to(autocast) if name in casts else x for name, x in tensors.items()]
+    # It comes from the CPU's generator on any device, so that reading it waits for nothing.
+    seed = torch.randint(2**53 - 1, (), device="cpu") if needs_seed else None
+    results = torch.ops.attnc.forward.default(plan, inputs, list(integers.values()), list(reals.values()), seed)
+    return {name: results[n] for n, name in enumerate(outputs)}
+
+
+class Function:
+    """What `function` gives. Its arguments are the inputs, and numeric options for this call alone."""
+
+    def __init__(self, key: str, settings: str) -> None:
+        self.key, self.settings = key, settings
+
+    def __call__(self, /, **arguments: Tensor | float | None) -> dict[str, Tensor]:
+        return call(self.key, self.settings, arguments)
+
+
+def function(spec: Spec, /, *, schedule: Mapping[str, Option] | None = None, **options: Option | None) -> Function:
+    """A spec with these options, as a function with autograd that gives its outputs by name.
+
+    With `dropout` and no `seed`, each call draws one from PyTorch's generator.
+    """
+    return Function(_key(spec), _settings(tuple(options.items()), tuple((schedule or {}).items())))

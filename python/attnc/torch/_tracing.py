@@ -1,0 +1,373 @@
+"""Records what a `score_mod` or a `mask_mod` computes, by calling it on stand-ins for its arguments.
+
+A trace is text that `_program` reads: one step for each value, as an operation and its operands' places.
+It is plain Python, so that `torch.compile` can run it too.
+"""
+
+import math
+from typing import Any, NoReturn
+
+import torch
+from torch import Tensor
+from torch.fx.experimental.symbolic_shapes import guard_scalar
+
+BOOL, INT, REAL = "bool", "int", "real"
+
+
+class Trace:
+    def __init__(self, dtype: torch.dtype, device: torch.device) -> None:
+        self.dtype, self.device = dtype, device
+        self.steps: list[str] = []
+        # The tensors and numbers that the functions capture. They are the kernel's run-time arguments.
+        self.tensors: list[Tensor] = []
+        self.numbers: list[int | float] = []
+
+    def add(self, kind: str, step: str, *operands: "Value") -> "Value":
+        self.steps.append(" ".join([step] + [str(operand.place) for operand in operands]))
+        return Value(self, len(self.steps) - 1, kind)
+
+    def constant(self, number: Any) -> "Value":
+        kind = BOOL if isinstance(number, bool) else INT if isinstance(number, int) else REAL
+        return self.add(kind, f"{kind}={int(number) if kind == BOOL else number}")
+
+    def value(self, x: Any, fixed: bool = False) -> "Value":
+        """With `fixed`, an integer is compiled in, as a divisor must be for tiles to be skipped."""
+        if isinstance(x, Value):
+            return x
+        if isinstance(x, Part):
+            _refuse(f"a captured tensor has {x.tensor.dim()} axes, but it is used with {len(x.indices)} indices")
+        if isinstance(x, Tensor):
+            if x.numel() != 1:
+                _refuse(f"a captured tensor of shape {list(x.shape)} is used whole; index it down to one element")
+            return self.read(x if x.dim() == 0 else x.reshape(()), [])
+        if isinstance(x, bool):
+            return self.constant(x)
+        is_integer = isinstance(x, (int, torch.SymInt))
+        if not is_integer and not isinstance(x, (float, torch.SymFloat)):
+            _refuse(f"a value of type {type(x).__name__} is neither a tensor nor a number")
+        if (fixed and is_integer) or (not is_integer and not -3e38 < x < 3e38):
+            return self.constant(guard_scalar(x))
+        self.numbers.append(x)
+        return self.add(INT if is_integer else REAL, f"{INT if is_integer else REAL}_param={len(self.numbers) - 1}")
+
+    def read(self, tensor: Tensor, indices: list[Any]) -> Any:
+        if len(indices) > tensor.dim():
+            _refuse(f"a captured tensor has {tensor.dim()} axes, but it is given {len(indices)} indices")
+        at = [self.value(index, fixed=True) for index in indices]
+        if any(index.kind != INT for index in at):
+            _refuse("a captured tensor can be indexed only by integers")
+        if len(at) < tensor.dim():
+            return Part(self, tensor, at)
+        places = [n for n, known in enumerate(self.tensors) if known is tensor]
+        if not places:
+            places = [len(self.tensors)]
+            self.tensors.append(tensor)
+        kind = BOOL if tensor.dtype == torch.bool else REAL if tensor.is_floating_point() else INT
+        return self.add(kind, f"read={places[0]}", *at)
+
+
+class Part:
+    """A captured tensor with its first few indices given."""
+
+    def __init__(self, trace: Trace, tensor: Tensor, indices: list["Value"]) -> None:
+        self.trace, self.tensor, self.indices = trace, tensor, indices
+
+    def __getitem__(self, more: Any) -> Any:
+        return self.trace.read(self.tensor, self.indices + _as_list(more))
+
+
+def _as_list(indices: Any) -> list[Any]:
+    return list(indices) if isinstance(indices, tuple) else [indices]
+
+
+def _refuse(reason: str) -> NoReturn:
+    raise TypeError(f"attnc cannot trace this: {reason}")
+
+
+class Value:
+    """One score, index or condition. It has the operators and the pointwise methods of a tensor."""
+
+    def __init__(self, trace: Trace, place: int, kind: str) -> None:
+        self.trace, self.place, self.kind = trace, place, kind
+        self.dtype = torch.bool if kind == BOOL else torch.int64 if kind == INT else trace.dtype
+        self.device = trace.device
+
+    @classmethod
+    def __torch_function__(cls, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: dict[str, Any] | None = None) -> Any:
+        kwargs = kwargs or {}
+        operands = [x for arg in (*args, *kwargs.values()) for x in _as_list(arg)]
+        trace = [x for x in operands if isinstance(x, Value)][0].trace  # noqa: RUF015
+        name = func.__name__
+        if name == "__getitem__":
+            return trace.read(args[0], _as_list(args[1]))
+        if name == "where" and func is torch.where:
+            return trace.value(args[1]).where(args[0], args[2])
+        if name.endswith("_") and not name.endswith("__"):
+            _refuse(f"'{name}' changes a tensor in place")
+        return getattr(trace.value(args[0]), name)(*args[1:], **kwargs)
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        _refuse(f"'{name}' is not among the pointwise operations that it knows")
+
+    def __bool__(self) -> bool:
+        _refuse("a traced value has no truth yet; use torch.where, &, | and ~ in place of if, and, or and not")
+
+    def __float__(self) -> float:
+        _refuse("a traced value is not a Python number; use torch's functions, and index only tensors with it")
+
+    def __index__(self) -> int:
+        return int(self.__float__())
+
+    def _as(self, kind: str) -> "Value":
+        if kind == self.kind:
+            return self
+        if kind == BOOL:
+            return self != self.trace.constant(0)
+        if kind == INT and self.kind == REAL:  # PyTorch rounds toward zero.
+            return self.floor().where(self >= 0.0, self.ceil())._step(INT, "to_int")
+        return self._step(kind, f"to_{kind}")
+
+    def _number(self) -> "Value":
+        return self._as(INT) if self.kind == BOOL else self
+
+    def _step(self, kind: str, step: str, *others: "Value") -> "Value":
+        return self.trace.add(kind, step, self, *others)
+
+    def _arithmetic(self, step: str, other: Any, fixed: bool = False) -> "Value":
+        a, b = self._number(), self.trace.value(other, fixed)._number()
+        return a._step(INT if a.kind == INT and b.kind == INT else REAL, step, b)
+
+    def _compare(self, step: str, other: Any) -> "Value":
+        return self._number()._step(BOOL, step, self.trace.value(other)._number())
+
+    def _logic(self, step: str, other: Any) -> "Value":
+        b = self.trace.value(other)
+        if self.kind != BOOL or b.kind != BOOL:
+            _refuse("&, | and ^ join only conditions; a comparison beside them needs brackets")
+        return self._step(BOOL, step, b)
+
+    def _real(self, step: str) -> "Value":
+        return self._as(REAL)._step(REAL, step)
+
+    def add(self, other: Any, alpha: float = 1) -> "Value":
+        return self._arithmetic("add", other if alpha == 1 else self.trace.value(other) * alpha)
+
+    def sub(self, other: Any, alpha: float = 1) -> "Value":
+        return self._arithmetic("sub", other if alpha == 1 else self.trace.value(other) * alpha)
+
+    def mul(self, other: Any) -> "Value":
+        return self._arithmetic("mul", other, fixed=True)
+
+    def div(self, other: Any, rounding_mode: str | None = None) -> "Value":
+        if rounding_mode == "floor":
+            return self.floor_divide(other)
+        if rounding_mode == "trunc":
+            b = self.trace.value(other, fixed=True)
+            return (self.abs() // b.abs()) * self.sign() * b.sign()
+        return self._as(REAL)._arithmetic("truediv", other)
+
+    def floor_divide(self, other: Any) -> "Value":
+        return self._arithmetic("floordiv", other, fixed=True)
+
+    def remainder(self, other: Any) -> "Value":
+        a, b = self._number(), self.trace.value(other, fixed=True)._number()
+        return a._arithmetic("mod", b) if a.kind == INT and b.kind == INT else a - (a // b) * b
+
+    def pow(self, exponent: Any) -> "Value":
+        if isinstance(exponent, (Value, Tensor)) or exponent != int(exponent) or abs(exponent) > 16:
+            return (self.log() * exponent).exp()
+        result = self.trace.constant(1) if exponent == 0 else self
+        for _ in range(abs(int(exponent)) - 1):
+            result = result * self
+        return result.reciprocal() if exponent < 0 else result._as(REAL) if isinstance(exponent, float) else result
+
+    def neg(self) -> "Value":
+        return self._number()._step(self._number().kind, "neg")
+
+    def abs(self) -> "Value":
+        return self._number()._step(self._number().kind, "abs")
+
+    def sign(self) -> "Value":
+        return ((self > 0) - (self < 0))._as(self._number().kind)
+
+    def floor(self) -> "Value":
+        return self._step(INT, "to_int")._as(REAL) if self.kind == REAL else self
+
+    def ceil(self) -> "Value":
+        return -(-self).floor()
+
+    def minimum(self, other: Any) -> "Value":
+        return self._arithmetic("minimum", other)
+
+    def maximum(self, other: Any) -> "Value":
+        return self._arithmetic("maximum", other)
+
+    def clamp(self, min: Any = None, max: Any = None) -> "Value":
+        raised = self if min is None else self.maximum(min)
+        return raised if max is None else raised.minimum(max)
+
+    def where(self, condition: Any, other: Any) -> "Value":
+        a, b = self, self.trace.value(other)
+        if a.kind != b.kind:
+            a, b = a._number(), b._number()
+        return self.trace.add(a.kind if a.kind == b.kind else REAL, "select", self.trace.value(condition)._as(BOOL), a, b)
+
+    def masked_fill(self, mask: Any, value: Any) -> "Value":
+        return self.trace.value(value).where(mask, self)
+
+    def to(self, dtype: Any = None, **ignored: Any) -> "Value":
+        """Reals keep the kernel's precision."""
+        dtype = dtype.dtype if isinstance(dtype, (Value, Tensor)) else dtype
+        if not isinstance(dtype, torch.dtype):
+            return self
+        return self._as(BOOL if dtype == torch.bool else REAL if dtype.is_floating_point else INT)
+
+    def new_full(self, size: Any, fill_value: Any, dtype: torch.dtype | None = None, **ignored: Any) -> "Value":
+        if dtype == torch.bool:
+            return self.trace.constant(bool(fill_value))
+        return self.trace.value(fill_value).to(dtype or self.dtype)
+
+    def exp(self) -> "Value":
+        return self._real("exp")
+
+    def log(self) -> "Value":
+        return self._real("log")
+
+    def tanh(self) -> "Value":
+        return self._real("tanh")
+
+    def sqrt(self) -> "Value":
+        return self._real("sqrt")
+
+    def sin(self) -> "Value":
+        return self._real("sin")
+
+    def cos(self) -> "Value":
+        return self._real("cos")
+
+    def sigmoid(self) -> "Value":
+        return self._real("sigmoid")
+
+    def exp2(self) -> "Value":
+        return (self * self.trace.constant(math.log(2))).exp()
+
+    def log2(self) -> "Value":
+        return self.log() / self.trace.constant(math.log(2))
+
+    def log1p(self) -> "Value":
+        return (self + self.trace.constant(1.0)).log()
+
+    def reciprocal(self) -> "Value":
+        return self.trace.constant(1.0) / self
+
+    def rsqrt(self) -> "Value":
+        return self.sqrt().reciprocal()
+
+    def square(self) -> "Value":
+        return self * self
+
+    def relu(self, inplace: bool = False) -> "Value":
+        return self.where(self > 0, self.trace.constant(0))
+
+    def lt(self, other: Any) -> "Value":
+        return self._compare("lt", other)
+
+    def le(self, other: Any) -> "Value":
+        return self._compare("le", other)
+
+    def gt(self, other: Any) -> "Value":
+        return self._compare("gt", other)
+
+    def ge(self, other: Any) -> "Value":
+        return self._compare("ge", other)
+
+    def eq(self, other: Any) -> "Value":
+        return self._compare("eq", other)
+
+    def ne(self, other: Any) -> "Value":
+        return self._compare("ne", other)
+
+    def logical_and(self, other: Any) -> "Value":
+        return self._as(BOOL) & self.trace.value(other)._as(BOOL)
+
+    def logical_or(self, other: Any) -> "Value":
+        return self._as(BOOL) | self.trace.value(other)._as(BOOL)
+
+    def logical_not(self) -> "Value":
+        return self._as(BOOL)._step(BOOL, "invert")
+
+    def bitwise_and(self, other: Any) -> "Value":
+        return self._logic("and", other)
+
+    def bitwise_or(self, other: Any) -> "Value":
+        return self._logic("or", other)
+
+    def bitwise_xor(self, other: Any) -> "Value":
+        return (self | other) & ~(self & other)
+
+    def bitwise_not(self) -> "Value":
+        return self.logical_not() if self.kind == BOOL else -self - 1
+
+    def clamp_max(self, max: Any) -> "Value":
+        return self.minimum(max)
+
+    def new_ones(self, size: Any, **options: Any) -> "Value":
+        return self.new_full(size, 1, **options)
+
+    def new_zeros(self, size: Any, **options: Any) -> "Value":
+        return self.new_full(size, 0, **options)
+
+    def full_like(self, fill_value: Any, **options: Any) -> "Value":
+        return self.new_full((), fill_value, **options)
+
+    def ones_like(self, **options: Any) -> "Value":
+        return self.new_full((), 1, **options)
+
+    def zeros_like(self, **options: Any) -> "Value":
+        return self.new_full((), 0, **options)
+
+    def double(self) -> "Value":
+        return self._as(REAL)
+
+    def long(self) -> "Value":
+        return self._as(INT)
+
+    def _truth(self) -> "Value":
+        return self._as(BOOL)
+
+    def __rsub__(self, other: Any) -> "Value":
+        return self.trace.value(other) - self
+
+    def __rtruediv__(self, other: Any) -> "Value":
+        return self.trace.value(other) / self
+
+    def __rfloordiv__(self, other: Any) -> "Value":
+        return self.trace.value(other) // self
+
+    def __rmod__(self, other: Any) -> "Value":
+        return self.trace.value(other) % self
+
+    def __rpow__(self, other: Any) -> "Value":
+        return (self * self.trace.value(other).log()).exp()
+
+    __add__ = __radd__ = add
+    __sub__ = subtract = sub
+    __mul__ = __rmul__ = multiply = mul
+    __truediv__ = __div__ = true_divide = divide = div
+    __floordiv__ = floor_divide
+    __mod__ = remainder
+    __pow__ = pow
+    __neg__ = negative = neg
+    __abs__ = abs
+    __lt__, __le__, __gt__, __ge__ = lt, le, gt, ge
+    __eq__, __ne__ = eq, ne  # type: ignore[assignment]
+    __hash__ = object.__hash__
+    __and__ = __rand__ = bitwise_and
+    __or__ = __ror__ = bitwise_or
+    __xor__ = __rxor__ = bitwise_xor
+    __invert__ = bitwise_not
+    min, max, clamp_min, clip, type_as = minimum, maximum, maximum, clamp, to
+    # These come last, since they hide the types of the same names.
+    float, int, bool = double, long, _truth

@@ -1,0 +1,36 @@
+#pragma once
+
+#include <nanobind/nanobind.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/string_view.h>
+#include <nanobind/stl/vector.h>
+
+#include "attnc/dsl/spec.h"
+
+/// The module attnc._core. python/attnc/_core.pyi declares its types, and _core's users document it.
+namespace attnc::python {
+
+namespace nb = nanobind;
+using namespace nb::literals;
+
+void bind_expressions(nb::module_& m);
+void bind_specs(nb::module_& m);
+void bind_blocks(nb::module_& m);
+void bind_variants(nb::module_& m);
+void bind_kernels(nb::module_& m);
+
+/// Throws a TypeError that says what `value` is, and what it must be.
+[[noreturn]] void refuse_type(std::string_view name, nb::handle value, std::string_view wanted);
+
+/// An expression, or a Python number or boolean as one.
+Expr expr_of(nb::handle value);
+/// None gives an undefined one.
+Expr optional_expr_of(nb::handle value);
+/// A tuple or a list of them, or one alone.
+Exprs exprs_of(nb::handle values);
+
+/// Entries that are None are left out.
+Options options_of(const nb::dict& options);
+
+}  // namespace attnc::python
