@@ -27,7 +27,7 @@ constexpr std::string_view kReserved =
     " lesser load log magnitude matches max max_of_lanes min noinline pair pair_at per_lane positions"
     " prefetch real round_to round_to_fp8 round_up run run_tasks scatter sin splat splat_mask sqrt square"
     " store sum_each sum_of_lanes sums tanh task tiles to_int totals transpose u8 vectors vmask vreal widen"
-    " load_between next_key uniform workers workspace"
+    " load_between next_key to_fp8 to_i8 uniform workers workspace"
     // Those of CUDA code, and macros of its compiler's headers.
     " advance any_differs as await_all_copies await_copies await_dot barrier begin_dot commit_copies "
     "commit_dot"

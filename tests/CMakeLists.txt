@@ -28,3 +28,6 @@ target_compile_definitions(gpusim_tests PRIVATE GPUSIM_LIBRARY="$<TARGET_FILE:gp
 add_subdirectory(cuda)
 add_subdirectory(generated)
 add_subdirectory(bench)
+if(CMAKE_CXX_COMPILER_ID STREQUAL "Clang")
+  add_subdirectory(fuzz)
+endif()

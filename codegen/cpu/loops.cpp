@@ -92,7 +92,7 @@ class Nest {
       const std::string initial =
           is_vector ? printer.vector(reduction.initial) : printer.print(reduction.initial);
       value =
-          is_sum ? fmt::format("{} + {}", initial, value) : fmt::format("greater({}, {})", initial, value);
+          is_sum ? fmt::format("{} + {}", initial.find('?') == std::string::npos ? initial : "(" + initial + ")", value) : fmt::format("greater({}, {})", initial, value);
     }
     if (is_vector) return printer.store(reduction.target, value, out_);
     store_scalar(reduction.target, value);

@@ -62,6 +62,9 @@ class Pipeliner {
   void extract_copies(const Program& program) {
     NameSet unknown = writes_of(loop_);
     unknown.erase(loop_.index.name());
+    // The pipeline's barrier orders only a copy and its readers, so no other statement may write its tile.
+    std::multiset<std::string, std::less<>> written;
+    for (const Statement& statement : loop_.body) written.merge(writes_of(statement));
     for (Statement& statement : std::exchange(loop_.body, {})) {
       const Assign* assign = statement.assign();
       const bool is_known =
@@ -70,7 +73,8 @@ class Pipeliner {
         unknown.erase(assign->target.name());
         scalars_.push_back(statement);
       }
-      (is_known && kernel_.is_async(*assign, program) ? copies_ : loop_.body).push_back(std::move(statement));
+      const bool is_copy = is_known && kernel_.is_async(*assign, program) && written.count(assign->target.name()) == 1;
+      (is_copy ? copies_ : loop_.body).push_back(std::move(statement));
     }
   }
 

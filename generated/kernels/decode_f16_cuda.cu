@@ -13,6 +13,8 @@ typedef float real;
 
 #define NO_UNROLL _Pragma("unroll 1")
 
+typedef unsigned char u8;
+
 typedef unsigned short u16;
 
 typedef unsigned long long u64;
@@ -129,7 +131,9 @@ DEVICE T load_if(int holds, const T* from) {
 
 template <typename T>
 DEVICE void store_if(int holds, void* to, T x) {
-  if constexpr (sizeof(T) == 2) {
+  if constexpr (sizeof(T) == 1) {
+    asm volatile(GUARDED("st.global.b8 [%0], %2")::"l"(to), "r"(holds), "h"(u16(as<u8>(x))));
+  } else if constexpr (sizeof(T) == 2) {
     asm volatile(GUARDED("st.global.b16 [%0], %2")::"l"(to), "r"(holds), "h"(as<u16>(x)));
   } else if constexpr (sizeof(T) == 4) {
     asm volatile(GUARDED("st.global.b32 [%0], %2")::"l"(to), "r"(holds), "r"(as<unsigned>(x)));
@@ -443,7 +447,7 @@ attnc_decode_f16_cuda_Plan1_compute_out_partial(const f16* __restrict__ q, i64 q
         auto* from = &k[b * k_stride0 + h_group * k_stride1 + (next_step * 32 + thread / 8) * k_stride2 +
             thread % 8 * 8];
         UNROLL for (int r = 0; r < 8; ++r) {
-          copy_chunk(k_tile[stage == 0 ? 1 : stage - 1].address(thread / 8, r * 4, thread % 8 * 8), from, r * 4 +
+          copy_chunk(k_tile[(stage == 0 ? 1 : stage - 1)].address(thread / 8, r * 4, thread % 8 * 8), from, r * 4 +
               thread / 8 < j_count);
           advance(from, k_stride2 * 4);
         }
@@ -454,7 +458,7 @@ attnc_decode_f16_cuda_Plan1_compute_out_partial(const f16* __restrict__ q, i64 q
         auto* from = &v[b * v_stride0 + h_group * v_stride1 + (next_step * 32 + thread / 8) * v_stride2 +
             thread % 8 * 8];
         UNROLL for (int r = 0; r < 8; ++r) {
-          copy_chunk(v_tile[stage == 0 ? 1 : stage - 1].address(thread / 8, r * 4, thread % 8 * 8), from, r * 4 +
+          copy_chunk(v_tile[(stage == 0 ? 1 : stage - 1)].address(thread / 8, r * 4, thread % 8 * 8), from, r * 4 +
               thread / 8 < j_count);
           advance(from, v_stride2 * 4);
         }
@@ -539,7 +543,7 @@ attnc_decode_f16_cuda_Plan1_compute_out_partial(const f16* __restrict__ q, i64 q
       }
     }
     warp_dot<true, true, 32, 16, 16>(acc, s_rounded, v_tile[stage], 0, 0);
-    stage = stage == 1 ? 0 : stage + 1;
+    stage = (stage == 1 ? 0 : stage + 1);
   }
 
   // keep2(row)

@@ -98,10 +98,10 @@ typedef struct attnc_context {
 typedef struct paged_neon_args {
   attnc_tensor q; /* in: f32[total_q, 8, 64], stride 1 on axis 2 */
   attnc_tensor q_offsets; /* in: i32[batch + 1], stride 1 on axis 0; offsets that start at 0, never fall, and end at or before total_q */
-  attnc_tensor k_pages; /* in: f32[pages, 16, 2, 64], stride 1 on axis 3 */
-  attnc_tensor v_pages; /* in: f32[pages, 16, 2, 64], stride 1 on axis 3 */
   attnc_tensor kv_lengths; /* in: i32[batch], stride 1 on axis 0; from 0 to table_width * 16 */
   attnc_tensor page_table; /* in: i32[batch, table_width], stride 1 on axis 1; from 0 to pages - 1, where used */
+  attnc_tensor k_pages; /* in: f32[pages, 16, 2, 64], stride 1 on axis 3 */
+  attnc_tensor v_pages; /* in: f32[pages, 16, 2, 64], stride 1 on axis 3 */
   attnc_tensor out; /* out: f32[total_q, 8, 64], stride 1 on axis 2 */
   attnc_tensor lse; /* out: f32[total_q, 8], stride 1 on axis 1 */
   double scale;
@@ -125,6 +125,9 @@ inline i64 max(i64 a, i64 b) { return a > b ? a : b; }
 inline i64 floor_div(i64 a, i64 b) { return b == 0 ? 0 : a / b - (a % b != 0 && (a < 0) != (b < 0)); }
 
 inline i64 floor_mod(i64 a, i64 b) { return b == 0 ? 0 : a - floor_div(a, b) * b; }
+
+template <typename T>
+inline T lesser(T a, T b) { return a < b ? a : b; }
 
 template <typename T>
 inline T greater(T a, T b) { return a > b ? a : b; }
@@ -198,6 +201,10 @@ inline vreal load_full(const T* from) {
 template <typename T>
 inline void store_full(T* to, vreal x) {
   typedef T Stored __attribute__((vector_size(sizeof(T) * kLanes)));
+  if constexpr (sizeof(T) == 1) {
+    constexpr real kRounder = sizeof(real) == 4 ? 0x1.8p23 : 0x1.8p52;  // Its last bit is worth 1.
+    x = x == x ? greater(lesser(x, splat(127)), splat(-128)) + kRounder - kRounder : vreal{};
+  }
   put(to, __builtin_convertvector(x, Stored));
 }
 
@@ -373,8 +380,8 @@ struct Arguments {
   const paged_neon_args& args;
   const i64 total_q = args.q.shape[0];
   const i64 batch = args.q_offsets.shape[0] - 1;
-  const i64 pages = args.k_pages.shape[0];
   const i64 table_width = args.page_table.shape[1];
+  const i64 pages = args.k_pages.shape[0];
   const real scale = real(args.scale);
 
   const real* const q = (const real*)args.q.data;
@@ -382,6 +389,11 @@ struct Arguments {
   const i64 q_stride1 = args.q.strides[1];
 
   const int* const q_offsets = (const int*)args.q_offsets.data;
+
+  const int* const kv_lengths = (const int*)args.kv_lengths.data;
+
+  const int* const page_table = (const int*)args.page_table.data;
+  const i64 page_table_stride0 = args.page_table.strides[0];
 
   const real* const k_pages = (const real*)args.k_pages.data;
   const i64 k_pages_stride0 = args.k_pages.strides[0];
@@ -392,11 +404,6 @@ struct Arguments {
   const i64 v_pages_stride0 = args.v_pages.strides[0];
   const i64 v_pages_stride1 = args.v_pages.strides[1];
   const i64 v_pages_stride2 = args.v_pages.strides[2];
-
-  const int* const kv_lengths = (const int*)args.kv_lengths.data;
-
-  const int* const page_table = (const int*)args.page_table.data;
-  const i64 page_table_stride0 = args.page_table.strides[0];
 
   real* const out = (real*)args.out.data;
   const i64 out_stride0 = args.out.strides[0];
@@ -410,12 +417,12 @@ struct Arguments {
     if (!matches<4>(args.q, ATTNC_F32, "**1", total_q, 8, 64)) return ATTNC_BAD_TENSOR + 0;
     if (!is_extent(batch)) return ATTNC_BAD_TENSOR + 1;
     if (!matches<4>(args.q_offsets, ATTNC_I32, "1", batch + 1)) return ATTNC_BAD_TENSOR + 1;
-    if (!is_extent(pages)) return ATTNC_BAD_TENSOR + 2;
-    if (!matches<4>(args.k_pages, ATTNC_F32, "***1", pages, 16, 2, 64)) return ATTNC_BAD_TENSOR + 2;
-    if (!matches<4>(args.v_pages, ATTNC_F32, "***1", pages, 16, 2, 64)) return ATTNC_BAD_TENSOR + 3;
-    if (!matches<4>(args.kv_lengths, ATTNC_I32, "1", batch)) return ATTNC_BAD_TENSOR + 4;
-    if (!is_extent(table_width)) return ATTNC_BAD_TENSOR + 5;
-    if (!matches<4>(args.page_table, ATTNC_I32, "*1", batch, table_width)) return ATTNC_BAD_TENSOR + 5;
+    if (!matches<4>(args.kv_lengths, ATTNC_I32, "1", batch)) return ATTNC_BAD_TENSOR + 2;
+    if (!is_extent(table_width)) return ATTNC_BAD_TENSOR + 3;
+    if (!matches<4>(args.page_table, ATTNC_I32, "*1", batch, table_width)) return ATTNC_BAD_TENSOR + 3;
+    if (!is_extent(pages)) return ATTNC_BAD_TENSOR + 4;
+    if (!matches<4>(args.k_pages, ATTNC_F32, "***1", pages, 16, 2, 64)) return ATTNC_BAD_TENSOR + 4;
+    if (!matches<4>(args.v_pages, ATTNC_F32, "***1", pages, 16, 2, 64)) return ATTNC_BAD_TENSOR + 5;
     if (!matches<4>(args.out, ATTNC_F32, "++1", total_q, 8, 64)) return ATTNC_BAD_TENSOR + 6;
     if (!matches<4>(args.lse, ATTNC_F32, "+1", total_q, 8)) return ATTNC_BAD_TENSOR + 7;
     if (!(-kInfinity < scale && scale < kInfinity)) return ATTNC_BAD_OPTION + 0;
@@ -425,10 +432,10 @@ struct Arguments {
   int check_values() const {
     if (args.q.data == nullptr && 0 < total_q) return ATTNC_BAD_TENSOR + 0;
     if (args.q_offsets.data == nullptr) return ATTNC_BAD_TENSOR + 1;
-    if (args.k_pages.data == nullptr && 0 < pages) return ATTNC_BAD_TENSOR + 2;
-    if (args.v_pages.data == nullptr && 0 < pages) return ATTNC_BAD_TENSOR + 3;
-    if (args.kv_lengths.data == nullptr && 0 < batch) return ATTNC_BAD_TENSOR + 4;
-    if (args.page_table.data == nullptr && 0 < batch && 0 < table_width) return ATTNC_BAD_TENSOR + 5;
+    if (args.kv_lengths.data == nullptr && 0 < batch) return ATTNC_BAD_TENSOR + 2;
+    if (args.page_table.data == nullptr && 0 < batch && 0 < table_width) return ATTNC_BAD_TENSOR + 3;
+    if (args.k_pages.data == nullptr && 0 < pages) return ATTNC_BAD_TENSOR + 4;
+    if (args.v_pages.data == nullptr && 0 < pages) return ATTNC_BAD_TENSOR + 5;
     if (args.out.data == nullptr && 0 < total_q) return ATTNC_BAD_TENSOR + 6;
     if (args.lse.data == nullptr && 0 < total_q) return ATTNC_BAD_TENSOR + 7;
     for (i64 n = 0; n < batch + 1; ++n) {
@@ -436,13 +443,13 @@ struct Arguments {
           total_q)) return ATTNC_BAD_VALUES + 1;
     }
     for (i64 n = 0; n < batch; ++n) {
-      if (!(0 <= i64(kv_lengths[n]) && i64(kv_lengths[n]) <= table_width * 16)) return ATTNC_BAD_VALUES + 4;
+      if (!(0 <= i64(kv_lengths[n]) && i64(kv_lengths[n]) <= table_width * 16)) return ATTNC_BAD_VALUES + 2;
     }
     for (i64 b = 0; b < batch; ++b) {
       for (i64 entry = 0; entry < table_width; ++entry) {
         if (!(0 <= i64(page_table[b * page_table_stride0 + entry]) && i64(page_table[b * page_table_stride0 + entry]) <=
             pages - 1) && (0 < i64(q_offsets[b + 1]) - i64(q_offsets[b]) && entry * 16 <=
-            min(i64(kv_lengths[b]) - 1, min(i64(kv_lengths[b]), entry * 16 + 16) - 1))) return ATTNC_BAD_VALUES + 5;
+            min(i64(kv_lengths[b]) - 1, min(i64(kv_lengths[b]), entry * 16 + 16) - 1))) return ATTNC_BAD_VALUES + 3;
       }
     }
     return ATTNC_OK;
@@ -987,12 +994,12 @@ extern "C" const char* paged_neon_error(int status) {
     case ATTNC_BAD_TENSOR + 0: return "'q' must be f32[total_q, 8, 64], stride 1 on axis 2, at an aligned address that is not null";
     case ATTNC_BAD_TENSOR + 1: return "'q_offsets' must be i32[batch + 1], stride 1 on axis 0, at an aligned address that is not null";
     case ATTNC_BAD_VALUES + 1: return "the values of 'q_offsets' must be offsets that start at 0, never fall, and end at or before total_q";
-    case ATTNC_BAD_TENSOR + 2: return "'k_pages' must be f32[pages, 16, 2, 64], stride 1 on axis 3, at an aligned address that is not null";
-    case ATTNC_BAD_TENSOR + 3: return "'v_pages' must be f32[pages, 16, 2, 64], stride 1 on axis 3, at an aligned address that is not null";
-    case ATTNC_BAD_TENSOR + 4: return "'kv_lengths' must be i32[batch], stride 1 on axis 0, at an aligned address that is not null";
-    case ATTNC_BAD_VALUES + 4: return "the values of 'kv_lengths' must be from 0 to table_width * 16";
-    case ATTNC_BAD_TENSOR + 5: return "'page_table' must be i32[batch, table_width], stride 1 on axis 1, at an aligned address that is not null";
-    case ATTNC_BAD_VALUES + 5: return "the values of 'page_table' must be from 0 to pages - 1, where used";
+    case ATTNC_BAD_TENSOR + 2: return "'kv_lengths' must be i32[batch], stride 1 on axis 0, at an aligned address that is not null";
+    case ATTNC_BAD_VALUES + 2: return "the values of 'kv_lengths' must be from 0 to table_width * 16";
+    case ATTNC_BAD_TENSOR + 3: return "'page_table' must be i32[batch, table_width], stride 1 on axis 1, at an aligned address that is not null";
+    case ATTNC_BAD_VALUES + 3: return "the values of 'page_table' must be from 0 to pages - 1, where used";
+    case ATTNC_BAD_TENSOR + 4: return "'k_pages' must be f32[pages, 16, 2, 64], stride 1 on axis 3, at an aligned address that is not null";
+    case ATTNC_BAD_TENSOR + 5: return "'v_pages' must be f32[pages, 16, 2, 64], stride 1 on axis 3, at an aligned address that is not null";
     case ATTNC_BAD_TENSOR + 6: return "'out' must be f32[total_q, 8, 64], stride 1 on axis 2, with no stride of 0, at an aligned address that is not null";
     case ATTNC_BAD_TENSOR + 7: return "'lse' must be f32[total_q, 8], stride 1 on axis 1, with no stride of 0, at an aligned address that is not null";
     case ATTNC_BAD_OPTION + 0: return "'scale' must be finite in f32";

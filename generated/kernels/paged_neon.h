@@ -102,10 +102,10 @@ typedef struct attnc_context {
 typedef struct paged_neon_args {
   attnc_tensor q; /* in: f32[total_q, 8, 64], stride 1 on axis 2 */
   attnc_tensor q_offsets; /* in: i32[batch + 1], stride 1 on axis 0; offsets that start at 0, never fall, and end at or before total_q */
-  attnc_tensor k_pages; /* in: f32[pages, 16, 2, 64], stride 1 on axis 3 */
-  attnc_tensor v_pages; /* in: f32[pages, 16, 2, 64], stride 1 on axis 3 */
   attnc_tensor kv_lengths; /* in: i32[batch], stride 1 on axis 0; from 0 to table_width * 16 */
   attnc_tensor page_table; /* in: i32[batch, table_width], stride 1 on axis 1; from 0 to pages - 1, where used */
+  attnc_tensor k_pages; /* in: f32[pages, 16, 2, 64], stride 1 on axis 3 */
+  attnc_tensor v_pages; /* in: f32[pages, 16, 2, 64], stride 1 on axis 3 */
   attnc_tensor out; /* out: f32[total_q, 8, 64], stride 1 on axis 2 */
   attnc_tensor lse; /* out: f32[total_q, 8], stride 1 on axis 1 */
   double scale;
@@ -119,14 +119,14 @@ static inline paged_neon_args paged_neon_defaults(void) {
   args.q.rank = 3;
   args.q_offsets.dtype = ATTNC_I32;
   args.q_offsets.rank = 1;
-  args.k_pages.dtype = ATTNC_F32;
-  args.k_pages.rank = 4;
-  args.v_pages.dtype = ATTNC_F32;
-  args.v_pages.rank = 4;
   args.kv_lengths.dtype = ATTNC_I32;
   args.kv_lengths.rank = 1;
   args.page_table.dtype = ATTNC_I32;
   args.page_table.rank = 2;
+  args.k_pages.dtype = ATTNC_F32;
+  args.k_pages.rank = 4;
+  args.v_pages.dtype = ATTNC_F32;
+  args.v_pages.rank = 4;
   args.out.dtype = ATTNC_F32;
   args.out.rank = 3;
   args.lse.dtype = ATTNC_F32;

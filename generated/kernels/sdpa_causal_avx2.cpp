@@ -129,6 +129,9 @@ inline i64 max(i64 a, i64 b) { return a > b ? a : b; }
 inline i64 round_up(i64 a, i64 multiple) { return (a + multiple - 1) / multiple * multiple; }
 
 template <typename T>
+inline T lesser(T a, T b) { return a < b ? a : b; }
+
+template <typename T>
 inline T greater(T a, T b) { return a > b ? a : b; }
 
 typedef real vreal __attribute__((vector_size(sizeof(real) * kLanes)));
@@ -184,6 +187,10 @@ inline vreal load_full(const T* from) {
 template <typename T>
 inline void store_full(T* to, vreal x) {
   typedef T Stored __attribute__((vector_size(sizeof(T) * kLanes)));
+  if constexpr (sizeof(T) == 1) {
+    constexpr real kRounder = sizeof(real) == 4 ? 0x1.8p23 : 0x1.8p52;  // Its last bit is worth 1.
+    x = x == x ? greater(lesser(x, splat(127)), splat(-128)) + kRounder - kRounder : vreal{};
+  }
   put(to, __builtin_convertvector(x, Stored));
 }
 

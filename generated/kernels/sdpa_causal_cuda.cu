@@ -13,6 +13,8 @@ typedef float real;
 
 #define NO_UNROLL _Pragma("unroll 1")
 
+typedef unsigned char u8;
+
 typedef unsigned short u16;
 
 typedef unsigned long long u64;
@@ -114,7 +116,9 @@ DEVICE To as(const From& from) {
 
 template <typename T>
 DEVICE void store_if(int holds, void* to, T x) {
-  if constexpr (sizeof(T) == 2) {
+  if constexpr (sizeof(T) == 1) {
+    asm volatile(GUARDED("st.global.b8 [%0], %2")::"l"(to), "r"(holds), "h"(u16(as<u8>(x))));
+  } else if constexpr (sizeof(T) == 2) {
     asm volatile(GUARDED("st.global.b16 [%0], %2")::"l"(to), "r"(holds), "h"(as<u16>(x)));
   } else if constexpr (sizeof(T) == 4) {
     asm volatile(GUARDED("st.global.b32 [%0], %2")::"l"(to), "r"(holds), "r"(as<unsigned>(x)));
@@ -435,7 +439,7 @@ attnc_sdpa_causal_cuda_Plan1_compute_out(const f16* __restrict__ q, i64 q_stride
       {
         auto* from = &k[b * k_stride0 + h * k_stride1 + (next_step * 64 + thread / 8) * k_stride2 + thread % 8 * 8];
         UNROLL for (int r = 0; r < 4; ++r) {
-          copy_chunk(k_tile[stage == 0 ? 1 : stage - 1].address(thread / 8, r * 16, thread % 8 * 8), from, r * 16 +
+          copy_chunk(k_tile[(stage == 0 ? 1 : stage - 1)].address(thread / 8, r * 16, thread % 8 * 8), from, r * 16 +
               thread / 8 < j_count);
           advance(from, k_stride2 * 16);
         }
@@ -445,7 +449,7 @@ attnc_sdpa_causal_cuda_Plan1_compute_out(const f16* __restrict__ q, i64 q_stride
       {
         auto* from = &v[b * v_stride0 + h * v_stride1 + (next_step * 64 + thread / 8) * v_stride2 + thread % 8 * 8];
         UNROLL for (int r = 0; r < 4; ++r) {
-          copy_chunk(v_tile[stage == 0 ? 1 : stage - 1].address(thread / 8, r * 16, thread % 8 * 8), from, r * 16 +
+          copy_chunk(v_tile[(stage == 0 ? 1 : stage - 1)].address(thread / 8, r * 16, thread % 8 * 8), from, r * 16 +
               thread / 8 < j_count);
           advance(from, v_stride2 * 16);
         }
@@ -542,7 +546,7 @@ attnc_sdpa_causal_cuda_Plan1_compute_out(const f16* __restrict__ q, i64 q_stride
       }
     }
     warp_dot<true, true, 64, 64, 16>(acc, s_rounded, v_tile[stage], thread_row / 16 * 16, 0);
-    stage = stage == 1 ? 0 : stage + 1;
+    stage = (stage == 1 ? 0 : stage + 1);
   }
 
   // keep2(row)

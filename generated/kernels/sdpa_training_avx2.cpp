@@ -212,6 +212,10 @@ inline vreal load_full(const T* from) {
 template <typename T>
 inline void store_full(T* to, vreal x) {
   typedef T Stored __attribute__((vector_size(sizeof(T) * kLanes)));
+  if constexpr (sizeof(T) == 1) {
+    constexpr real kRounder = sizeof(real) == 4 ? 0x1.8p23 : 0x1.8p52;  // Its last bit is worth 1.
+    x = x == x ? greater(lesser(x, splat(127)), splat(-128)) + kRounder - kRounder : vreal{};
+  }
   put(to, __builtin_convertvector(x, Stored));
 }
 
@@ -786,7 +790,7 @@ struct Plan1 : Arguments {
     const i64 grad_k_base = b * grad_k_stride0 + h_group * grad_k_stride1;
     const i64 grad_v_base = b * grad_v_stride0 + h_group * grad_v_stride1;
 
-    for (i64 row_tile = 0; row_tile < !(kv_len <= 16) ? (kv_len + 47) / 48 : 0; row_tile += 1) {
+    for (i64 row_tile = 0; row_tile < (!(kv_len <= 16) ? (kv_len + 47) / 48 : 0); row_tile += 1) {
       const i64 row0 = row_tile * 48;
       const i64 row_count = min(kv_len - row0, 48);
 
@@ -1143,7 +1147,7 @@ struct Plan1 : Arguments {
     const i64 grad_k_base = b * grad_k_stride0 + h_group * grad_k_stride1;
     const i64 grad_v_base = b * grad_v_stride0 + h_group * grad_v_stride1;
 
-    for (i64 row_tile = 0; row_tile < kv_len <= 16 ? (kv_len + 15) / 16 : 0; row_tile += 1) {
+    for (i64 row_tile = 0; row_tile < (kv_len <= 16 ? (kv_len + 15) / 16 : 0); row_tile += 1) {
       const i64 row0 = row_tile * 16;
       const i64 row_count = min(kv_len - row0, 16);
 

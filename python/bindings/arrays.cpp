@@ -17,7 +17,7 @@ template <typename Array>
 Tensor view_of(std::string_view name, nb::handle source, const Array& array) {
   const auto dtype = std::ranges::find(kAllDTypes, array.dtype(), dlpack_type);
   if (dtype == std::end(kAllDTypes)) {
-    const std::string found = nb::hasattr(source, "dtype") ? nb::str(source.attr("dtype")).c_str() : "another";
+    const std::string found = nb::hasattr(source, "dtype") ? nb::str(nb::handle(nb::getattr(source, "dtype"))).c_str() : "another";
     throw nb::type_error(fmt::format("'{}' must have the type f16, bf16, f32, f64, fp8 (e4m3), i8, i32, i64 or bool, not {}", name, found).c_str());
   }
   const int place = array.device_type();

@@ -7,6 +7,7 @@
 #include <nanobind/stl/vector.h>
 
 #include "attnc/dsl/spec.h"
+#include "attnc/dsl/error.h"
 
 /// The module attnc._core. python/attnc/_core.pyi declares its types, and _core's users document it.
 namespace attnc::python {
@@ -19,6 +20,15 @@ void bind_specs(nb::module_& m);
 void bind_blocks(nb::module_& m);
 void bind_variants(nb::module_& m);
 void bind_kernels(nb::module_& m);
+
+/// A ValueError from a Python variant. C++ takes it for the refusal that it is, and Python gets it back with its
+/// traceback.
+struct PythonRefusal : UserError {
+  explicit PythonRefusal(nb::python_error error)
+      : UserError(nb::str(error.value()).c_str()), original(std::make_shared<nb::python_error>(std::move(error))) {}
+
+  std::shared_ptr<nb::python_error> original;
+};
 
 /// Throws a TypeError that says what `value` is, and what it must be.
 [[noreturn]] void refuse_type(std::string_view name, nb::handle value, std::string_view wanted);

@@ -18,6 +18,8 @@ int64_t integer_of(std::string_view name, nb::handle value) {
 void translate(const std::exception_ptr& thrown, void* /*payload*/) {
   try {
     std::rethrow_exception(thrown);
+  } catch (const PythonRefusal& error) {
+    error.original->restore();
   } catch (const UserError& error) {
     const std::string_view message = error.what();  // It may quote a file's bytes.
     PyErr_SetObject(PyExc_ValueError, nb::steal(PyUnicode_DecodeUTF8(message.data(), std::ssize(message), "replace")).ptr());

@@ -24,7 +24,12 @@ Variant variant_of(const std::string& name, const nb::callable& define, const st
   return {name, summary, [held](Spec& s) {
             const nb::gil_scoped_acquire python;
             const nb::object own = nb::cast(s, nb::rv_policy::copy);
-            (*held)(own);
+            try {
+              (*held)(own);
+            } catch (nb::python_error& error) {
+              if (!error.matches(PyExc_ValueError)) throw;
+              throw PythonRefusal(std::move(error));
+            }
             s = nb::cast<const Spec&>(own);
           }};
 }

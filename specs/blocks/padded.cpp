@@ -7,7 +7,7 @@ namespace attnc::specs {
 PaddedBatch::PaddedBatch(Spec& s)
     : b("b", s.dim("batch", 1)),
       heads(Heads::declare(s)),
-      i("i", s.dim("q_len", 256)),
+      i("i", s.dim("q_len", 128)),
       kv_len(s.dim("kv_len", i.extent())),
       q(s.input("q", {b, heads.h, i, heads.d})),
       k(s.input("k", {b, heads.g, kv_len, heads.d}, {.types = {q.dtype()}})),

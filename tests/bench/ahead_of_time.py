@@ -87,7 +87,7 @@ def sections(setup: Setup) -> list[Section]:
 def _compare(setup: Setup, w: Workload) -> list[Row]:
     data = Data.random(w)
     reference, problem = Reference.of(w, data), pose(w, data)
-    kernel = problem.compile(setup)
+    kernel = problem.bind(setup)
     outputs = kernel.bind_memory()
     jit = Entry("JIT", check(problem.contender(kernel), reference))
 

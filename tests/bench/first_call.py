@@ -1,11 +1,11 @@
 """The wait for a first result: compiling a new variant, and starting a process that finds it cached."""
 
+import importlib
 import os
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from bridge import library
 from build import ATTNC, execute
 from isolation import in_new_process
 from ours import Setup, definitions, pose, require_right
@@ -41,7 +41,7 @@ def _compile_all(setup: Setup) -> list[Row]:
     rows = []
     with TemporaryDirectory() as cache:
         os.environ["ATTNC_CACHE_DIR"] = cache
-        library()
+        importlib.import_module("package")
         for w in BY_NAME.values():
             seconds = seconds_of(partial(pose(w, Data.unset(w)).compile, setup))
             rows.append(Row(w.name, {"empty cache": Figure(seconds * 1e3, "ms", at_most=500)}))

@@ -3,13 +3,17 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import torch
 from bridge import Kernel
 from build import BRIDGE, AttncError
 from reference import Reference
 from torch import Tensor
-from workloads import FP8, THREADS, Contender, Data, Tensors, Workload, each
+from workloads import FP8, IMAGE_WIDTH, PREFIX, RADIUS, THREADS, Contender, Data, Tensors, Workload, each
+
+if TYPE_CHECKING:
+    from package import PackageKernel
 
 
 @dataclass(frozen=True)
@@ -36,7 +40,12 @@ class Problem:
     options: dict[str, object] = field(default_factory=dict)
     learned: tuple[str, ...] = ()
 
-    def compile(self, setup: Setup) -> Kernel:
+    def compile(self, setup: Setup) -> "PackageKernel":
+        from package import PackageKernel  # A bundle for a GPU has only the bridge.
+
+        return PackageKernel(self.spec, self.options, self.inputs, learned=self.learned, pins=setup.pins, target=setup.target, threads=setup.threads)
+
+    def bind(self, setup: Setup) -> Kernel:
         return Kernel(
             self.spec,
             self.options,
@@ -53,7 +62,7 @@ class Problem:
         names = ["out", *(f"grad_{name}" for name in self.learned)]
         return {name: self.unpack(outputs[name]) for name in names}
 
-    def contender(self, kernel: Kernel) -> Contender:
+    def contender(self, kernel: "Kernel | PackageKernel") -> Contender:
         def results() -> Tensors:
             kernel.run()
             return each(Tensor.clone, self.results(kernel.outputs()))
@@ -99,6 +108,8 @@ def pose(w: Workload, data: Data) -> Problem:
         return _paged(w, data)
     if w.is_decode:
         return _decode(w, data)
+    if w.pattern:
+        return _patterned(w, data)
     return _varlen(w, data) if w.documents > 1 else _sdpa(w, data)
 
 
@@ -116,6 +127,18 @@ def _sdpa(w: Workload, data: Data) -> Problem:
     if w.alibi:
         inputs["alibi_slopes"] = w.slopes()
     return Problem("sdpa", inputs, lambda out: out, _options(w), w.learned)
+
+
+def _patterned(w: Workload, data: Data) -> Problem:
+    inputs = data.tensors()
+    options: dict[str, object] = {}
+    if w.pattern == "documents":
+        inputs["document_ids"], options["causal"] = w.document_ids()[None], True
+    elif w.pattern == "prefix_lm":
+        inputs["prefix_lengths"] = torch.tensor([PREFIX], dtype=torch.int32)
+    else:
+        options = {"width": IMAGE_WIDTH, "kernel_size": 2 * RADIUS + 1}
+    return Problem(w.pattern, inputs, lambda out: out, options)
 
 
 def _pack(tensor: Tensor) -> Tensor:

@@ -15,6 +15,8 @@ def forms(w: Workload) -> list[AttentionForm]:
     multi_head = Form(ORT, "MultiHeadAttention", onnx_peers.multi_head_attention)
     group_query = Form(ORT, "GroupQueryAttention", onnx_peers.group_query_attention)
 
+    if w.pattern:
+        return [flex]
     if w.learned:
         eager = Form(FORMULA, "eager", torch_peers.eager_formula)
         return [sdpa, flex, eager, Form(FORMULA, "compiled", torch_peers.compiled_formula)]

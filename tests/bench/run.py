@@ -12,10 +12,12 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import ahead_of_time
+import delta
 import first_call
 import gate
 import gpt2
 import memory
+import model
 import speed
 import torch
 import tuning
@@ -40,7 +42,7 @@ def make_parser() -> argparse.ArgumentParser:
 
 
 def all_sections(setup: Setup) -> list[Section]:
-    modules = speed, gate, first_call, memory, tuning, ahead_of_time
+    modules = speed, gate, delta, model, first_call, memory, tuning, ahead_of_time
     return [
         *(section for module in modules for section in module.sections(setup)),
         gpt2.section(setup.flags()),

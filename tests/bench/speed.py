@@ -6,12 +6,12 @@ from functools import partial
 import ceilings
 from comparison import compare, share
 from forms import Peers
-from ours import Setup, pose
+from ours import Setup, check, pose
 from peers import forms
 from reference import Reference
 from report import Figure, Row, Section
 from timing import Entry, race
-from workloads import DECODE, PAGED, PREFILL, THREADS, TRAINING, Data, Workload
+from workloads import DECODE, PAGED, PATTERNS, PREFILL, THREADS, TRAINING, Data, Workload
 
 # Keys and values of less than this stay in a cache, where the bandwidth of memory is no ceiling.
 CACHED_BYTES = 2**24
@@ -25,9 +25,14 @@ def sections(setup: Setup) -> list[Section]:
             {w.name: partial(_prefill, setup, w) for w in PREFILL},
         ),
         Section(
+            "Masks",
+            "FlexAttention's block mask is built beforehand, outside the timing. attnc has no such step.",
+            {w.name: partial(_prefill, setup, w) for w in PATTERNS},
+        ),
+        Section(
             "Decode",
-            "The rate counts keys and values once. Times include the call from Python, for which attnc and"
-            " ONNX Runtime have their tensors bound beforehand.",
+            "The rate counts keys and values once. Times include the call from Python. ONNX Runtime has its"
+            " arrays bound beforehand. attnc takes NumPy's arrays at each call, or for bf16, PyTorch's tensors.",
             {w.name: partial(_decode, setup, w) for w in DECODE},
         ),
         Section(
@@ -65,7 +70,10 @@ def _prefill(setup: Setup, w: Workload) -> list[Row]:
 def _decode(setup: Setup, w: Workload) -> list[Row]:
     data = Data.random(w)
     reference, problem = Reference.of(w, data), pose(w, data)
-    ours = Entry("attnc", problem.checked_call(setup, reference))
+    kernel = problem.compile(setup)
+    if w.dtype != "bf16":
+        kernel.use_numpy()
+    ours = Entry("attnc", check(problem.contender(kernel), reference))
     peers = Peers(forms(w), w, data, reference) if setup.peers else None
     memory = ceilings.read_bandwidth() if w.cache_bytes() > CACHED_BYTES else None
     alone = None

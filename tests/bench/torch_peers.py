@@ -66,7 +66,8 @@ def _block_mask(w: Workload) -> BlockMask | None:
     if w.mixed:
         return create_block_mask(lambda b, h, i, j: j < lengths[b], w.batch, None, *sizes, w.device)
     if w.causal:
-        return create_block_mask(lambda b, h, i, j: w.visible(i, j), None, None, *sizes, w.device)
+        visible = w.mask()
+        return create_block_mask(lambda b, h, i, j: visible(i, j), None, None, *sizes, w.device)
     return None
 
 

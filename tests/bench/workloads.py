@@ -12,6 +12,9 @@ FP8 = torch.float8_e4m3fn
 # For each visible score and each unit of width. The backward pass is counted as recomputing the scores.
 FORWARD_FLOPS, BACKWARD_FLOPS = 4, 10
 
+# The patterns: a prefix's length, and an image's width and the reach of its square window.
+PREFIX, IMAGE_WIDTH, RADIUS = 1024, 64, 6
+
 Tensors = dict[str, Tensor]
 
 
@@ -30,6 +33,7 @@ class Workload:
     softcap: float = 0.0
     alibi: bool = False
     documents: int = 1  # Of equal length, end to end.
+    pattern: str = ""  # The spec whose mask stands in for the causal one.
     page_size: int = 0
     fp8: bool = False  # Whether the pages are quantised.
     mixed: bool = False  # Whether the sequences of a decode batch differ in length, up to kv_len.
@@ -55,8 +59,25 @@ class Workload:
     def indices(self, count: int) -> Tensor:
         return torch.arange(count, device=self.device)
 
-    def visible(self, i: Tensor, j: Tensor) -> Tensor:
-        """Whether query i sees key j, in a causal workload."""
+    def document_ids(self) -> Tensor:
+        """Eight documents, whose lengths rise from a 64th of the tokens to almost a quarter."""
+        return (8 * (self.indices(self.kv_len) / self.kv_len).sqrt()).int()
+
+    def mask(self) -> Callable[[Tensor, Tensor], Tensor]:
+        """Whether query i sees key j, in a causal workload or a pattern."""
+        if self.pattern == "documents":
+            ids = self.document_ids()
+            return lambda i, j: (j <= i) & (ids[i] == ids[j])
+        if self.pattern == "prefix_lm":
+            return lambda i, j: (j <= i) | (j < PREFIX)
+        return self._is_neighbour if self.pattern else self._is_earlier
+
+    def _is_neighbour(self, i: Tensor, j: Tensor) -> Tensor:
+        row = (i // IMAGE_WIDTH).clamp(RADIUS, self.kv_len // IMAGE_WIDTH - 1 - RADIUS)
+        column = (i % IMAGE_WIDTH).clamp(RADIUS, IMAGE_WIDTH - 1 - RADIUS)
+        return ((row - j // IMAGE_WIDTH).abs() <= RADIUS) & ((column - j % IMAGE_WIDTH).abs() <= RADIUS)
+
+    def _is_earlier(self, i: Tensor, j: Tensor) -> Tensor:
         seen = j <= i
         if self.window:
             seen = seen & (i - j < self.window)
@@ -81,7 +102,7 @@ class Workload:
         """The mask and ALiBi as one f32 term for the scores of these queries, [H or 1, rows, N]."""
         i, j = rows[None, :, None], self.indices(self.kv_len)
         bias = -self.slopes()[:, None, None] * (i - j).abs() if self.alibi else torch.zeros_like(i).float()
-        return torch.where(self.visible(i, j), bias, -torch.inf) if self.causal else bias
+        return torch.where(self.mask()(i, j), bias, -torch.inf) if self.causal else bias
 
     def whole_bias(self) -> Tensor | None:
         """Every query's bias or mask, for a peer whose only other option is `causal`, if that falls short."""
@@ -94,7 +115,7 @@ class Workload:
         """Only visible scores count as work."""
         scores = self.q_len * self.kv_len
         if self.causal:
-            scores = int(self.visible(self.indices(self.q_len)[:, None], self.indices(self.kv_len)).sum())
+            scores = int(self.mask()(self.indices(self.q_len)[:, None], self.indices(self.kv_len)).sum())
         per_score = FORWARD_FLOPS + (BACKWARD_FLOPS if self.learned else 0)
         return per_score * self.width * self.batch * self.heads * scores
 
@@ -119,12 +140,16 @@ PREFILL = [
     replace(_LONG, name="alibi", alibi=True, speedup=2.0),
     replace(_LONG, name="documents", documents=8, speedup=1.7),
 ]
+PATTERNS = [
+    replace(_LONG, name=name, pattern=spec, speedup=1.7)
+    for name, spec in (("by-id", "documents"), ("prefix-lm", "prefix_lm"), ("neighbourhood", "neighbourhood"))
+]
 DECODE = [
     _GQA.typed("f32", speedup=1.8, percent=70),
     _GQA.typed("bf16", speedup=1.4),
     _GQA.typed("f16", speedup=3.0),
     Workload("decode-mqa", 8, 1, 1, 131072, 128, dtype="f16", speedup=3.0, scaling=1.7),
-    Workload("decode-short", 12, 12, 1, 128, 64),
+    Workload("decode-short", 12, 12, 1, 128, 64, speedup=1.0),
 ]
 PAGED = [_PAGED.typed("f32"), _PAGED.typed("f16")]
 TRAINING = [

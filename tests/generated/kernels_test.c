@@ -8,6 +8,7 @@
 
 #include "attention_loop.h"
 #include "decode_f16_avx2.h"
+#include "gated_delta_avx2.h"
 #include "paged_neon.h"
 #include "sdpa_causal_avx2.h"
 #include "sdpa_training_avx2.h"
@@ -218,6 +219,29 @@ static void gradients_match_the_slopes_of_the_loop(Data* data) {
 
 #endif
 
+#ifndef __aarch64__
+/* Two tokens with the same key. The second halves the state, and moves its value a quarter of the way to 8. */
+static void the_delta_rule_updates_its_state_in_place(void) {
+  static float keys[2][2][64], values[2][4][64], out[2][4][64], state[4][64][64], gate[2][4], beta[2][4];
+  keys[0][0][0] = keys[1][0][0] = 3;
+  values[0][0][5] = 4, values[1][0][5] = 8;
+  gate[1][0] = logf(0.5F);
+  beta[0][0] = 1, beta[1][0] = 0.25F;
+  const int64_t key_shape[] = {1, 2, 2, 64}, value_shape[] = {1, 2, 4, 64}, state_shape[] = {1, 4, 64, 64};
+  gated_delta_avx2_args args = gated_delta_avx2_defaults();
+  attnc_row_major(&args.q, keys, key_shape);
+  attnc_row_major(&args.k, keys, key_shape);
+  attnc_row_major(&args.v, values, value_shape);
+  attnc_row_major(&args.gate, gate, value_shape);
+  attnc_row_major(&args.beta, beta, value_shape);
+  attnc_row_major(&args.out, out, value_shape);
+  attnc_row_major(&args.state, state, state_shape);
+  attnc_row_major(&args.next_state, state, state_shape);
+  EXPECT(gated_delta_avx2(&args, NULL) == ATTNC_OK);
+  EXPECT(fabsf(state[0][0][5] - 3.5F) < 1e-5F && fabsf(out[1][0][5] - 3.5F / 8) < 1e-5F);
+}
+#endif
+
 int main(void) {
   static Data data;
   randomize_inputs(&data);
@@ -231,6 +255,7 @@ int main(void) {
     sdpa_matches_the_loop(&data);
     decode_matches_the_loop(&data);
     gradients_match_the_slopes_of_the_loop(&data);
+    the_delta_rule_updates_its_state_in_place();
   } else {
     EXPECT(sdpa_causal_avx2(NULL, NULL) == ATTNC_UNSUPPORTED_CPU);
     puts(sdpa_causal_avx2_error(ATTNC_UNSUPPORTED_CPU));

@@ -38,7 +38,7 @@ class Export : public ::testing::Test {
     const Problem problem = decode(kv_len);
     const Tensors inputs = sample_inputs(problem, Sampling::Full);
     const Signature signature(problem, {}, false);
-    const Tensors outputs = signature.outputs({}, problem.symbols, true);
+    const Tensors outputs = signature.outputs(inputs, {}, problem.symbols, true);
     const PackedCall packed{.words = signature.pack(inputs, outputs, {})};
     const auto executable = cpu::make_executable(source, "step", splits);
     EXPECT_EQ(executable->run(packed, settings, {}, {}), ATTNC_OK);

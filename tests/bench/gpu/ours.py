@@ -44,7 +44,7 @@ class Ours:
     def _compile(self, setups: dict[str, Setup], jobs: int) -> dict[str, Kernel]:
         # A new thread gets PyTorch's context with its first call to CUDA.
         with ThreadPoolExecutor(jobs, initializer=torch.cuda.synchronize) as pool:
-            futures = {name: pool.submit(self._problem.compile, setup) for name, setup in setups.items()}
+            futures = {name: pool.submit(self._problem.bind, setup) for name, setup in setups.items()}
         kernels = {}
         for name, future in futures.items():
             try:
@@ -55,7 +55,7 @@ class Ours:
 
     def _tune(self, estimated: Kernel, setup: Setup, seconds: float) -> None:
         with self._blaming(TUNED):
-            self._enter(TUNED, self._problem.compile(replace(setup, pins=estimated.tune(seconds))))
+            self._enter(TUNED, self._problem.bind(replace(setup, pins=estimated.tune(seconds))))
 
     def _enter(self, name: str, kernel: Kernel) -> None:
         """The output that is checked is that of the very graph that is timed."""

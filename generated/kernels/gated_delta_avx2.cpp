@@ -1,0 +1,668 @@
+// The attnc spec 'linear_attention', for avx2. Generated code: do not edit.
+
+#if defined(__FAST_MATH__) || defined(__ASSOCIATIVE_MATH__) || __FINITE_MATH_ONLY__
+#error "this code needs infinities and exact rounding, which -ffast-math and its parts drop"
+#elif defined(__clang__)
+#pragma clang fp reassociate(off)
+#endif
+#pragma GCC diagnostic ignored "-Wpsabi"
+#pragma GCC diagnostic ignored "-Wunused-function"
+#pragma GCC diagnostic ignored "-Wunused-parameter"
+#pragma GCC diagnostic ignored "-Wunused-variable"
+
+typedef __SIZE_TYPE__ size_t;
+typedef __INT32_TYPE__ int32_t;
+typedef __INT64_TYPE__ int64_t;
+
+#ifndef ATTNC_ABI_1
+#define ATTNC_ABI_1
+
+/* The calling convention of every attnc kernel. It is frozen, since the first header that a file includes
+ * declares it for the others, whichever attnc wrote them. */
+
+enum {
+  ATTNC_F32 = 1,
+  ATTNC_F64 = 2,
+  ATTNC_F16 = 3,
+  ATTNC_BF16 = 4,
+  ATTNC_FP8 = 5, /* e4m3 */
+  ATTNC_I8 = 6,
+  ATTNC_I32 = 7,
+  ATTNC_I64 = 8,
+  ATTNC_BOOL = 9 /* one byte; anything but zero is true */
+};
+
+/* What a kernel returns. With any status but ATTNC_OK or a CUDA error, it has written nothing. */
+enum {
+  ATTNC_OK = 0,
+  ATTNC_BAD_CONTEXT = 1,     /* no arguments, or a thread or split count out of range */
+  ATTNC_SMALL_WORKSPACE = 2, /* less than the kernel's workspace_size function asks for */
+  ATTNC_OUT_OF_MEMORY = 3,   /* no workspace was given, and none could be allocated */
+  ATTNC_UNSUPPORTED_CPU = 4, /* this processor lacks the kernel's instruction set */
+  ATTNC_UNSUPPORTED_GPU = 5, /* the kernel has no code for the current GPU, or outgrows its shared memory */
+  ATTNC_BAD_TENSOR = 0x1000, /* plus the tensor's place in the arguments: its type, layout or address */
+  ATTNC_BAD_VALUES = 0x2000, /* plus the tensor's place: an offset, length or index that it holds */
+  ATTNC_BAD_OPTION = 0x3000, /* plus a number: a dimension or parameter that breaks a requirement */
+  ATTNC_CUDA_ERROR = 0x10000 /* plus a cudaError_t */
+};
+
+/* Strides count elements. Entries past `rank` are ignored. */
+typedef struct attnc_tensor {
+  void* data;
+  int32_t dtype;
+  int32_t rank;
+  int64_t shape[8];
+  int64_t strides[8];
+} attnc_tensor;
+
+/* Makes a tensor, whose rank is set, a row-major view of `data`. */
+#if defined(__GNUC__) && __GNUC__ >= 11 && !defined(__clang__)
+__attribute__((access(none, 2))) /* or GCC warns that an output is uninitialised */
+#endif
+static inline void
+attnc_row_major(attnc_tensor* tensor, const void* data, const int64_t* shape) {
+  tensor->data = (void*)data;
+  int64_t stride = 1;
+  for (int axis = tensor->rank - 1; axis >= 0; --axis) {
+    tensor->shape[axis] = shape[axis];
+    tensor->strides[axis] = stride;
+    stride *= shape[axis];
+  }
+}
+
+/* How to run. A null or zeroed context runs on the calling thread, and allocates its own workspace. */
+typedef struct attnc_context {
+  /* Scratch memory where the tensors are, at any alignment. Its contents never matter. Null makes the kernel
+   * allocate it: with malloc, or on a device in the order of the stream. */
+  void* workspace;
+  size_t workspace_bytes;
+  /* The most calls that parallel_for is asked for at once. */
+  int64_t threads;
+  /* How many parts to cut a reduction into, if its baked-in schedule splits it. 0 keeps that count. */
+  int64_t splits;
+  /* Calls body(closure, index) for each index in [0, count), on any threads, and returns when all have. */
+  void (*parallel_for)(void* user, int64_t count, void (*body)(void* closure, int64_t index), void* closure);
+  void* user;
+  /* The queue that a device's kernel runs on, such as a CUDA stream. A CPU kernel ignores it. */
+  void* stream;
+  /* Null, or a word in the device's memory. A device's kernel that meets a bad offset, length or index raises
+   * it to ATTNC_BAD_VALUES plus the tensor's place. No kernel clears it. A CPU kernel ignores it. */
+  int32_t* status;
+  /* Room for later targets. They must be null. */
+  void* reserved[3];
+} attnc_context;
+
+#endif
+
+/* Named dimensions may have any value, if the tensors agree on it. Outputs may not overlap any other tensor. */
+typedef struct gated_delta_avx2_args {
+  attnc_tensor q; /* in: f32[batch, q_len, 2, 64], stride 1 on axis 3 */
+  attnc_tensor k; /* in: f32[batch, q_len, 2, 64], stride 1 on axis 3 */
+  attnc_tensor v; /* in: f32[batch, q_len, 4, 64], stride 1 on axis 3 */
+  attnc_tensor gate; /* in: f32[batch, q_len, 4], stride 1 on axis 2 */
+  attnc_tensor beta; /* in: f32[batch, q_len, 4], stride 1 on axis 2 */
+  attnc_tensor state; /* in: f32[batch, 4, 64, 64], stride 1 on axis 3 */
+  attnc_tensor out; /* out: f32[batch, q_len, 4, 64], stride 1 on axis 3 */
+  attnc_tensor next_state; /* out: f32[batch, 4, 64, 64], stride 1 on axis 3; but this one may be the very tensor state */
+  double scale;
+} gated_delta_avx2_args;
+
+#ifdef __clang__
+#pragma clang attribute push(__attribute__((target("avx2,fma,f16c,tune=znver3"))), apply_to = function)
+#else
+#pragma GCC push_options
+#pragma GCC target("avx2,fma,f16c")
+#endif
+
+namespace attnc_generated {
+namespace {
+
+#define UNROLL _Pragma("GCC unroll 32")
+
+typedef int64_t i64;
+typedef float real;
+constexpr int kLanes = 8;
+
+constexpr real kInfinity = __builtin_inf();
+
+inline i64 min(i64 a, i64 b) { return a < b ? a : b; }
+
+inline i64 max(i64 a, i64 b) { return a > b ? a : b; }
+
+template <typename T>
+inline T lesser(T a, T b) { return a < b ? a : b; }
+
+template <typename T>
+inline T greater(T a, T b) { return a > b ? a : b; }
+
+typedef real vreal __attribute__((vector_size(sizeof(real) * kLanes)));
+
+inline vreal even_lanes(vreal a, vreal b) {
+  return __builtin_shufflevector(a, b, 0, 2, 4, 6, 8, 10, 12, 14);
+}
+
+inline vreal odd_lanes(vreal a, vreal b) {
+  return __builtin_shufflevector(a, b, 1, 3, 5, 7, 9, 11, 13, 15);
+}
+
+typedef unsigned vu32 __attribute__((vector_size(4 * kLanes)));
+
+typedef vu32 vbits;
+
+inline vreal splat(real x) { return x - vreal{}; }
+
+// Computes positions from `first` one at a time. Lanes past `count` repeat the last position.
+template <typename Function>
+inline vreal per_lane(i64 first, i64 count, Function value_at) {
+  real values[kLanes];
+  for (int lane = 0; lane < kLanes; ++lane) values[lane] = value_at(min(first + lane, count - 1));
+  return __builtin_bit_cast(vreal, values);
+}
+
+inline real sum_of_lanes(vreal x) {
+  UNROLL for (int n = kLanes; n > 1; n /= 2) x = even_lanes(x, x) + odd_lanes(x, x);
+  return x[0];
+}
+
+template <typename Vector>
+inline Vector fetch(const void* from) {
+  Vector x;
+  __builtin_memcpy(&x, from, sizeof x);
+  return x;
+}
+
+template <typename Vector>
+inline void put(void* to, Vector x) { __builtin_memcpy(to, &x, sizeof x); }
+
+template <typename T>
+inline vreal load_full(const T* from) {
+  typedef T Stored __attribute__((vector_size(sizeof(T) * kLanes)));
+  typedef int Widened __attribute__((vector_size(4 * kLanes)));
+  if constexpr (sizeof(T) < 4) return __builtin_convertvector(__builtin_convertvector(fetch<Stored>(from), Widened), vreal);
+  return __builtin_convertvector(fetch<Stored>(from), vreal);
+}
+
+template <typename T>
+inline void store_full(T* to, vreal x) {
+  typedef T Stored __attribute__((vector_size(sizeof(T) * kLanes)));
+  if constexpr (sizeof(T) == 1) {
+    constexpr real kRounder = sizeof(real) == 4 ? 0x1.8p23 : 0x1.8p52;  // Its last bit is worth 1.
+    x = x == x ? greater(lesser(x, splat(127)), splat(-128)) + kRounder - kRounder : vreal{};
+  }
+  put(to, __builtin_convertvector(x, Stored));
+}
+
+// Lanes from `count` on are zero, and their memory is not touched.
+template <typename T>
+inline vreal load(const T* from, i64 count = kLanes) {
+  if (__builtin_expect(count >= kLanes, 1)) return load_full(from);
+  T part[kLanes] = {};
+  if (count > 0) __builtin_memcpy(part, from, count * sizeof(T));
+  return load_full(&part[0]);
+}
+
+template <typename T>
+inline void store(T* to, vreal x, i64 count = kLanes) {
+  if (__builtin_expect(count >= kLanes, 1)) return store_full(to, x);
+  T part[kLanes];
+  store_full(&part[0], x);
+  if (count > 0) __builtin_memcpy(to, part, count * sizeof(T));
+}
+
+// Into the second-level cache, which can have far more misses in flight than the first.
+template <i64 kCount, typename T>
+inline void prefetch(const T* from) {
+  UNROLL for (i64 n = 0; n < kCount; n += 64 / sizeof(T)) __builtin_prefetch(from + n, 0, 2);
+}
+
+constexpr int kFractionBits = sizeof(real) == 4 ? 23 : 52;
+
+constexpr int kExponentBias = sizeof(real) == 4 ? 127 : 1023;
+
+// (2^f - 1) / f on [-1/2, 1/2], by a minimax fit with a relative error of 4.4e-7.
+inline vreal exp2_parts(vreal f) {
+  return (((f * 1.33335387e-3f + 9.66624559e-3f) * f + 5.55050021e-2f) * f + 2.40223513e-1f) * f + 6.93147144e-1f;
+}
+
+// e^x as power * 2^fraction, for x whose power of two is a normal number.
+struct Exponential {
+  explicit Exponential(vreal x) {
+    // Adding this leaves the nearest integer, with the exponent's bias, in the low bits.
+    constexpr real kRounder = real(3ll << (kFractionBits - 1)) + kExponentBias;
+    constexpr real kLog2E = 1.4426950408889634;
+    const vreal shifted = x * kLog2E + kRounder;
+    power = (vreal)((vbits)shifted << kFractionBits);
+    fraction = x * kLog2E + (kRounder - shifted);
+  }
+  vreal value() const { return (exp2_parts(fraction) * fraction + 1) * power; }
+
+  vreal power, fraction;
+};
+
+// Squaring e^(x/2) reaches infinity and the denormals by itself.
+inline vreal exp(vreal x) {
+  const vreal limit = splat(kExponentBias * 0.6);
+  const vreal root = Exponential(greater(-limit, lesser(limit, x * real(0.5)))).value();
+  return root * root;
+}
+
+inline vreal sqrt(vreal x) { return per_lane(0, kLanes, [&](i64 n) { return real(__builtin_sqrt(x[n])); }); }
+
+// Each worker has its own tiles, and takes the next task whenever it is free, or the next few if they are very many.
+template <typename Plan, typename Tiles>
+void run_tasks(const attnc_context& context, const Plan& plan, void (Plan::*task)(i64, Tiles&) const, i64 count) {
+  struct Job {
+    const Plan& plan;
+    void (Plan::*task)(i64, Tiles&) const;
+    i64 count, share;
+    alignas(64) i64 next;
+
+    static void work(void* closure, int64_t worker) {
+      Job& job = *(Job*)closure;
+      Tiles& tiles = ((Tiles*)job.plan.workers)[worker];
+      for (i64 first; (first = __atomic_fetch_add(&job.next, job.share, __ATOMIC_RELAXED)) < job.count;) {
+        for (i64 n = first; n < min(first + job.share, job.count); ++n) (job.plan.*job.task)(n, tiles);
+      }
+    }
+  } job = {plan, task, count, count / (512 * context.threads) + 1, 0};
+  const i64 workers = min(context.threads, count);
+  if (workers > 1) return context.parallel_for(context.user, workers, Job::work, &job);
+  Job::work(&job, 0);
+}
+
+inline int allocate(void** memory, size_t bytes, const attnc_context&) {
+  *memory = __builtin_malloc(bytes);
+  return *memory != nullptr ? ATTNC_OK : ATTNC_OUT_OF_MEMORY;
+}
+
+inline int release(void* memory, const attnc_context&) {
+  __builtin_free(memory);
+  return ATTNC_OK;
+}
+
+inline bool is_extent(i64 n) { return n >= 0 && n <= 1ll << 48; }
+
+// `steps` has a letter for each stride: '1' or '0' if the kernel relies on that value, '*' for any, '+' for any but 0.
+// Elements have kBytes, and each row must start at a multiple of kAlignment.
+template <size_t kBytes, size_t kAlignment = kBytes, typename... Extents>
+__attribute__((noinline)) bool matches(const attnc_tensor& tensor, int dtype, const char* steps, Extents... extents) {
+  const i64 shape[] = {extents..., 0};
+  if (tensor.dtype != dtype || tensor.rank != int(sizeof...(extents))) return false;
+  bool is_empty = false;
+  bool is_usable = size_t(tensor.data) % kAlignment == 0;
+  for (int axis = 0; axis < tensor.rank; ++axis) {
+    if (tensor.shape[axis] != shape[axis]) return false;
+    is_empty |= shape[axis] == 0;
+    if (shape[axis] == 1) continue;
+    is_usable &= axis + 1 == tensor.rank || tensor.strides[axis] * kBytes % kAlignment == 0;
+    if (steps[axis] == '*') continue;
+    is_usable &= steps[axis] == '+' ? tensor.strides[axis] != 0 : tensor.strides[axis] == steps[axis] - '0';
+  }
+  return is_empty || is_usable;
+}
+
+// Hands out aligned pieces of the workspace, and counts them. With no memory, it only counts.
+class Workspace {
+ public:
+  explicit Workspace(void* memory) : start_((size_t(memory) + 63) / 64 * 64) {}
+
+  template <typename T>
+  T* take(i64 count) {
+    const size_t offset = used_;
+    used_ += (count * sizeof(T) + 63) / 64 * 64;
+    return (T*)(start_ + offset);
+  }
+  size_t bytes() const { return used_ + 64; }
+  bool is_empty() const { return used_ == 0; }
+
+ private:
+  size_t start_;
+  size_t used_ = 0;
+};
+
+// With `needed`, it stops once it knows the size of the workspace.
+template <typename Plan>
+int run_plan(Plan plan, const attnc_context& context, size_t* needed) {
+  Workspace sizes(nullptr);
+  plan.lay_out(sizes, context);
+  if (needed != nullptr) {
+    *needed = sizes.bytes();
+    return ATTNC_OK;
+  }
+  if (context.workspace != nullptr && context.workspace_bytes < sizes.bytes()) return ATTNC_SMALL_WORKSPACE;
+  void* own = nullptr;
+  if (context.workspace == nullptr && !sizes.is_empty()) {
+    if (const int status = allocate(&own, sizes.bytes(), context)) return status;
+  }
+  Workspace workspace(own != nullptr ? own : context.workspace);
+  plan.lay_out(workspace, context);
+  const int status = plan.run(context);
+  const int released = own != nullptr ? release(own, context) : ATTNC_OK;
+  return status != ATTNC_OK ? status : released;
+}
+
+struct Arguments {
+  const gated_delta_avx2_args& args;
+  const i64 batch = args.q.shape[0];
+  const i64 q_len = args.q.shape[1];
+  const real scale = real(args.scale);
+
+  const real* const q = (const real*)args.q.data;
+  const i64 q_stride0 = args.q.strides[0];
+  const i64 q_stride1 = args.q.strides[1];
+  const i64 q_stride2 = args.q.strides[2];
+
+  const real* const k = (const real*)args.k.data;
+  const i64 k_stride0 = args.k.strides[0];
+  const i64 k_stride1 = args.k.strides[1];
+  const i64 k_stride2 = args.k.strides[2];
+
+  const real* const v = (const real*)args.v.data;
+  const i64 v_stride0 = args.v.strides[0];
+  const i64 v_stride1 = args.v.strides[1];
+  const i64 v_stride2 = args.v.strides[2];
+
+  const real* const gate = (const real*)args.gate.data;
+  const i64 gate_stride0 = args.gate.strides[0];
+  const i64 gate_stride1 = args.gate.strides[1];
+
+  const real* const beta = (const real*)args.beta.data;
+  const i64 beta_stride0 = args.beta.strides[0];
+  const i64 beta_stride1 = args.beta.strides[1];
+
+  const real* const state = (const real*)args.state.data;
+  const i64 state_stride0 = args.state.strides[0];
+  const i64 state_stride1 = args.state.strides[1];
+  const i64 state_stride2 = args.state.strides[2];
+
+  real* const out = (real*)args.out.data;
+  const i64 out_stride0 = args.out.strides[0];
+  const i64 out_stride1 = args.out.strides[1];
+  const i64 out_stride2 = args.out.strides[2];
+
+  real* const next_state = (real*)args.next_state.data;
+  const i64 next_state_stride0 = args.next_state.strides[0];
+  const i64 next_state_stride1 = args.next_state.strides[1];
+  const i64 next_state_stride2 = args.next_state.strides[2];
+
+  int check_shapes() const {
+    if (!is_extent(batch)) return ATTNC_BAD_TENSOR + 0;
+    if (!is_extent(q_len)) return ATTNC_BAD_TENSOR + 0;
+    if (!matches<4>(args.q, ATTNC_F32, "***1", batch, q_len, 2, 64)) return ATTNC_BAD_TENSOR + 0;
+    if (!matches<4>(args.k, ATTNC_F32, "***1", batch, q_len, 2, 64)) return ATTNC_BAD_TENSOR + 1;
+    if (!matches<4>(args.v, ATTNC_F32, "***1", batch, q_len, 4, 64)) return ATTNC_BAD_TENSOR + 2;
+    if (!matches<4>(args.gate, ATTNC_F32, "**1", batch, q_len, 4)) return ATTNC_BAD_TENSOR + 3;
+    if (!matches<4>(args.beta, ATTNC_F32, "**1", batch, q_len, 4)) return ATTNC_BAD_TENSOR + 4;
+    if (!matches<4>(args.state, ATTNC_F32, "***1", batch, 4, 64, 64)) return ATTNC_BAD_TENSOR + 5;
+    if (!matches<4>(args.out, ATTNC_F32, "+++1", batch, q_len, 4, 64)) return ATTNC_BAD_TENSOR + 6;
+    if (!matches<4>(args.next_state, ATTNC_F32, "+++1", batch, 4, 64, 64)) return ATTNC_BAD_TENSOR + 7;
+    if (!(-kInfinity < scale && scale < kInfinity)) return ATTNC_BAD_OPTION + 0;
+    return ATTNC_OK;
+  }
+
+  int check_values() const {
+    if (args.q.data == nullptr && 0 < batch && 0 < q_len) return ATTNC_BAD_TENSOR + 0;
+    if (args.k.data == nullptr && 0 < batch && 0 < q_len) return ATTNC_BAD_TENSOR + 1;
+    if (args.v.data == nullptr && 0 < batch && 0 < q_len) return ATTNC_BAD_TENSOR + 2;
+    if (args.gate.data == nullptr && 0 < batch && 0 < q_len) return ATTNC_BAD_TENSOR + 3;
+    if (args.beta.data == nullptr && 0 < batch && 0 < q_len) return ATTNC_BAD_TENSOR + 4;
+    if (args.state.data == nullptr && 0 < batch) return ATTNC_BAD_TENSOR + 5;
+    if (args.out.data == nullptr && 0 < batch && 0 < q_len) return ATTNC_BAD_TENSOR + 6;
+    if (args.next_state.data == nullptr && 0 < batch) return ATTNC_BAD_TENSOR + 7;
+    return ATTNC_OK;
+  }
+};
+
+struct Plan1 : Arguments {
+  char* workers = nullptr;
+  i64 b_extent1 = 0;
+
+  struct alignas(64) Tiles1 {
+    alignas(64) real memory_tile[64][32];
+    alignas(64) real gate_tile[8];
+    alignas(64) real total[8];
+    alignas(64) real k_tile[8][64];
+    alignas(64) real beta_tile[8];
+    alignas(64) real v_tile[8][32];
+    alignas(64) real total2[8];
+    alignas(64) real q_tile[8][64];
+    alignas(64) real total3[32];
+    alignas(64) real total4[32];
+    alignas(64) real total_by_t[8];
+    alignas(64) real total2_by_t[8];
+    alignas(64) real beta_tile_by_row[32];
+  };
+
+  __attribute__((noinline)) void compute_out(i64 task, Tiles1& __restrict tiles) const {
+    const i64 b = task / 2 / 4;
+    const i64 h = task / 2 % 4;
+    const i64 row_tile = task % 2;
+    auto& memory_tile = tiles.memory_tile;
+    auto& gate_tile = tiles.gate_tile;
+    auto& total = tiles.total;
+    auto& k_tile = tiles.k_tile;
+    auto& beta_tile = tiles.beta_tile;
+    auto& v_tile = tiles.v_tile;
+    auto& total2 = tiles.total2;
+    auto& q_tile = tiles.q_tile;
+    auto& total3 = tiles.total3;
+    auto& total4 = tiles.total4;
+    auto& total_by_t = tiles.total_by_t;
+    auto& total2_by_t = tiles.total2_by_t;
+    auto& beta_tile_by_row = tiles.beta_tile_by_row;
+    const i64 row0 = 32 - row_tile * 32;
+    const i64 state_base = b * state_stride0 + h * state_stride1 + row0;
+
+    // memory_tile(d, row)
+    for (i64 d = 0; d < 64; ++d) {
+      for (i64 row = 0; row < 32; row += 8) {
+        store(&memory_tile[d][row], load(state + (state_base + d * state_stride2 + row)));
+      }
+    }
+    const i64 gate_base = b * gate_stride0 + h;
+    const i64 k_base = b * k_stride0 + h / 2 * k_stride2;
+    const i64 k_base2 = b * k_stride0 + h / 2 * k_stride2;
+    const i64 beta_base = b * beta_stride0 + h;
+    const i64 v_base = b * v_stride0 + h * v_stride2 + row0;
+    const i64 q_base = b * q_stride0 + h / 2 * q_stride2;
+    const i64 q_base2 = b * q_stride0 + h / 2 * q_stride2;
+
+    for (i64 t0 = 0; t0 < q_len; t0 += 8) {
+      const i64 t_count = min(q_len - t0, 8);
+
+      // gate_tile(t)
+      for (i64 t = 0; t < t_count; t += 8) {
+        store(&gate_tile[t], exp(per_lane(t, t_count,
+            [&](i64 t) { return gate[gate_base + (t0 + t) * gate_stride1]; })));
+      }
+
+      // total(t): sum over d
+      for (i64 t = 0; t < t_count; ++t) {
+        vreal running = {};
+        for (i64 d = 0; d < 64; d += 8) {
+          running += load(k + (k_base + (t0 + t) * k_stride1 + d)) * load(k + (k_base + (t0 + t) * k_stride1 + d));
+        }
+        total[t] = sum_of_lanes(running);
+      }
+
+      // total_by_t(t)
+      for (i64 t = 0; t < t_count; t += 8) {
+        store(&total_by_t[t], 1.0f / sqrt(load(&total[t]) + 1e-06f));
+      }
+
+      // k_tile(t, d)
+      for (i64 t = 0; t < t_count; ++t) {
+        for (i64 d = 0; d < 64; d += 8) {
+          store(&k_tile[t][d], load(k + (k_base2 + (t0 + t) * k_stride1 + d)) * total_by_t[t]);
+        }
+      }
+
+      // beta_tile(t)
+      for (i64 t = 0; t < t_count; t += 8) {
+        store(&beta_tile[t], per_lane(t, t_count, [&](i64 t) { return beta[beta_base + (t0 + t) * beta_stride1]; }));
+      }
+
+      // v_tile(t, row)
+      for (i64 t = 0; t < t_count; ++t) {
+        for (i64 row = 0; row < 32; row += 8) {
+          store(&v_tile[t][row], load(v + (v_base + (t0 + t) * v_stride1 + row)));
+        }
+      }
+
+      // total2(t): sum over d
+      for (i64 t = 0; t < t_count; ++t) {
+        vreal running = {};
+        for (i64 d = 0; d < 64; d += 8) {
+          running += load(q + (q_base + (t0 + t) * q_stride1 + d)) * load(q + (q_base + (t0 + t) * q_stride1 + d));
+        }
+        total2[t] = sum_of_lanes(running);
+      }
+
+      // total2_by_t(t)
+      for (i64 t = 0; t < t_count; t += 8) {
+        store(&total2_by_t[t], 1.0f / sqrt(load(&total2[t]) + 1e-06f));
+      }
+
+      // q_tile(t, d)
+      for (i64 t = 0; t < t_count; ++t) {
+        for (i64 d = 0; d < 64; d += 8) {
+          store(&q_tile[t][d], load(q + (q_base2 + (t0 + t) * q_stride1 + d)) * total2_by_t[t]);
+        }
+      }
+
+      for (i64 step = 0; step < t_count; step += 1) {
+        const i64 k_base3 = b * k_stride0 + min(t0 + step + 8, q_len - 1) * k_stride1 + h / 2 * k_stride2;
+        const i64 v_base2 = b * v_stride0 + min(t0 + step + 8, q_len - 1) * v_stride1 + h * v_stride2 + row0;
+        const i64 q_base3 = b * q_stride0 + min(t0 + step + 8, q_len - 1) * q_stride1 + h / 2 * q_stride2;
+
+        // total3(row): sum over d
+        prefetch<64>(k + k_base3);
+        prefetch<32>(v + v_base2);
+        prefetch<64>(q + q_base3);
+        for (i64 row_block = 0; row_block < 32; row_block += 32) {
+          vreal running[4] = {};
+          for (i64 d = 0; d < 64; ++d) {
+            UNROLL for (i64 across = 0; across < 4; ++across) {
+              const i64 row = row_block + across * kLanes;
+              running[across] += load(&memory_tile[d][row]) * k_tile[step][d];
+            }
+          }
+          UNROLL for (i64 across = 0; across < 4; ++across) {
+            const i64 row = row_block + across * kLanes;
+            store(&total3[row], running[across]);
+          }
+        }
+
+        // beta_tile_by_row(row)
+        for (i64 row = 0; row < 32; row += 8) {
+          store(&beta_tile_by_row[row], beta_tile[step] * (load(&v_tile[step][row]) -
+              load(&total3[row]) * gate_tile[step]));
+        }
+
+        // memory_tile(d, row); total4(row): sum over d
+        for (i64 row_block = 0; row_block < 32; row_block += 32) {
+          vreal running[4] = {};
+          for (i64 d = 0; d < 64; ++d) {
+            UNROLL for (i64 across = 0; across < 4; ++across) {
+              const i64 row = row_block + across * kLanes;
+              store(&memory_tile[d][row], gate_tile[step] * load(&memory_tile[d][row]) +
+                  k_tile[step][d] * load(&beta_tile_by_row[row]));
+              running[across] += q_tile[step][d] * load(&memory_tile[d][row]);
+            }
+          }
+          UNROLL for (i64 across = 0; across < 4; ++across) {
+            const i64 row = row_block + across * kLanes;
+            store(&total4[row], running[across]);
+          }
+        }
+        const i64 out_base = b * out_stride0 + (t0 + step) * out_stride1 + h * out_stride2 + row0;
+
+        // out(row)
+        for (i64 row = 0; row < 32; row += 8) {
+          store(out + (out_base + row), load(&total4[row]) * scale);
+        }
+      }
+    }
+    const i64 next_state_base = b * next_state_stride0 + h * next_state_stride1 + row0;
+
+    // next_state(d, row)
+    for (i64 d = 0; d < 64; ++d) {
+      for (i64 row = 0; row < 32; row += 8) {
+        store(next_state + (next_state_base + d * next_state_stride2 + row), load(&memory_tile[d][row]));
+      }
+    }
+  }
+
+  void lay_out(Workspace& workspace, const attnc_context& context) {
+    workers = workspace.take<char>(context.threads * sizeof(Tiles1));
+  }
+
+  int run(const attnc_context& context) {
+    b_extent1 = max(b_extent1, batch);
+    run_tasks(context, *this, &Plan1::compute_out, b_extent1 * 8);
+    return ATTNC_OK;
+  }
+};
+
+int dispatch(const gated_delta_avx2_args* args, const attnc_context* given, size_t* needed) {
+  attnc_context context = given != nullptr ? *given : attnc_context{};
+  if (args == nullptr || size_t(context.threads) > 65536 || size_t(context.splits) > 65536) return ATTNC_BAD_CONTEXT;
+  if (context.parallel_for == nullptr || context.threads == 0) context.threads = 1;
+  const Arguments arguments{*args};
+  if (const int status = arguments.check_shapes()) return status;
+  if (const int status = needed != nullptr ? ATTNC_OK : arguments.check_values()) return status;
+  return run_plan(Plan1{arguments}, context, needed);
+}
+
+}  // namespace
+}  // namespace attnc_generated
+
+#ifdef __clang__
+#pragma clang attribute pop
+#else
+#pragma GCC pop_options
+#endif
+
+using attnc_generated::dispatch;
+
+static bool attnc_cpu_fits() {
+#ifndef ATTNC_JIT
+  __builtin_cpu_init();
+  return __builtin_cpu_supports("avx2") &&
+         __builtin_cpu_supports("fma");
+#endif
+  return true;
+}
+
+extern "C" int gated_delta_avx2(const gated_delta_avx2_args* args, const attnc_context* context) {
+  if (!attnc_cpu_fits()) return ATTNC_UNSUPPORTED_CPU;
+  return dispatch(args, context, nullptr);
+}
+
+extern "C" size_t gated_delta_avx2_workspace_size(const gated_delta_avx2_args* args, const attnc_context* context) {
+  if (!attnc_cpu_fits()) return 0;
+  size_t needed = 0;
+  dispatch(args, context, &needed);
+  return needed;
+}
+
+extern "C" const char* gated_delta_avx2_error(int status) {
+  switch (status) {
+    case ATTNC_OK: return "done";
+    case ATTNC_BAD_CONTEXT: return "'args' is null, or the context's 'threads' or 'splits' is not from 0 to 65536";
+    case ATTNC_SMALL_WORKSPACE: return "the workspace is too small";
+    case ATTNC_OUT_OF_MEMORY: return "there is no memory for a workspace";
+    case ATTNC_UNSUPPORTED_CPU: return "this processor lacks the kernel's instruction set";
+    case ATTNC_UNSUPPORTED_GPU: return "the kernel has no code for the current GPU, or needs more shared memory";
+    case ATTNC_BAD_TENSOR + 0: return "'q' must be f32[batch, q_len, 2, 64], stride 1 on axis 3, at an aligned address that is not null";
+    case ATTNC_BAD_TENSOR + 1: return "'k' must be f32[batch, q_len, 2, 64], stride 1 on axis 3, at an aligned address that is not null";
+    case ATTNC_BAD_TENSOR + 2: return "'v' must be f32[batch, q_len, 4, 64], stride 1 on axis 3, at an aligned address that is not null";
+    case ATTNC_BAD_TENSOR + 3: return "'gate' must be f32[batch, q_len, 4], stride 1 on axis 2, at an aligned address that is not null";
+    case ATTNC_BAD_TENSOR + 4: return "'beta' must be f32[batch, q_len, 4], stride 1 on axis 2, at an aligned address that is not null";
+    case ATTNC_BAD_TENSOR + 5: return "'state' must be f32[batch, 4, 64, 64], stride 1 on axis 3, at an aligned address that is not null";
+    case ATTNC_BAD_TENSOR + 6: return "'out' must be f32[batch, q_len, 4, 64], stride 1 on axis 3, with no stride of 0, at an aligned address that is not null";
+    case ATTNC_BAD_TENSOR + 7: return "'next_state' must be f32[batch, 4, 64, 64], stride 1 on axis 3, with no stride of 0, at an aligned address that is not null";
+    case ATTNC_BAD_OPTION + 0: return "'scale' must be finite in f32";
+    default: return "not a status of this kernel";
+  }
+}

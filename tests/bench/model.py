@@ -1,0 +1,59 @@
+"""A whole model in transformers, with "attnc" and with "sdpa" as its attention."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import torch
+from build import AttncError
+from ours import Setup
+from report import Figure, Row, Section
+from timing import Entry, race
+from torch import Tensor
+
+MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+CONTEXT = 4096
+IMPLEMENTATIONS = "attnc", "sdpa"
+
+
+def sections(setup: Setup) -> list[Section]:
+    return [
+        Section(
+            "A whole model",
+            f"{MODEL} in f32: a prompt of {CONTEXT} tokens, and one more token after it.",
+            {"model": partial(_compare, setup)},
+        )
+    ]
+
+
+def _compare(setup: Setup) -> list[Row]:
+    import attnc  # noqa: F401
+    from transformers import AutoModelForCausalLM
+
+    model = AutoModelForCausalLM.from_pretrained(MODEL, dtype=torch.float32).requires_grad_(False)
+    prompt = torch.randint(model.config.vocab_size, (1, CONTEXT), generator=torch.Generator().manual_seed(0))
+    cache = model(prompt, logits_to_keep=1).past_key_values
+
+    def prefill() -> Any:
+        return model(prompt, logits_to_keep=1).logits
+
+    def decode() -> Any:
+        logits = model(prompt[:, :1], past_key_values=cache).logits
+        cache.crop(-1)
+        return logits
+
+    def run(implementation: str, step: Callable[[], Tensor]) -> Tensor:
+        model.config._attn_implementation = implementation
+        return step()
+
+    rows = []
+    for step, tokens in (prefill, CONTEXT), (decode, 1):
+        ours, theirs = (Entry(name, partial(run, name, step)) for name in IMPLEMENTATIONS)
+        if not torch.allclose(*(run(name, step) for name in IMPLEMENTATIONS), atol=2e-3):
+            raise AttncError(f"the logits of {step.__name__} differ from those with sdpa")
+        row = Row(step.__name__, samples=race([[ours], [theirs]], setup.rounds if tokens == 1 else min(setup.rounds, 3)))
+        for entry in ours, theirs:
+            row.cells[entry.name] = Figure(tokens / entry.seconds, "tokens/s")
+        row.cells["over sdpa"] = Figure(theirs.seconds / ours.seconds, "×")
+        rows.append(row)
+    return rows

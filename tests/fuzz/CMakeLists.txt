@@ -1,0 +1,10 @@
+# libFuzzer comes with Clang. The counters guide it through the readers, and cost the other tests little.
+if(ATTNC_SANITIZE)
+  target_compile_options(attnc_io PRIVATE -fsanitize=fuzzer-no-link)
+  target_compile_options(attnc_dsl PRIVATE -fsanitize-coverage=inline-8bit-counters,pc-table)
+endif()
+foreach(name tensor_files spec_json)
+  add_executable(fuzz_${name} ${name}.cpp)
+  target_link_libraries(fuzz_${name} PRIVATE attnc::io)
+  target_link_options(fuzz_${name} PRIVATE -fsanitize=fuzzer)
+endforeach()

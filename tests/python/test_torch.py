@@ -1,0 +1,123 @@
+"""The drop-in for SDPA, and the operators behind it."""
+
+import attnc
+import pytest
+import torch
+import torch.nn.functional as F
+from attnc.torch import function, scaled_dot_product_attention
+from formulas import assert_same, normal, qkv
+from torch.nn.attention.bias import causal_lower_right
+from torch.testing import assert_close
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils.checkpoint import checkpoint
+
+
+@pytest.mark.parametrize(
+    ("leading", "options"),
+    [
+        ([(2, 4), (2, 2)], {"is_causal": True, "enable_gqa": True}),
+        ([(2, 4), (1, 1)], {"scale": 0.3}),
+        ([(), ()], {"attn_mask": torch.arange(35).view(5, 7) % 9 > 5}),
+        ([(3,), (3,)], {"attn_mask": torch.arange(21.0).double().view(3, 1, 7)}),
+        ([(4,), (2,)], {"enable_gqa": True}),
+        ([(2, 3, 4), (3, 4)], {"attn_mask": torch.ones(2, 1, 1, 5, 7).tril().bool()}),
+        ([(1, 4), (1, 4)], {"attn_mask": causal_lower_right(5, 7)}),
+    ],
+)
+def test_sdpa_means_what_pytorchs_does(leading, options):
+    q, k, v = normal(*leading[0], 5, 16), normal(*leading[1], 7, 16), normal(*leading[1], 7, 8)
+    wanted = F.scaled_dot_product_attention(q, k, v, **options)
+    assert_same(scaled_dot_product_attention(q, k, v, **options), wanted, (q, k, v))
+
+
+def test_sdpa_refuses_grouped_heads_unless_asked():
+    with pytest.raises(ValueError, match="enable_gqa"):
+        scaled_dot_product_attention(*qkv())
+
+
+def test_gradients_match_finite_differences_through_both_outputs():
+    def attention(q, k, v, bias, sinks):
+        return tuple(function("sdpa", causal=True, softcap=2.0)(q=q, k=k, v=v, bias=bias, sinks=sinks).values())
+
+    assert torch.autograd.gradcheck(attention, (*qkv(1, 2, 1, 3, 4, 4), normal(3, 4), normal(2)))
+
+
+class Recorder(TorchDispatchMode):
+    def __init__(self):
+        super().__init__()
+        self.calls = []
+
+    def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
+        if operator.namespace == "attnc":
+            self.calls.append((operator, args))
+        return operator(*args, **(kwargs or {}))
+
+
+def test_the_operators_pass_opcheck():
+    leaves = qkv()
+    with Recorder() as recorder:
+        scaled_dot_product_attention(*leaves, is_causal=True, dropout_p=0.2, enable_gqa=True).sum().backward()
+    (forward, (plan, _, *numbers)), (backward, arguments) = recorder.calls
+    torch.library.opcheck(forward, (plan, leaves, *numbers))
+    detached = torch.utils._pytree.tree_map_only(torch.Tensor, lambda x: x.detach().contiguous(), arguments)
+    torch.library.opcheck(backward, detached)
+
+
+def test_one_compiled_graph_serves_every_length():
+    def layer(q, k, v):
+        out = scaled_dot_product_attention(q * 2, k, v, is_causal=True, scale=0.3, enable_gqa=True)
+        return out + function("sigmoid_attention")(q=q, k=k, v=v)["out"]
+
+    compiled = torch.compile(layer, fullgraph=True, dynamic=True)
+    for queries, stance in (37, "default"), (50, "fail_on_recompile"):
+        leaves = qkv(batch=3, queries=queries, keys=queries + 8)
+        with torch.compiler.set_stance(stance):
+            assert_same(compiled(*leaves), layer(*leaves), leaves)
+
+
+def test_autocast_lowers_the_products_and_leaves_side_inputs_alone():
+    q, k, v = qkv(dtype=torch.float32)
+    with torch.autocast("cpu", torch.bfloat16):
+        found, wanted = (f(q, k, v, enable_gqa=True) for f in (scaled_dot_product_attention, F.scaled_dot_product_attention))
+        with Recorder() as recorder:
+            function("sdpa")(q=q, k=k, v=v, sinks=torch.zeros(4))
+    assert_same(found, wanted, (q, k, v), atol=5e-2, rtol=2e-2)
+    assert [x.dtype for x in recorder.calls[0][1][1]] == [torch.bfloat16] * 3 + [torch.float32]
+
+
+def test_dropout_follows_the_seed_even_when_it_is_recomputed():
+    leaves = qkv()
+
+    def dropped(*tensors):
+        return scaled_dot_product_attention(*tensors, dropout_p=0.5, enable_gqa=True)
+
+    torch.manual_seed(1)
+    first, second = dropped(*leaves), dropped(*leaves)
+    assert not torch.equal(first, second)
+    torch.manual_seed(1)
+    assert_same(checkpoint(dropped, *leaves, use_reentrant=False), first, leaves, atol=0, rtol=0)
+
+
+def test_a_double_backward_is_an_error():
+    q, k, v = qkv()
+    (gradient,) = torch.autograd.grad(function("sdpa")(q=q, k=k, v=v)["out"].sum(), q, create_graph=True)
+    with pytest.raises(RuntimeError, match="double backward"):
+        gradient.sum().backward()
+
+
+def test_a_scan_runs_forward_and_says_why_it_has_no_backward():
+    q, k, v = (normal(1, 1, 1, 4) for _ in range(3))
+    out = function("linear_attention", scale=1.0)(q=q, k=k, v=v)["out"]
+    assert_close(out, (q * k).sum() * v)
+    with pytest.raises(ValueError, match="scan"):
+        out.sum().backward()
+
+
+def test_the_thread_setting_is_respected():
+    q, k, v = (x.detach() for x in qkv(queries=512))
+    kernel, before, sizes = attnc.compile("sdpa"), torch.get_num_threads(), []
+    for threads in 1, 3:
+        torch.set_num_threads(threads)
+        sizes.append(kernel.prepare(q=q, k=k, v=v))  # Each thread has tiles of its own there.
+    torch.set_num_threads(before)
+    assert sizes[0] < sizes[1]
