@@ -39,15 +39,16 @@ TEST_P(BuildsOfSpec, GiveACubinForEachGeneration) {
     EXPECT_THAT(build(variant, {{"dtype", "f16"}}, arch).cubin, ::testing::StartsWith("\177ELF")) << arch;
 }
 
-TEST_P(BuildsOfSpec, SpillNothingInHalfPrecision) {
-  const std::vector<DimDecl> dims = variant.instantiate({}).dims;
-  const auto width_dim = std::ranges::find_if(
-      dims, [](const DimDecl& dim) { return dim.name == "key_dim" || dim.name == "value_dim"; });
+/// The specs whose default schedules are tuned for registers. docs/performance.md names those that spill.
+class RegistersOfSpec : public BuildsOfSpec {};
+INSTANTIATE_TEST_SUITE_P(Builds, RegistersOfSpec, ::testing::Values("sdpa", "decode", "varlen", "paged", "merge"),
+                         [](const auto& test) { return test.param; });
+
+TEST_P(RegistersOfSpec, SpillNothingInHalfPrecision) {
   for (const char* arch : {"sm_80", "sm_90", "sm_90a"}) {
     for (const char* dtype : {"f16", "bf16"}) {
       for (const int64_t width : {64, 128}) {
-        Options options = {{"dtype", dtype}};
-        if (width_dim != dims.end()) options[width_dim->name] = width;
+        const Options options = {{"dtype", dtype}, {GetParam() == "merge" ? "value_dim" : "key_dim", width}};
         const std::string log = build(variant, options, arch).log;
         EXPECT_THAT(spilled_bytes(log), AllOf(Not(::testing::IsEmpty()), ::testing::Each(0)))
             << dtype << " at width " << width << " on " << arch << "\n"

@@ -35,5 +35,6 @@ def positions(q, k):
 def assert_same(found, wanted, leaves, **tolerances):
     assert_close(found, wanted, **tolerances)
     seed = torch.randn_like(wanted)
-    ours, theirs = (torch.autograd.grad(out, leaves, seed, retain_graph=True) for out in (found, wanted))
+    theirs = torch.autograd.grad(wanted, leaves, seed, retain_graph=True)
+    ours = torch.autograd.grad(found, leaves, seed)
     assert_close(ours, theirs, **tolerances)

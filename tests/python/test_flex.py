@@ -86,6 +86,6 @@ def test_it_compiles_with_no_graph_break():
     ],
 )
 def test_what_cannot_be_traced_raises_at_the_users_line(score_mod, message):
-    with pytest.raises(TypeError, match=message) as caught:
+    with pytest.raises(ValueError, match=message) as caught:
         flex_attention(*qkv(), score_mod)
     assert score_mod.__code__ in [entry.frame.code.raw for entry in caught.traceback]

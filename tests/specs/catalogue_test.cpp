@@ -11,7 +11,7 @@ namespace {
 Options small_sizes(std::string_view spec) {
   Options sizes = {{"heads", 2}, {"key_dim", 16}, {"batch", 2}, {"kv_len", 48}};
   if (spec != "mla" && spec != "tree_attention") sizes["q_len"] = 48;
-  if (spec == "block_sparse") sizes["block_size"] = 20;
+  if (spec == "block_sparse") sizes["q_len"] = sizes["kv_len"] = 80;
   if (spec == "mla") sizes["value_dim"] = 12;
   return sizes;
 }

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from attnc.torch._function import NO_SETTINGS, call
 from attnc.torch._program import PREFIX
+from attnc.torch._stand_ins import StandIns
 from attnc.torch._tracing import BOOL, INT, REAL, Trace
 
 
@@ -36,12 +37,14 @@ def flex_attention(
     if not isinstance(query, Tensor):
         raise TypeError(f"'query' is of type {type(query).__name__}, but it must be a tensor")
 
-    trace = Trace(torch.float64 if query.dtype == torch.float64 else torch.float32, query.device)
-    score = trace.add(REAL, "given=score")
-    position = [trace.add(INT, f"given={axis}") for axis in "bhij"]
-    if score_mod is not None:
-        score = trace.value(_result("score_mod", score_mod(score, *position)))
-    mask = trace.value(True if mask_mod is None else _result("mask_mod", mask_mod(*position)))
+    trace = Trace(torch.float64 if query.dtype == torch.float64 else torch.float32)
+    stand_ins = StandIns(trace, query.device)
+    given = stand_ins.tensor_for(trace.add(REAL, "given=score"))
+    position = [stand_ins.tensor_for(trace.add(INT, f"given={axis}")) for axis in "bhij"]
+    with stand_ins:
+        new_score = given if score_mod is None else _result("score_mod", score_mod(given, *position))
+        visible = True if mask_mod is None else _result("mask_mod", mask_mod(*position))
+    score, mask = trace.value(stand_ins.meaning_of(new_score)), trace.value(stand_ins.meaning_of(visible))
     if mask.kind != BOOL:
         raise TypeError("'mask_mod' must give a condition, not a number")
     trace.add(REAL, "result", score.double())

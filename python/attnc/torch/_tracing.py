@@ -1,7 +1,6 @@
-"""Records what a `score_mod` or a `mask_mod` computes, by calling it on stand-ins for its arguments.
+"""The steps of a `score_mod` or a `mask_mod`, as text that `_program` reads.
 
-A trace is text that `_program` reads: one step for each value, as an operation and its operands' places.
-It is plain Python, so that `torch.compile` can run it too.
+Each step is an operation and its operands' places. This is plain Python, so that `torch.compile` can run it too.
 """
 
 import math
@@ -15,8 +14,8 @@ BOOL, INT, REAL = "bool", "int", "real"
 
 
 class Trace:
-    def __init__(self, dtype: torch.dtype, device: torch.device) -> None:
-        self.dtype, self.device = dtype, device
+    def __init__(self, dtype: torch.dtype) -> None:
+        self.dtype = dtype
         self.steps: list[str] = []
         # The tensors and numbers that the functions capture. They are the kernel's run-time arguments.
         self.tensors: list[Tensor] = []
@@ -35,16 +34,16 @@ class Trace:
         if isinstance(x, Value):
             return x
         if isinstance(x, Part):
-            _refuse(f"a captured tensor has {x.tensor.dim()} axes, but it is used with {len(x.indices)} indices")
+            refuse(f"a captured tensor has {x.tensor.dim()} axes, but it is used with {len(x.indices)} indices")
         if isinstance(x, Tensor):
             if x.numel() != 1:
-                _refuse(f"a captured tensor of shape {list(x.shape)} is used whole; index it down to one element")
+                refuse(f"a captured tensor of shape {list(x.shape)} is used whole; index it down to one element")
             return self.read(x if x.dim() == 0 else x.reshape(()), [])
         if isinstance(x, bool):
             return self.constant(x)
         is_integer = isinstance(x, (int, torch.SymInt))
         if not is_integer and not isinstance(x, (float, torch.SymFloat)):
-            _refuse(f"a value of type {type(x).__name__} is neither a tensor nor a number")
+            refuse(f"a value of type {type(x).__name__} is neither a tensor nor a number")
         if (fixed and is_integer) or (not is_integer and not -3e38 < x < 3e38):
             return self.constant(guard_scalar(x))
         self.numbers.append(x)
@@ -52,10 +51,10 @@ class Trace:
 
     def read(self, tensor: Tensor, indices: list[Any]) -> Any:
         if len(indices) > tensor.dim():
-            _refuse(f"a captured tensor has {tensor.dim()} axes, but it is given {len(indices)} indices")
+            refuse(f"a captured tensor has {tensor.dim()} axes, but it is given {len(indices)} indices")
         at = [self.value(index, fixed=True) for index in indices]
         if any(index.kind != INT for index in at):
-            _refuse("a captured tensor can be indexed only by integers")
+            refuse("a captured tensor can be indexed only by integers")
         if len(at) < tensor.dim():
             return Part(self, tensor, at)
         places = [n for n, known in enumerate(self.tensors) if known is tensor]
@@ -70,55 +69,23 @@ class Part:
     """A captured tensor with its first few indices given."""
 
     def __init__(self, trace: Trace, tensor: Tensor, indices: list["Value"]) -> None:
-        self.trace, self.tensor, self.indices = trace, tensor, indices
+        self.trace, self.tensor, self.indices, self.dtype = trace, tensor, indices, tensor.dtype
 
-    def __getitem__(self, more: Any) -> Any:
-        return self.trace.read(self.tensor, self.indices + _as_list(more))
-
-
-def _as_list(indices: Any) -> list[Any]:
-    return list(indices) if isinstance(indices, tuple) else [indices]
+    def __getitem__(self, more: list[Any]) -> Any:
+        return self.trace.read(self.tensor, self.indices + more)
 
 
-def _refuse(reason: str) -> NoReturn:
-    raise TypeError(f"attnc cannot trace this: {reason}")
+def refuse(reason: str) -> NoReturn:
+    """A tensor's operators would swallow a TypeError."""
+    raise ValueError(f"attnc cannot trace this: {reason}")
 
 
 class Value:
-    """One score, index or condition. It has the operators and the pointwise methods of a tensor."""
+    """One score, index or condition. Its methods are those of a tensor that can be traced."""
 
     def __init__(self, trace: Trace, place: int, kind: str) -> None:
         self.trace, self.place, self.kind = trace, place, kind
         self.dtype = torch.bool if kind == BOOL else torch.int64 if kind == INT else trace.dtype
-        self.device = trace.device
-
-    @classmethod
-    def __torch_function__(cls, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: dict[str, Any] | None = None) -> Any:
-        kwargs = kwargs or {}
-        operands = [x for arg in (*args, *kwargs.values()) for x in _as_list(arg)]
-        trace = [x for x in operands if isinstance(x, Value)][0].trace  # noqa: RUF015
-        name = func.__name__
-        if name == "__getitem__":
-            return trace.read(args[0], _as_list(args[1]))
-        if name == "where" and func is torch.where:
-            return trace.value(args[1]).where(args[0], args[2])
-        if name.endswith("_") and not name.endswith("__"):
-            _refuse(f"'{name}' changes a tensor in place")
-        return getattr(trace.value(args[0]), name)(*args[1:], **kwargs)
-
-    def __getattr__(self, name: str) -> Any:
-        if name.startswith("_"):
-            raise AttributeError(name)
-        _refuse(f"'{name}' is not among the pointwise operations that it knows")
-
-    def __bool__(self) -> bool:
-        _refuse("a traced value has no truth yet; use torch.where, &, | and ~ in place of if, and, or and not")
-
-    def __float__(self) -> float:
-        _refuse("a traced value is not a Python number; use torch's functions, and index only tensors with it")
-
-    def __index__(self) -> int:
-        return int(self.__float__())
 
     def _as(self, kind: str) -> "Value":
         if kind == self.kind:
@@ -145,7 +112,7 @@ class Value:
     def _logic(self, step: str, other: Any) -> "Value":
         b = self.trace.value(other)
         if self.kind != BOOL or b.kind != BOOL:
-            _refuse("&, | and ^ join only conditions; a comparison beside them needs brackets")
+            refuse("&, | and ^ join only conditions; a comparison beside them needs brackets")
         return self._step(BOOL, step, b)
 
     def _real(self, step: str) -> "Value":
@@ -217,7 +184,7 @@ class Value:
     def masked_fill(self, mask: Any, value: Any) -> "Value":
         return self.trace.value(value).where(mask, self)
 
-    def to(self, dtype: Any = None, **ignored: Any) -> "Value":
+    def to(self, dtype: Any = None, *more: Any, **ignored: Any) -> "Value":
         """Reals keep the kernel's precision."""
         dtype = dtype.dtype if isinstance(dtype, (Value, Tensor)) else dtype
         if not isinstance(dtype, torch.dtype):
@@ -355,6 +322,7 @@ class Value:
     __add__ = __radd__ = add
     __sub__ = subtract = sub
     __mul__ = __rmul__ = multiply = mul
+    __rdiv__ = __rtruediv__
     __truediv__ = __div__ = true_divide = divide = div
     __floordiv__ = floor_divide
     __mod__ = remainder
@@ -363,7 +331,6 @@ class Value:
     __abs__ = abs
     __lt__, __le__, __gt__, __ge__ = lt, le, gt, ge
     __eq__, __ne__ = eq, ne  # type: ignore[assignment]
-    __hash__ = object.__hash__
     __and__ = __rand__ = bitwise_and
     __or__ = __ror__ = bitwise_or
     __xor__ = __rxor__ = bitwise_xor
