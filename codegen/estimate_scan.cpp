@@ -54,12 +54,22 @@ class ScanEstimator final : public Estimator {
  private:
   bool is_one_step() const { return work_.stream <= 1 && !work_.is_invariant; }
 
+  /// Whether a step's vectors take sums of their own to make, which each tile of rows would repeat.
+  bool has_dear_vectors() const {
+    const Recurrence& scan = stage_.scan.value();
+    return any_node(scan.update.value, [&](const Expr& e) {
+      return is_reduction(e.op()) && reads_in(e, scan.name()).empty() && !intersect(e.free_axes(), stage_.columns).empty();
+    });
+  }
+
   /// Four vectors of rows keep the multipliers busy, and that slab of the state fits the first cache. A
   /// single step reuses nothing, so it reads the state in order.
   Schedule on_cpu() const {
     const int64_t slab = 4 * int64_t{machine_.lanes};
-    return is_one_step() ? Schedule{.tile_rows = std::max<int64_t>(slab, 128), .tile_stream = 1}
-                         : Schedule{.tile_rows = slab, .tile_stream = std::max(machine_.lanes, 8)};
+    const int64_t wide = std::max<int64_t>(slab, 128);
+    if (is_one_step()) return {.tile_rows = wide, .tile_stream = 1};
+    return has_dear_vectors() ? Schedule{.tile_rows = wide, .tile_stream = 16}
+                              : Schedule{.tile_rows = slab, .tile_stream = std::max(machine_.lanes, 8)};
   }
 
   Schedule on_gpu() const {

@@ -40,7 +40,7 @@ class ScanTiler {
   bool reads_state(const Expr& e) const { return !reads_in(e, scan_.name()).empty(); }
 
   /// A reduction's terms, with its axis as a tile's.
-  std::pair<Expr, Expr> unbind(const Expr& reduction) {
+  std::pair<Expr, Expr> unbind(const Expr& reduction) const {
     const Expr over = builder_.whole_axis(reduction[0], Rank::Column);
     const Expr masked = select(reduction[2], reduction[1], reduction.op() == Op::Sum ? 0.0 : -kInfinity);
     return {over, simplify(substitute(masked, {{reduction[0], over}}))};
@@ -57,15 +57,30 @@ class ScanTiler {
       value = write_out_sums(here(value));
     }
     tiles_.clear();
-    if (chunk == 1) return take_step(steps, start);
+    start_ = start;
+    if (chunk == 1) return take_step(steps, 0, {});
     const Expr count = builder_.let(time_.name() + "_count", min(end - start, chunk), true);
     chunk_ =
         builder_.axis(time_.name(), count, chunk, is_time_innermost(steps) ? Rank::Reduced : Rank::Outer);
     for (const Store& step : steps) produce_for(step.value, start);
+    enter(0);
+    for (const Expr& e : early_reductions(steps)) early_.emplace_back(e, reduce_into({}, e));
     const Expr step = natural(builder_.kernel().names.fresh("step"));
-    tiles_.clear();
-    for (const auto& [e, tile] : produced_) tiles_[e] = substitute(tile, {{chunk_, step}});
-    builder_.nest(Loop{step, 0, count, 1}, [&] { take_step(steps, start + step); });
+    builder_.nest(Loop{step, 0, count, 1}, [&] { take_step(steps, step, min(step + 1, count - 1)); });
+  }
+
+  /// What the update reduces of the state before it. On a CPU the step before does that, in the sweep that
+  /// writes the state.
+  Exprs early_reductions(const std::vector<Store>& steps) const {
+    if (builder_.on_gpu()) return {};
+    const auto reductions_in = [&](const Store& store) {
+      return collect(store.value, [&](const Expr& e) { return is_reduction(e.op()) && reads_state(e); });
+    };
+    Exprs early = reductions_in(steps[0]);
+    for (const Store& store : steps | std::views::drop(1))
+      std::erase_if(early, [&](const Expr& e) { return any_node(store.value, [&](const Expr& part) { return part.same(e); }); });
+    std::erase_if(early, [&](const Expr& e) { return !reductions_in({{}, e[1]}).empty() || reads_state(factors_of(e).outside); });
+    return early;
   }
 
   /// Whether the tensors that bring a step's vectors have the time as their last axis. Their tiles then do
@@ -118,15 +133,26 @@ class ScanTiler {
 
   // One step.
 
+  /// Makes what is lowered next belong to one step of the chunk.
+  void enter(const Expr& step) {
+    now_ = simplify(start_ + step);
+    before_ = state_;
+    tiles_.clear();
+    for (const auto& [e, tile] : produced_) tiles_[e] = substitute(tile, {{chunk_, step}});
+  }
+
   /// `steps` starts with the update.
-  void take_step(const std::vector<Store>& steps, const Expr& now) {
-    now_ = now;
+  void take_step(const std::vector<Store>& steps, const Expr& step, const Expr& following) {
+    enter(step);
+    for (const auto& [e, tile] : early_) {
+      const Expr value = simplify(tile * lower(factors_of(e).outside));
+      tiles_[e] = value;
+    }
     const auto store_each = [&](bool is_after) {
       for (const auto& [target, value] : steps | std::views::drop(1)) {
         if (reads_at(value, time_) == is_after) builder_.assign(at_now(target), lower(value));
       }
     };
-    before_ = state_;
     store_each(false);
     const auto reads_both = [&](const Store& store) {
       return reads_at(store.value, time_) && reads_at(store.value, simplify(time_ - 1));
@@ -137,6 +163,12 @@ class ScanTiler {
     const Exprs reads = reads_in(next, state_.name());
     if (!subtract(reads, {state_}).empty()) next = builder_.map("next", next, state_.operands());
     builder_.assign(state_, next);
+    if (!early_.empty()) {
+      const auto own = std::tuple(now_, before_, tiles_);
+      enter(following);
+      for (const auto& [e, tile] : early_) reduce_into(tile, e);
+      std::tie(now_, before_, tiles_) = own;
+    }
     store_each(true);
     now_ = {};
   }
@@ -155,30 +187,44 @@ class ScanTiler {
       if (e.op() == Op::Axis) return at_now(e);
       if (e.op() == Op::Read && e.name() == scan_.name()) return read_state(e);
       if (!is_reduction(e.op())) return {};
-      const Expr result = reduce(e);
+      const Expr total = reduce_into({}, e);
+      const Expr result = simplify(total * lower(factors_of(e).outside));
       return tiles_[e] = result;
     });
   }
 
-  /// The result is never a dot, so that a target can join it to the update's own sweep over the state.
-  Expr reduce(const Expr& e) {
+  /// A reduction as `outside` times that of the product of `inside`.
+  struct Factors {
+    Expr over;
+    Exprs inside;
+    Expr outside;
+  };
+
+  Factors factors_of(const Expr& e) const {
     const auto [over, terms] = unbind(e);
+    if (e.op() != Op::Sum) return {over, {terms}, 1.0};
     Exprs inside;
     Exprs outside;
-    for (const Expr& factor : e.op() == Op::Sum ? flatten(terms, Op::Mul) : Exprs{terms}) {
+    for (const Expr& factor : flatten(terms, Op::Mul)) (factor.depends_on(over) ? inside : outside).push_back(factor);
+    return {over, inside, product_of(outside, Type::Real)};
+  }
+
+  /// Reduces the inside factors into `result`, or a new tile. That is never a dot, so that a target can join it
+  /// to the update's own sweep over the state.
+  Expr reduce_into(Expr result, const Expr& e) {
+    auto [over, inside, outside] = factors_of(e);
+    for (Expr& factor : inside) {
       // What is summed for a norm is about to be divided by it.
       if (is_dear(factor, over) && !tiles_.contains(factor)) {
         const Expr tile = builder_.map(name_for(factor), lower(factor));
         tiles_[factor] = tile;
       }
-      (factor.depends_on(over) || e.op() != Op::Sum ? inside : outside).push_back(lower(factor));
+      factor = lower(factor);
     }
     const Expr value = product_of(inside, Type::Real);
-    const Expr result =
-        builder_.tile(e.op() == Op::Sum ? "total" : "largest", subtract(value.free_axes(), {over}));
-    builder_.block().emplace_back(
-        Assign{result, value, e.op() == Op::Sum ? Assign::Kind::Sum : Assign::Kind::Max, {over}});
-    return simplify(result * product_of(outside, Type::Real));
+    if (!result.defined()) result = builder_.tile(e.op() == Op::Sum ? "total" : "largest", subtract(value.free_axes(), {over}));
+    builder_.block().emplace_back(Assign{result, value, e.op() == Op::Sum ? Assign::Kind::Sum : Assign::Kind::Max, {over}});
+    return result;
   }
 
   bool is_dear(const Expr& factor, const Expr& over) const {
@@ -209,9 +255,12 @@ class ScanTiler {
   Expr state_;
   /// The state before this step: the state itself until it is updated, or a copy.
   Expr before_;
-  /// The tile axis of a chunk's steps, if chunks have several, and the time of the step that is being built.
+  /// The tile axis of a chunk's steps, if chunks have several, the time of its first, and that of the step that is being built.
   Expr chunk_;
+  Expr start_;
   Expr now_;
+  /// The reductions that are a step ahead, with their tiles.
+  std::vector<std::pair<Expr, Expr>> early_;
   ExprMap<Expr> produced_;
   /// The expressions whose values the current block has in tiles.
   ExprMap<Expr> tiles_;

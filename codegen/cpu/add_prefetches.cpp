@@ -46,10 +46,10 @@ class Prefetcher {
 
   /// Each step of a scan asks for what the same step of the next chunk reads.
   void feed_from_steps(const Block& chunk, Loop& steps) const {
-    const auto is_sum = [](const Statement& statement) {
-      return statement.assign() != nullptr && !statement.assign()->over.empty();
+    const auto is_sweep = [](const Statement& statement) {
+      return statement.assign() != nullptr && statement.assign()->axes().size() > 1;
     };
-    const auto host = std::ranges::find_if(steps.body, is_sum);
+    const auto host = std::ranges::find_if(steps.body, is_sweep);
     if (host == steps.body.end()) return;
     Exprs reads;
     for (const Statement& statement : chunk) {

@@ -48,6 +48,9 @@ void emit_transpose(const Loops& loops, const Assign& map, const Expr& stored) {
   out.close(outer.size() + 3);
 }
 
+/// Writes a body once, inside a loop over the vectors of a block.
+using ForVectors = std::function<void(const std::function<void()>&)>;
+
 /// Writes a nest's statements, with a running value for each reduction.
 class Nest {
  public:
@@ -63,7 +66,22 @@ class Nest {
     out_.line("vreal {} = {};", name, identity(reduction));
   }
 
-  void step(const Assign& assign) {
+  /// Copies a read to a local, which the optimiser keeps in registers. It cannot tell that a store to one tile
+  /// leaves the others alone, so it would load the read again after each.
+  void hold(const Expr& read, const std::string& block, const ForVectors& for_vectors) {
+    const std::string name = names_.fresh("held");
+    if (!read.depends_on(lanes_)) {
+      held_[read] = symbol(name, Type::Real);
+      return store_scalar(held_[read], loops_.scalar(read));
+    }
+    held_[read] = Expr::make(Op::Read, Type::Real, {lanes_ - symbol(block)}, name);
+    out_.line("real {}[{} * kLanes];", c_name(name), vectors_);
+    VectorPrinter printer = loops_.printer(lanes_);
+    for_vectors([&] { printer.store(held_[read], printer.vector(read), out_); });
+  }
+
+  void step(Assign assign) {
+    assign.value = substitute(assign.value, held_);
     VectorPrinter printer = loops_.printer(lanes_);
     printer.share(assign.value, out_, names_);
     if (!reduces(&assign)) {
@@ -120,6 +138,7 @@ class Nest {
   int vectors_;
   Names& names_;
   ExprMap<std::string> running_;
+  ExprMap<Expr> held_;
 };
 
 /// How many vectors of sums of products to keep at once. One alone would wait for each multiply-add in turn.
@@ -133,6 +152,18 @@ int block_of_sums(const Loops& loops, const std::vector<const Assign*>& reductio
   if (lanes.extent().is_const())
     return loops.vectors_along(lanes, std::max(8 / static_cast<int>(reductions.size()), 1));
   return lanes.same(loops.kernel.row) ? loops.row_vectors() : 1;
+}
+
+/// The reads of tiles that a nest with a store in it leaves unchanged.
+Exprs unchanged_reads(const Loops& loops, std::span<const Assign* const> group) {
+  if (std::ranges::all_of(group, reduces)) return {};
+  const auto is_unchanged = [&](const Expr& e) {
+    const auto writes_it = [&](const Assign* assign) { return assign->target.name() == e.name(); };
+    return e.type() == Type::Real && loops.kernel.is_tile(e) && std::ranges::none_of(group, writes_it);
+  };
+  Exprs reads;
+  for (const Assign* assign : group) reads = unite(reads, collect(assign->value, is_unchanged));
+  return reads;
 }
 
 /// Whether `reader` takes elements of the tile that `writer` makes from other positions than its own.
@@ -205,11 +236,11 @@ void emit_nest(const Loops& loops, std::span<const Assign* const> group) {
   const int vectors = block_of_sums(loops, reductions, kept);
   Names inner = loops.names;
   Nest nest(loops, first.lanes, vectors, kept.empty() ? loops.names : inner);
-  const std::string block = vectors > 1 ? c_name(inner.fresh(first.lanes.name() + "_block")) : "";
+  const std::string block = vectors > 1 ? inner.fresh(first.lanes.name() + "_block") : "";
   const auto for_vectors = [&](const std::function<void()>& body) {
     if (vectors == 1) return body();
     loops.out.open("UNROLL for (i64 across = 0; across < {}; ++across)", vectors);
-    loops.out.line("const i64 {} = {} + across * kLanes;", c_name(first.lanes.name()), block);
+    loops.out.line("const i64 {} = {} + across * kLanes;", c_name(first.lanes.name()), c_name(block));
     body();
     loops.out.close();
   };
@@ -218,9 +249,17 @@ void emit_nest(const Loops& loops, std::span<const Assign* const> group) {
       loops.out.line("prefetch<{}>({});", count, loops.printer().address(start));
   }
   open_all(loops, vectors > 1 ? subtract(kept, {first.lanes}) : kept, first.lanes);
-  if (vectors > 1) loops.open_blocks(first.lanes, block, int64_t{vectors} * loops.width);
+  if (vectors > 1) loops.open_blocks(first.lanes, c_name(block), int64_t{vectors} * loops.width);
   for (const Assign* reduction : reductions) nest.start(*reduction);
+  const Exprs unchanged = vectors > 1 ? unchanged_reads(loops, group) : Exprs{};
+  const auto is_fixed = [&](const Expr& read) { return intersect(read.free_axes(), reduced).empty(); };
+  for (const Expr& read : unchanged) {
+    if (is_fixed(read)) nest.hold(read, block, for_vectors);
+  }
   open_all(loops, reduced, first.lanes);
+  for (const Expr& read : unchanged) {
+    if (!is_fixed(read) && !read.depends_on(first.lanes)) nest.hold(read, block, for_vectors);
+  }
   for_vectors([&] {
     for (const Assign* assign : group) nest.step(*assign);
   });

@@ -530,49 +530,59 @@ struct Plan1 : Arguments {
         }
       }
 
-      for (i64 step = 0; step < t_count; step += 1) {
-        const i64 k_base3 = b * k_stride0 + min(t0 + step + 8, q_len - 1) * k_stride1 + h / 2 * k_stride2;
-        const i64 v_base2 = b * v_stride0 + min(t0 + step + 8, q_len - 1) * v_stride1 + h * v_stride2 + row0;
-        const i64 q_base3 = b * q_stride0 + min(t0 + step + 8, q_len - 1) * q_stride1 + h / 2 * q_stride2;
-
-        // total3(row): sum over d
-        prefetch<64>(k + k_base3);
-        prefetch<32>(v + v_base2);
-        prefetch<64>(q + q_base3);
-        for (i64 row_block = 0; row_block < 32; row_block += 32) {
-          vreal running[4] = {};
-          for (i64 d = 0; d < 64; ++d) {
-            UNROLL for (i64 across = 0; across < 4; ++across) {
-              const i64 row = row_block + across * kLanes;
-              running[across] += load(&memory_tile[d][row]) * k_tile[step][d];
-            }
-          }
+      // total3(row): sum over d
+      for (i64 row_block = 0; row_block < 32; row_block += 32) {
+        vreal running[4] = {};
+        for (i64 d = 0; d < 64; ++d) {
           UNROLL for (i64 across = 0; across < 4; ++across) {
             const i64 row = row_block + across * kLanes;
-            store(&total3[row], running[across]);
+            running[across] += load(&memory_tile[d][row]) * k_tile[0][d];
           }
         }
+        UNROLL for (i64 across = 0; across < 4; ++across) {
+          const i64 row = row_block + across * kLanes;
+          store(&total3[row], running[across]);
+        }
+      }
 
+      for (i64 step = 0; step < t_count; step += 1) {
         // beta_tile_by_row(row)
         for (i64 row = 0; row < 32; row += 8) {
           store(&beta_tile_by_row[row], beta_tile[step] * (load(&v_tile[step][row]) -
               load(&total3[row]) * gate_tile[step]));
         }
+        const i64 k_base3 = b * k_stride0 + min(t0 + step + 8, q_len - 1) * k_stride1 + h / 2 * k_stride2;
+        const i64 v_base2 = b * v_stride0 + min(t0 + step + 8, q_len - 1) * v_stride1 + h * v_stride2 + row0;
+        const i64 q_base3 = b * q_stride0 + min(t0 + step + 8, q_len - 1) * q_stride1 + h / 2 * q_stride2;
 
-        // memory_tile(d, row); total4(row): sum over d
+        // memory_tile(d, row); total3(row): sum over d; total4(row): sum over d
+        prefetch<64>(k + k_base3);
+        prefetch<32>(v + v_base2);
+        prefetch<64>(q + q_base3);
         for (i64 row_block = 0; row_block < 32; row_block += 32) {
           vreal running[4] = {};
+          vreal running2[4] = {};
+          const real held = gate_tile[step];
+          real held2[4 * kLanes];
+          UNROLL for (i64 across = 0; across < 4; ++across) {
+            const i64 row = row_block + across * kLanes;
+            store(&held2[row - row_block], load(&beta_tile_by_row[row]));
+          }
           for (i64 d = 0; d < 64; ++d) {
+            const real held3 = k_tile[step][d];
+            const real held4 = k_tile[min(step + 1, t_count - 1)][d];
+            const real held5 = q_tile[step][d];
             UNROLL for (i64 across = 0; across < 4; ++across) {
               const i64 row = row_block + across * kLanes;
-              store(&memory_tile[d][row], gate_tile[step] * load(&memory_tile[d][row]) +
-                  k_tile[step][d] * load(&beta_tile_by_row[row]));
-              running[across] += q_tile[step][d] * load(&memory_tile[d][row]);
+              store(&memory_tile[d][row], held * load(&memory_tile[d][row]) + held3 * load(&held2[row - row_block]));
+              running[across] += load(&memory_tile[d][row]) * held4;
+              running2[across] += held5 * load(&memory_tile[d][row]);
             }
           }
           UNROLL for (i64 across = 0; across < 4; ++across) {
             const i64 row = row_block + across * kLanes;
-            store(&total4[row], running[across]);
+            store(&total3[row], running[across]);
+            store(&total4[row], running2[across]);
           }
         }
         const i64 out_base = b * out_stride0 + (t0 + step) * out_stride1 + h * out_stride2 + row0;

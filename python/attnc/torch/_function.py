@@ -7,8 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-import attnc.torch._operators  # noqa: F401
 from attnc._kernel import Option, Spec
+from attnc.torch._operators import run_forward
 from attnc.torch._plan import make_plan
 from attnc.torch._variants import key_of
 
@@ -36,6 +36,17 @@ def _plan(*facts: Any) -> tuple[str, tuple[str, ...], tuple[str, ...], bool]:
 NO_SETTINGS: str = _settings((), ())
 
 
+def _is_watched(inputs: list[Tensor]) -> bool:
+    """Whether anything needs to see the operator. If not, the dispatcher would only double a short call's time."""
+    return bool(
+        torch.compiler.is_compiling()
+        or torch._C._len_torch_dispatch_stack()
+        or torch._C._are_functorch_transforms_active()
+        or torch.jit.is_tracing()
+        or any(type(x) is not Tensor or x.is_meta for x in inputs)
+    )
+
+
 def call(key: str, settings: str, arguments: Mapping[str, Any]) -> dict[str, Tensor]:
     tensors: dict[str, Tensor] = {}
     integers: dict[str, int] = {}
@@ -57,13 +68,14 @@ def call(key: str, settings: str, arguments: Mapping[str, Any]) -> dict[str, Ten
     device = next(iter(tensors.values())).device.type
     autocast = torch.get_autocast_dtype(device) if device != "meta" and torch.is_autocast_enabled(device) else None
     outlines = tuple([(name, x.dtype, x.dim()) for name, x in tensors.items()])
-    learned = tuple([name for name, x in tensors.items() if x.requires_grad and torch.is_grad_enabled()])
+    learned = tuple([name for name, x in tensors.items() if x.requires_grad]) if torch.is_grad_enabled() else ()
     plan, outputs, casts, needs_seed = _plan(key, settings, outlines, learned, tuple(integers), tuple(reals), autocast)
 
     inputs = [x.to(autocast) if name in casts else x for name, x in tensors.items()]
     # It comes from the CPU's generator on any device, so that reading it waits for nothing.
     seed = torch.randint(2**53 - 1, (), device="cpu") if needs_seed else None
-    results = torch.ops.attnc.forward.default(plan, inputs, list(integers.values()), list(reals.values()), seed)
+    forward = torch.ops.attnc.forward.default if learned or _is_watched(inputs) else run_forward
+    results = forward(plan, inputs, list(integers.values()), list(reals.values()), seed)
     return {name: results[n] for n, name in enumerate(outputs)}
 
 

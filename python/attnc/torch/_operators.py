@@ -27,15 +27,14 @@ def _backward_inputs(plan: Plan, inputs: list[Tensor], results: list[Tensor], gr
     return tensors | {f"grad_{name}": grad for name, grad in zip(plan.outputs, gradients, strict=True) if grad is not None}
 
 
-def _forward(text: str, inputs: list[Tensor], integers: list[int], reals: list[float], seed: Tensor | None) -> list[Tensor]:
+def run_forward(text: str, inputs: list[Tensor], integers: list[int], reals: list[float], seed: Tensor | None) -> list[Tensor]:
     plan = Plan.parse(text)
     # An operator leaves its inputs as they are, so an update works on a copy.
     tensors = {
         name: x.clone(memory_format=torch.contiguous_format) if name in plan.updated else x
         for name, x in zip(plan.inputs, inputs, strict=True)
     }
-    with torch.no_grad():
-        results = plan.forward(**tensors, **_numbers(plan, integers, reals, seed))
+    results = plan.forward(**tensors, **_numbers(plan, integers, reals, seed))
     return [results[name] for name in plan.in_order(results)]
 
 
@@ -43,8 +42,7 @@ def _backward(
     text: str, inputs: list[Tensor], results: list[Tensor], gradients: list[Tensor | None], integers: list[int], reals: list[float], seed: Tensor | None
 ) -> list[Tensor]:
     plan = Plan.parse(text)
-    with torch.no_grad():
-        found = plan.backward(**_backward_inputs(plan, inputs, results, gradients), **_numbers(plan, integers, reals, seed))
+    found = plan.backward(**_backward_inputs(plan, inputs, results, gradients), **_numbers(plan, integers, reals, seed))
     return [found[f"grad_{name}"] for name in plan.learned]
 
 
@@ -92,7 +90,7 @@ def _refuse_double_backward(ctx: Any, gradients: list[Tensor | None]) -> None:
     raise RuntimeError("attnc does not support a double backward: its gradients cannot be differentiated again")
 
 
-for _name, _run, _fake in ("forward", _forward, _fake_forward), ("backward", _backward, _fake_backward):
+for _name, _run, _fake in ("forward", run_forward, _fake_forward), ("backward", _backward, _fake_backward):
     torch.library.impl(f"attnc::{_name}", ("cpu", "cuda"), _run)
     torch.library.register_fake(f"attnc::{_name}", _fake)
 torch.library.register_autograd("attnc::forward", _differentiate, setup_context=_save)
