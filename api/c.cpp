@@ -57,13 +57,16 @@ Options options_in(const char* list) {
 
 Tensors views_of(const attnc_argument* arguments, size_t count, const attnc_call& call) {
   Tensors tensors;
-  for (const auto& [name, tensor] : std::span(count > 0 ? given(arguments, "a list of tensors") : arguments, count)) {
+  for (const auto& [name, tensor] :
+       std::span(count > 0 ? given(arguments, "a list of tensors") : arguments, count)) {
     given(name, "a tensor's name");
-    if (tensor.dtype < ATTNC_F32 || tensor.dtype > ATTNC_BOOL) refuse("'{}' has the unknown type {}", name, tensor.dtype);
+    if (tensor.dtype < ATTNC_F32 || tensor.dtype > ATTNC_BOOL)
+      refuse("'{}' has the unknown type {}", name, tensor.dtype);
     if (tensor.rank < 0 || tensor.rank > static_cast<int>(kMaxRank))
       refuse("'{}' has the rank {}, but it must be from 0 to {}", name, tensor.rank, kMaxRank);
-    const Tensor view(static_cast<DType>(tensor.dtype), Shape(tensor.shape, tensor.shape + tensor.rank), tensor.data,
-                      Shape(tensor.strides, tensor.strides + tensor.rank), {}, call.on_gpu != 0 ? Device::cuda(call.gpu) : Device{});
+    const Tensor view(static_cast<DType>(tensor.dtype), Shape(tensor.shape, tensor.shape + tensor.rank),
+                      tensor.data, Shape(tensor.strides, tensor.strides + tensor.rank), {},
+                      call.on_gpu != 0 ? Device::cuda(call.gpu) : Device{});
     if (!tensors.emplace(name, view).second) refuse("'{}' is given twice", name);
   }
   return tensors;
@@ -87,7 +90,8 @@ int with_call(const attnc_kernel* kernel, const attnc_call* call, const Action& 
     action(given(kernel, "kernel")->kernel, views_of(call->inputs, call->input_count, *call),
            Call{.outputs = views_of(call->outputs, call->output_count, *call),
                 .options = options_in(call->options),
-                .workspace = {static_cast<std::byte*>(context.workspace), context.workspace != nullptr ? context.workspace_bytes : 0},
+                .workspace = {static_cast<std::byte*>(context.workspace),
+                              context.workspace != nullptr ? context.workspace_bytes : 0},
                 .stream = context.stream,
                 .status = context.status,
                 .threads = static_cast<int>(std::clamp<int64_t>(context.threads, -1, INT32_MAX)),
@@ -98,10 +102,13 @@ int with_call(const attnc_kernel* kernel, const attnc_call* call, const Action& 
 Kernel make_kernel(const char* spec, const attnc_kernel_options& options) {
   Variant variant = load_variant(spec);
   const std::vector<std::string> grad = words_in(options.grad);
-  if (grad.empty() && options.pass != nullptr) refuse("'pass' needs 'grad', to say which gradients the passes are for");
-  const Pass pass = spec_words::meaning_of("pass", options.pass != nullptr ? options.pass : "both", spec_words::kPasses);
+  if (grad.empty() && options.pass != nullptr)
+    refuse("'pass' needs 'grad', to say which gradients the passes are for");
+  const Pass pass =
+      spec_words::meaning_of("pass", options.pass != nullptr ? options.pass : "both", spec_words::kPasses);
   return Kernel(grad.empty() ? variant : with_gradients(variant, grad, pass), options_in(options.options),
-                {.schedule = Schedule::from(options_in(options.schedule)), .target = options.target != nullptr ? options.target : "cpu"});
+                {.schedule = Schedule::from(options_in(options.schedule)),
+                 .target = options.target != nullptr ? options.target : "cpu"});
 }
 
 }  // namespace
@@ -114,19 +121,22 @@ const char* attnc_last_error() { return attnc::last_error().c_str(); }
 int attnc_kernel_create(const char* spec, const attnc_kernel_options* options, attnc_kernel** kernel) {
   return attnc::status_of([&] {
     *attnc::given(kernel, "kernel") = nullptr;
-    *kernel = new attnc_kernel{attnc::make_kernel(attnc::given(spec, "spec"), options != nullptr ? *options : attnc_kernel_options{})};
+    *kernel = new attnc_kernel{attnc::make_kernel(attnc::given(spec, "spec"),
+                                                  options != nullptr ? *options : attnc_kernel_options{})};
   });
 }
 
 void attnc_kernel_destroy(attnc_kernel* kernel) { delete kernel; }
 
-int attnc_kernel_output(const attnc_kernel* kernel, const attnc_call* call, const char* name, attnc_tensor* output) {
+int attnc_kernel_output(const attnc_kernel* kernel, const attnc_call* call, const char* name,
+                        attnc_tensor* output) {
   using namespace attnc;
   return with_call(kernel, call, [&](const Kernel& own, const Tensors& inputs, const Call& rest) {
     std::vector<std::string> known;
     for (const auto& [other, tensor] : own.outputs_for(inputs, {.options = rest.options})) {
       if (known.emplace_back(other) != given(name, "name")) continue;
-      *given(output, "output") = {tensor.data(), static_cast<int32_t>(tensor.dtype()), static_cast<int32_t>(tensor.rank())};
+      *given(output, "output") = {tensor.data(), static_cast<int32_t>(tensor.dtype()),
+                                  static_cast<int32_t>(tensor.rank())};
       std::ranges::copy(tensor.shape(), output->shape);
       std::ranges::copy(tensor.strides(), output->strides);
       return;
@@ -142,11 +152,13 @@ int attnc_kernel_workspace_size(const attnc_kernel* kernel, const attnc_call* ca
 }
 
 int attnc_kernel_prepare(const attnc_kernel* kernel, const attnc_call* call) {
-  return attnc::with_call(kernel, call, [](const auto& own, const auto& inputs, const auto& rest) { own.prepare(inputs, rest); });
+  return attnc::with_call(
+      kernel, call, [](const auto& own, const auto& inputs, const auto& rest) { own.prepare(inputs, rest); });
 }
 
 int attnc_kernel_run(const attnc_kernel* kernel, const attnc_call* call) {
-  return attnc::with_call(kernel, call, [](const auto& own, const auto& inputs, const auto& rest) { own(inputs, rest); });
+  return attnc::with_call(kernel, call,
+                          [](const auto& own, const auto& inputs, const auto& rest) { own(inputs, rest); });
 }
 
 int attnc_kernel_explain(const attnc_kernel* kernel, const attnc_call* call, int32_t status) {

@@ -3,8 +3,8 @@
 
 /* The JIT, for C and for any language that can call it.
  *
- * A function that returns an int gives ATTNC_OK or one of the failures below, and attnc_last_error() then has the
- * message. Any number of threads may use one kernel at once. */
+ * A function that returns an int gives ATTNC_OK or one of the failures below, and attnc_last_error() then has
+ * the message. Any number of threads may use one kernel at once. */
 
 /* NOLINTBEGIN: this is C. */
 #include "attnc/codegen/abi.h"
@@ -48,7 +48,8 @@ typedef struct attnc_call {
   /* Whether the tensors are on a GPU, and on which. */
   int32_t on_gpu;
   int32_t gpu;
-  /* As for a generated kernel, but 0 threads means OpenMP's number, and `splits` must be 0: a schedule pins those. */
+  /* As for a generated kernel, but 0 threads means OpenMP's number, and `splits` must be 0: a schedule pins
+   * those. */
   attnc_context context;
   void* reserved[3];
 } attnc_call;
@@ -62,8 +63,10 @@ const char* attnc_last_error(void);
 int attnc_kernel_create(const char* spec, const attnc_kernel_options* options, attnc_kernel** kernel);
 void attnc_kernel_destroy(attnc_kernel* kernel);
 
-/* Gives an output's type, shape and row-major strides for the call's inputs. Its `data` is left to the caller. */
-int attnc_kernel_output(const attnc_kernel* kernel, const attnc_call* call, const char* name, attnc_tensor* output);
+/* Gives an output's type, shape and row-major strides for the call's inputs. Its `data` is left to the
+ * caller. */
+int attnc_kernel_output(const attnc_kernel* kernel, const attnc_call* call, const char* name,
+                        attnc_tensor* output);
 int attnc_kernel_workspace_size(const attnc_kernel* kernel, const attnc_call* call, size_t* bytes);
 /* Compiles and loads what the call needs. Otherwise its first run does. */
 int attnc_kernel_prepare(const attnc_kernel* kernel, const attnc_call* call);

@@ -16,7 +16,8 @@ Variant load_variant(const std::string& spec) {
     const std::string text = read_file(spec, kMaxSpecBytes);
     return within(fmt::format("'{}'", spec), [&] { return variant_from_json(text); });
   }
-  if (spec.find_first_of("/.") != std::string::npos) refuse("'{}' is not a spec's name, a .cpp file or a .json file", spec);
+  if (spec.find_first_of("/.") != std::string::npos)
+    refuse("'{}' is not a spec's name, a .cpp file or a .json file", spec);
   return specs::find(spec);
 }
 

@@ -25,7 +25,8 @@ class TemporaryFolder {
  public:
   TemporaryFolder() {
     std::string name = fs::temp_directory_path() / "attnc-XXXXXX";
-    if (mkdtemp(name.data()) == nullptr) throw Error(fmt::format("cannot make the folder '{}': {}", name, std::strerror(errno)));
+    if (mkdtemp(name.data()) == nullptr)
+      throw Error(fmt::format("cannot make the folder '{}': {}", name, std::strerror(errno)));
     path_ = name;
   }
   TemporaryFolder(const TemporaryFolder&) = delete;
@@ -53,14 +54,23 @@ fs::path own_headers() {
   for (const fs::path& prefix : {folder.parent_path(), folder.parent_path().parent_path()}) {
     if (fs::exists(prefix / "include/attnc/dsl/spec.h")) return prefix / "include";
   }
-  throw Error(fmt::format("a .cpp spec needs attnc's headers, which are not installed beside '{}'", folder.string()));
+  throw Error(
+      fmt::format("a .cpp spec needs attnc's headers, which are not installed beside '{}'", folder.string()));
 }
 
 std::vector<std::string> compiler_command(const fs::path& source) {
   const std::string usual = access(ATTNC_COMPILER, X_OK) == 0 ? ATTNC_COMPILER : "c++";
   // A spec runs for microseconds. Unoptimised, its addresses lead back to its lines.
-  return {read_environment().compiler.value_or(usual), "-std=c++20", "-O0", "-g1", "-shared", "-fPIC",
-          "-DATTNC_LOADING_SPEC", "-I" + own_headers().string(), fs::absolute(source), own_library()};
+  return {read_environment().compiler.value_or(usual),
+          "-std=c++20",
+          "-O0",
+          "-g1",
+          "-shared",
+          "-fPIC",
+          "-DATTNC_LOADING_SPEC",
+          "-I" + own_headers().string(),
+          fs::absolute(source),
+          own_library()};
 }
 
 /// The files in a rule that the compiler wrote for make.
@@ -84,7 +94,8 @@ std::vector<std::string> prerequisites(std::string_view rule) {
 /// object.
 std::string line_for(const std::string& file) {
   std::error_code missing;
-  return fmt::format("{} {}\n", fs::is_regular_file(file, missing) ? digest(read_file(file, kLargestFile)) : "none", file);
+  return fmt::format(
+      "{} {}\n", fs::is_regular_file(file, missing) ? digest(read_file(file, kLargestFile)) : "none", file);
 }
 
 std::optional<std::string> object_if_fresh(const std::string& entry) {
@@ -99,7 +110,8 @@ Finished run_compiler(const std::vector<std::string>& command) {
   try {
     return run_program(command);
   } catch (const Error& error) {
-    throw Error(fmt::format("{}\n  a .cpp spec needs a C++20 compiler, which ATTNC_CXX can name", error.what()));
+    throw Error(
+        fmt::format("{}\n  a .cpp spec needs a C++20 compiler, which ATTNC_CXX can name", error.what()));
   }
 }
 
@@ -108,7 +120,9 @@ Finished run_compiler(const std::vector<std::string>& command) {
 std::string compile_spec_file(const fs::path& path) {
   open_file(path);
   std::vector<std::string> command = compiler_command(path);
-  const std::string key = cache_key({.source = digest(read_file(path, kLargestFile)), .compiler = "attnc " ATTNC_VERSION, .flags = command});
+  const std::string key = cache_key({.source = digest(read_file(path, kLargestFile)),
+                                     .compiler = "attnc " ATTNC_VERSION,
+                                     .flags = command});
   DiskCache& cache = default_kernel_cache().disk();
   if (const std::optional<std::string> entry = cache.find(key)) {
     if (std::optional<std::string> object = object_if_fresh(*entry)) return std::move(*object);
@@ -119,7 +133,8 @@ std::string compile_spec_file(const fs::path& path) {
   const Finished compiled = run_compiler(command);
   if (!compiled.succeeded) refuse("'{}' does not compile:\n{}", path.string(), compiled.output);
   std::string entry;
-  for (const std::string& file : prerequisites(read_file(folder / "spec.d", kLargestFile))) entry += line_for(file);
+  for (const std::string& file : prerequisites(read_file(folder / "spec.d", kLargestFile)))
+    entry += line_for(file);
   std::string object = read_file(folder / "spec.so", kLargestFile);
   cache.put(key, entry + "\n" + object);
   return object;

@@ -51,7 +51,8 @@ std::string place_of(const UserError& error, const SpecModule& module, const std
     Dl_info info{};
     // A return address is just past its call.
     if (dladdr(caller, &info) != 0 && info.dli_fbase == own.dli_fbase)
-      command.push_back(fmt::format("{:x}", static_cast<char*>(caller) - static_cast<char*>(own.dli_fbase) - 1));
+      command.push_back(
+          fmt::format("{:x}", static_cast<char*>(caller) - static_cast<char*>(own.dli_fbase) - 1));
   }
   try {
     std::istringstream lines(run_program(command).output);
@@ -72,7 +73,9 @@ Variant compile_variant(const std::filesystem::path& path) {
   const SpecModule module = load_module(compile_spec_file(path), path);
   const auto fill = reinterpret_cast<void (*)(Variant*)>(dlsym(module.handle, "attnc_spec"));
   if (fill == nullptr)
-    refuse("'{}' names no spec: write a 'void NAME(attnc::Spec& s)', and end the file with 'ATTNC_SPEC(NAME);'", path.string());
+    refuse(
+        "'{}' names no spec: write a 'void NAME(attnc::Spec& s)', and end the file with 'ATTNC_SPEC(NAME);'",
+        path.string());
   Variant variant;
   fill(&variant);
   variant.name.erase(0, variant.name.rfind(':') + 1);

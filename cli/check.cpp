@@ -48,7 +48,8 @@ Report check_kernel(const Arguments& arguments) {
   std::vector<Row> rows = {{"output", "error", "worst", "tolerance", "compared"}};
   Json::Members outputs;
   std::string failure;
-  for (const OutputCheck& check : check_outputs(example.problem, inputs, kernel(spare_inputs(example.problem, inputs)))) {
+  for (const OutputCheck& check :
+       check_outputs(example.problem, inputs, kernel(spare_inputs(example.problem, inputs)))) {
     rows.push_back(to_row(check));
     outputs.emplace_back(check.name, to_json(check));
     if (!check.passed()) failure += "\n  " + to_string(check);

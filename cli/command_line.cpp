@@ -3,10 +3,10 @@
 #include <CLI/CLI.hpp>
 #include <limits>
 
-#include "attnc/dsl/error.h"
-#include "text.h"
 #include "attnc/api/c.h"
+#include "attnc/dsl/error.h"
 #include "attnc/io/spec_words.h"
+#include "text.h"
 
 namespace attnc::cli {
 namespace {
@@ -91,8 +91,13 @@ class Flags {
             std::ranges::copy(split_list(word), std::back_inserter(grad));
           });
     value("--pass", "PASS", "With --grad: both (default), forward or backward",
-          [&pass = arguments_.request.pass](const std::string& word) { pass = spec_words::meaning_of("pass", word, spec_words::kPasses); });
-    return app_.add_option("SPEC", arguments_.request.spec, "A name from 'attnc list', or your own .cpp or .json file")->option_text(" ");
+          [&pass = arguments_.request.pass](const std::string& word) {
+            pass = spec_words::meaning_of("pass", word, spec_words::kPasses);
+          });
+    return app_
+        .add_option("SPEC", arguments_.request.spec,
+                    "A name from 'attnc list', or your own .cpp or .json file")
+        ->option_text(" ");
   }
 
   /// As spec(), for a command that has no tensors to take types and shapes from.
@@ -130,12 +135,15 @@ class Flags {
 void add_show(CLI::App& app, Invocation& invocation) {
   const Flags flags(app, "show", "Print a spec at one stage of compilation", show_stage, invocation);
   flags.spec_without_data()->required();
-  flags.text("--stage", "STAGE", "signature (default), algorithm, schedule, mask, tiles, source, ptx or registers",
+  flags.text("--stage", "STAGE",
+             "signature (default), algorithm, schedule, mask, tiles, source, ptx or registers",
              invocation.arguments.stage);
-  flags.text("-o,--output", "FILE", "Write it to a file. For the mask, FILE.svg is a drawing", invocation.arguments.path);
-  flags.example("attnc show paged\n  attnc show sdpa -D causal=true --with sinks --stage tiles\n"
-                "  attnc show documents -D q_len=2048 --stage mask -o mask.svg\n"
-                "  attnc show mine.cpp --stage algorithm --json -o mine.json");
+  flags.text("-o,--output", "FILE", "Write it to a file. For the mask, FILE.svg is a drawing",
+             invocation.arguments.path);
+  flags.example(
+      "attnc show paged\n  attnc show sdpa -D causal=true --with sinks --stage tiles\n"
+      "  attnc show documents -D q_len=2048 --stage mask -o mask.svg\n"
+      "  attnc show mine.cpp --stage algorithm --json -o mine.json");
 }
 
 void add_run(CLI::App& app, Invocation& invocation) {

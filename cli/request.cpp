@@ -4,10 +4,10 @@
 
 #include <algorithm>
 
+#include "attnc/api/load.h"
 #include "attnc/codegen/gradient.h"
 #include "attnc/dsl/error.h"
 #include "attnc/runtime/target.h"
-#include "attnc/api/load.h"
 #include "input_sketch.h"
 #include "text.h"
 

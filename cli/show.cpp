@@ -4,16 +4,16 @@
 #include "attnc/codegen/tile_print.h"
 #include "attnc/dsl/error.h"
 #include "attnc/dsl/print.h"
-#include "attnc/runtime/cuda/module.h"
-#include "attnc/runtime/planner.h"
-#include "attnc/specs/catalogue.h"
-#include "commands.h"
-#include "request.h"
-#include "text.h"
 #include "attnc/io/file.h"
 #include "attnc/io/spec_json.h"
+#include "attnc/runtime/cuda/module.h"
+#include "attnc/runtime/planner.h"
 #include "attnc/runtime/samples.h"
+#include "attnc/specs/catalogue.h"
+#include "commands.h"
 #include "mask_drawing.h"
+#include "request.h"
+#include "text.h"
 
 namespace attnc::cli {
 namespace {
@@ -66,10 +66,13 @@ View view_schedule(const Example& example, const Arguments& arguments) {
 View view_mask(const Example& example, const Arguments& arguments) {
   example.require_memory();
   const Problem problem = example.as_called();
-  const TileMap map = map_tiles(planner_of(example, arguments).plan(), problem, sample_inputs(problem, Sampling::Full));
+  const TileMap map =
+      map_tiles(planner_of(example, arguments).plan(), problem, sample_inputs(problem, Sampling::Full));
   std::vector<Json> tiles;
   for (const TileMap::Tile& tile : map.tiles)
-    tiles.push_back(Json::object({{"rows", Shape{tile.top, tile.bottom}}, {"keys", Shape{tile.left, tile.right}}, {"whole", tile.is_whole}}));
+    tiles.push_back(Json::object({{"rows", Shape{tile.top, tile.bottom}},
+                                  {"keys", Shape{tile.left, tile.right}},
+                                  {"whole", tile.is_whole}}));
   return {arguments.path.ends_with(".svg") ? draw_svg(map, example.title()) : draw_text(map, example.title()),
           {{"rows", map.rows}, {"keys", map.keys}, {"tiles", tiles}}};
 }
@@ -103,9 +106,13 @@ struct Viewer {
   View (*view)(const Example&, const Arguments&);
 };
 
-constexpr Viewer kViewers[] = {{"signature", view_signature}, {"algorithm", view_algorithm},
-                               {"schedule", view_schedule},   {"mask", view_mask}, {"tiles", view_tiles},
-                               {"source", view_source},       {"ptx", view_ptx},
+constexpr Viewer kViewers[] = {{"signature", view_signature},
+                               {"algorithm", view_algorithm},
+                               {"schedule", view_schedule},
+                               {"mask", view_mask},
+                               {"tiles", view_tiles},
+                               {"source", view_source},
+                               {"ptx", view_ptx},
                                {"registers", view_registers}};
 
 const Viewer& find_viewer(std::string_view stage) {
@@ -119,7 +126,8 @@ const Viewer& find_viewer(std::string_view stage) {
 
 Report report_stage(const Viewer& viewer, const Example& example, const Arguments& arguments) {
   auto [text, members] = viewer.view(example, arguments);
-  if (viewer.stage == "algorithm" && arguments.json) return {text, Json::verbatim(spec_to_json(example.variant, example.config))};
+  if (viewer.stage == "algorithm" && arguments.json)
+    return {text, Json::verbatim(spec_to_json(example.variant, example.config))};
   members.insert(members.begin(), {{"spec", example.variant.name}, {"stage", viewer.stage}});
   members.emplace_back("text", text);
   return {text, Json::object(members)};
@@ -143,7 +151,8 @@ Report show_stage(const Arguments& arguments) {
   settings_of(arguments);
   const std::string& path = arguments.path;
   const bool is_drawing = path.ends_with(".svg");
-  if (is_drawing && viewer.stage != "mask") refuse("'{}' is a drawing, which only '--stage mask' makes", path);
+  if (is_drawing && viewer.stage != "mask")
+    refuse("'{}' is a drawing, which only '--stage mask' makes", path);
   Report report = report_stage(viewer, Example::of(arguments.request, arguments.schedule), arguments);
   if (path.empty()) return report;
   write_atomically(path, arguments.json && !is_drawing ? report.json.dump() : report.text);

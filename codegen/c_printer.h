@@ -28,7 +28,9 @@ class CPrinter {
   virtual ~CPrinter() = default;
 
   /// An integer's text can stand beside a comparison or in a sum, as in a loop's head.
-  std::string print(const Expr& e) { return code(e).within(e.type() == Type::Int ? notation(Op::Add).precedence : 0); }
+  std::string print(const Expr& e) {
+    return code(e).within(e.type() == Type::Int ? notation(Op::Add).precedence : 0);
+  }
   /// Gives a variable to each subexpression that `root` uses more than once, until the next call.
   void share(const Expr& root, Writer& out, Names& names);
 

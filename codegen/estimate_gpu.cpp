@@ -168,8 +168,11 @@ class GpuEstimator final : public Estimator {
     // With two strips to a warp, each fragment that it loads serves twice. Two warpgroups with one each do
     // better, if their registers leave room for a second block.
     const int64_t strips = (by_warpgroups ? is_narrow && !is_slim : has_mma_ ? is_narrow : is_slim) ? 2 : 1;
-    // The sweep for the keys and values does better as two blocks of one warpgroup, which wait at different times.
-    int64_t rows = by_warpgroups ? (scores_ > 1 && stage_.is_backward && stage_.stores.size() > 1 ? 4 : 8) * kStrip : std::max<int64_t>(4 / sharing, 1) * strips * kStrip;
+    // The sweep for the keys and values does better as two blocks of one warpgroup, which wait at different
+    // times.
+    int64_t rows = by_warpgroups
+                       ? (scores_ > 1 && stage_.is_backward && stage_.stores.size() > 1 ? 4 : 8) * kStrip
+                       : std::max<int64_t>(4 / sharing, 1) * strips * kStrip;
     if (knows_rows()) rows = std::min(rows, std::max(power_above(work_.rows), kStrip));
     while (rows > kStrip && shared_bytes({rows, kStrip, 1, 1}) > gpu_.shared_bytes) rows /= 2;
     rows = given_rows.value_or(rows);

@@ -58,7 +58,8 @@ class ScanEstimator final : public Estimator {
   bool has_dear_vectors() const {
     const Recurrence& scan = stage_.scan.value();
     return any_node(scan.update.value, [&](const Expr& e) {
-      return is_reduction(e.op()) && reads_in(e, scan.name()).empty() && !intersect(e.free_axes(), stage_.columns).empty();
+      return is_reduction(e.op()) && reads_in(e, scan.name()).empty() &&
+             !intersect(e.free_axes(), stage_.columns).empty();
     });
   }
 

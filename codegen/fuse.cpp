@@ -196,7 +196,8 @@ void factor_axes(Stage& stage, std::string_view within) {
              axis.extent().is_const() && axis.extent().integer() % e[1].integer() == 0;
     };
     const Expr& value = stage.stores[0].value;
-    const Exprs divisions = collect(within.empty() ? value : reads_in(value, std::string(within)).at(0), divides_it);
+    const Exprs divisions =
+        collect(within.empty() ? value : reads_in(value, std::string(within)).at(0), divides_it);
     if (divisions.empty()) continue;
     const Expr size = divisions[0][1];
     const Expr group = new_axis(stage, axis.name() + "_group", simplify(axis.extent() / size));
@@ -239,9 +240,11 @@ Pipeline fuse(const Algorithm& algorithm) {
     choose_rows(stage);
   }
   // Outputs are passed in the order of the spec's own definitions.
-  std::ranges::stable_sort(separated.funcs, {}, [&](const FuncDecl& func) {
-    return std::ranges::find(algorithm.funcs, func.name, &FuncDecl::name) - algorithm.funcs.begin();
-  });
+  auto place = separated.funcs.begin();
+  for (const FuncDecl& own : algorithm.funcs) {
+    const auto found = std::ranges::find(place, separated.funcs.end(), own.name, &FuncDecl::name);
+    if (found != separated.funcs.end()) std::rotate(place++, found, found + 1);
+  }
   return {separated, std::move(stages)};
 }
 

@@ -235,7 +235,8 @@ Algorithm derive(const Variant& variant, const NameList& wanted, Pass pass, cons
   const Algorithm& original = derivation.original;
   for (const std::string& name : wanted) require_differentiable(original, name);
   for (const FuncDecl* output : original.outputs()) {
-    if (output->in_place) refuse("{} updates '{}' in place, so it has no gradients", original.name, output->overwrites);
+    if (output->in_place)
+      refuse("{} updates '{}' in place, so it has no gradients", original.name, output->overwrites);
   }
   for (const InputDecl& input : original.inputs) {
     if (lists(wanted, input.name)) derivation.inputs.push_back(input.name);

@@ -111,7 +111,8 @@ std::string c_declarations(const std::string& name, const Program& program) {
     if (const FuncDecl* output = program.algorithm.find_func(buffer->name);
         output != nullptr && program.algorithm.find_input(output->overwrites) != nullptr &&
         program.algorithm.find_input(output->overwrites)->dtype == output->dtype)
-      text += fmt::format("; but this one {} be the very tensor {}", output->in_place ? "must" : "may", output->overwrites);
+      text += fmt::format("; but this one {} be the very tensor {}", output->in_place ? "must" : "may",
+                          output->overwrites);
     out.verbatim(fmt::format("  attnc_tensor {}; /* {}: {} */\n", c_name(buffer->name),
                              input != nullptr ? "in" : "out", c_comment(text)));
   }

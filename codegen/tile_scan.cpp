@@ -78,8 +78,12 @@ class ScanTiler {
     };
     Exprs early = reductions_in(steps[0]);
     for (const Store& store : steps | std::views::drop(1))
-      std::erase_if(early, [&](const Expr& e) { return any_node(store.value, [&](const Expr& part) { return part.same(e); }); });
-    std::erase_if(early, [&](const Expr& e) { return !reductions_in({{}, e[1]}).empty() || reads_state(factors_of(e).outside); });
+      std::erase_if(early, [&](const Expr& e) {
+        return any_node(store.value, [&](const Expr& part) { return part.same(e); });
+      });
+    std::erase_if(early, [&](const Expr& e) {
+      return !reductions_in({{}, e[1]}).empty() || reads_state(factors_of(e).outside);
+    });
     return early;
   }
 
@@ -101,7 +105,8 @@ class ScanTiler {
         if (produced_.contains(e)) return false;
         const Expr whole = simplify(substitute(e, {{time_, start + chunk_}}));
         // A norm comes first, since it leaves tiles of what it divides.
-        for (const Expr& norm : collect(whole, [](const Expr& part) { return is_reduction(part.op()); })) lower(norm);
+        for (const Expr& norm : collect(whole, [](const Expr& part) { return is_reduction(part.op()); }))
+          lower(norm);
         const Expr value = lower(whole);
         produced_[e] = builder_.kernel().is_tile(value) ? value : builder_.map(name_for(e), value);
         return false;
@@ -205,12 +210,13 @@ class ScanTiler {
     if (e.op() != Op::Sum) return {over, {terms}, 1.0};
     Exprs inside;
     Exprs outside;
-    for (const Expr& factor : flatten(terms, Op::Mul)) (factor.depends_on(over) ? inside : outside).push_back(factor);
+    for (const Expr& factor : flatten(terms, Op::Mul))
+      (factor.depends_on(over) ? inside : outside).push_back(factor);
     return {over, inside, product_of(outside, Type::Real)};
   }
 
-  /// Reduces the inside factors into `result`, or a new tile. That is never a dot, so that a target can join it
-  /// to the update's own sweep over the state.
+  /// Reduces the inside factors into `result`, or a new tile. That is never a dot, so that a target can join
+  /// it to the update's own sweep over the state.
   Expr reduce_into(Expr result, const Expr& e) {
     auto [over, inside, outside] = factors_of(e);
     for (Expr& factor : inside) {
@@ -222,8 +228,10 @@ class ScanTiler {
       factor = lower(factor);
     }
     const Expr value = product_of(inside, Type::Real);
-    if (!result.defined()) result = builder_.tile(e.op() == Op::Sum ? "total" : "largest", subtract(value.free_axes(), {over}));
-    builder_.block().emplace_back(Assign{result, value, e.op() == Op::Sum ? Assign::Kind::Sum : Assign::Kind::Max, {over}});
+    if (!result.defined())
+      result = builder_.tile(e.op() == Op::Sum ? "total" : "largest", subtract(value.free_axes(), {over}));
+    builder_.block().emplace_back(
+        Assign{result, value, e.op() == Op::Sum ? Assign::Kind::Sum : Assign::Kind::Max, {over}});
     return result;
   }
 
@@ -255,7 +263,8 @@ class ScanTiler {
   Expr state_;
   /// The state before this step: the state itself until it is updated, or a copy.
   Expr before_;
-  /// The tile axis of a chunk's steps, if chunks have several, the time of its first, and that of the step that is being built.
+  /// The tile axis of a chunk's steps, if chunks have several, the time of its first, and that of the step
+  /// that is being built.
   Expr chunk_;
   Expr start_;
   Expr now_;

@@ -3,8 +3,8 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
-#include <algorithm>
 #include <execinfo.h>
+#include <algorithm>
 
 namespace attnc {
 namespace {

@@ -147,7 +147,8 @@ std::string print_signature(const Algorithm& algorithm) {
   text += "outputs\n";
   for (const FuncDecl* output : algorithm.outputs()) {
     text += print_tensor(output->name, output->dtype, output->shape);
-    if (!output->overwrites.empty()) text += (output->in_place ? ", in place in " : ", the next ") + output->overwrites;
+    if (!output->overwrites.empty())
+      text += (output->in_place ? ", in place in " : ", the next ") + output->overwrites;
     text += "\n";
   }
   if (!algorithm.requirements.empty()) text += "requirements\n";
@@ -181,7 +182,8 @@ std::string print_definitions(const Algorithm& algorithm) {
     lines += fmt::format("{} = {}", to_string(target), to_string(value));
     if (initial.defined()) lines += ", starting from " + to_string(initial);
     if (!func.is_total() && !initial.defined())
-      lines += ", elsewhere " + (func.in_place ? "as in " + func.overwrites : fmt::format("{}", func.padding));
+      lines +=
+          ", elsewhere " + (func.in_place ? "as in " + func.overwrites : fmt::format("{}", func.padding));
     lines += "\n";
   }
   return axes + lines;

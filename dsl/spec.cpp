@@ -47,7 +47,9 @@ void check_domain(const InputDecl& input) {
   const Domain& domain = input.domain;
   if (domain.kind == Domain::Kind::Any) return;
   for (const Expr& limit : {domain.low, domain.high}) check_uniform(limit, "a limit", input.name);
-  if (domain.where.type() != Type::Bool) refuse("the domain of '{}' is used where '{}', which is not a condition", input.name, to_string(domain.where));
+  if (domain.where.type() != Type::Bool)
+    refuse("the domain of '{}' is used where '{}', which is not a condition", input.name,
+           to_string(domain.where));
   const bool is_for_indices = domain.kind != Domain::Kind::Range;
   const Expr low = domain.kind == Domain::Kind::Slots ? -1 : 0;
   if (is_for_indices && (!domain.low.same(low) || domain.high.type() != Type::Int))
@@ -180,7 +182,8 @@ Input Spec::input(const std::string& name, const Exprs& shape, const InputTraits
   }
   check_domain(decl);
   if (decl.examples.kind != Domain::Kind::Any) {
-    for (const Expr& limit : {decl.examples.low, decl.examples.high}) check_uniform(limit, "a limit of the examples", name);
+    for (const Expr& limit : {decl.examples.low, decl.examples.high})
+      check_uniform(limit, "a limit of the examples", name);
   }
   algorithm_->inputs.push_back(decl);
   return {std::move(decl), shape.size()};
@@ -285,7 +288,8 @@ Algorithm Spec::finish() const {
       refuse("'{}' is overwritten by two outputs", func.overwrites);
     for (const FuncDecl& reader : algorithm.funcs) {
       if (func.in_place && reader.reads(func.overwrites))
-        refuse("'{}' reads '{}', which is updated in place; read '{}' instead", reader.name, func.overwrites, func.name);
+        refuse("'{}' reads '{}', which is updated in place; read '{}' instead", reader.name, func.overwrites,
+               func.name);
     }
   }
   if (algorithm.outputs().empty()) refuse("the spec '{}' has no output", algorithm.name);

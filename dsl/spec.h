@@ -229,8 +229,9 @@ struct Variant {
 /// Ends a file that attnc takes as a SPEC, and names its `void function(Spec&)`. Compiled into a program, the
 /// same file only defines the function.
 #ifdef ATTNC_LOADING_SPEC
-#define ATTNC_SPEC(function) \
-  extern "C" void attnc_spec(attnc::Variant* variant) { *variant = {#function, "", function}; } static_assert(true)
+#define ATTNC_SPEC(function)                                                                    \
+  extern "C" void attnc_spec(attnc::Variant* variant) { *variant = {#function, "", function}; } \
+  static_assert(true)
 #else
 #define ATTNC_SPEC(function) static_assert(std::invocable<decltype(&(function)), attnc::Spec&>)
 #endif

@@ -56,7 +56,8 @@ class Tensor {
   bool is_contiguous() const;
   /// Whether both are the very same view.
   bool is(const Tensor& other) const {
-    return data_ == other.data_ && dtype_ == other.dtype_ && shape_ == other.shape_ && strides_ == other.strides_;
+    return data_ == other.data_ && dtype_ == other.dtype_ && shape_ == other.shape_ &&
+           strides_ == other.strides_;
   }
 
   /// An element, for the host to read or write.

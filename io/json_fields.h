@@ -40,7 +40,8 @@ inline void require(bool holds, std::string_view name, const Value& value, std::
 inline void require_fields(const Value& object, const std::vector<std::string>& known) {
   require(object.is_object(), "it", object, "an object");
   for (const auto& field : object.items()) {
-    if (std::ranges::find(known, field.key()) == known.end()) refuse_unknown("field", printable(field.key()), known);
+    if (std::ranges::find(known, field.key()) == known.end())
+      refuse_unknown("field", printable(field.key()), known);
   }
 }
 

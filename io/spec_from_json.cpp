@@ -20,7 +20,8 @@ using Record = json_fields::Value;
 
 DTypes types_in(const Record& row, const std::string& tensor) {
   DTypes types;
-  for (const std::string& word : words_field(row, tensor, std::size(kAllDTypes))) types.push_back(parse_dtype(printable(word)));
+  for (const std::string& word : words_field(row, tensor, std::size(kAllDTypes)))
+    types.push_back(parse_dtype(printable(word)));
   if (types.empty()) refuse("'types' gives '{}' no type", printable(tensor));
   return types;
 }
@@ -34,7 +35,8 @@ class Replay {
     each("dims", &Replay::dim);
     each("params", &Replay::param);
     each("inputs", &Replay::input);
-    for (const std::string& name : words_field(file_, "absent", kMaxSpecDeclarations)) s_.optional_input(name, {});
+    for (const std::string& name : words_field(file_, "absent", kMaxSpecDeclarations))
+      s_.optional_input(name, {});
     each("funcs", &Replay::func);
     each("requirements", &Replay::requirement);
   }
@@ -78,7 +80,8 @@ class Replay {
     require_fields(entry, {"name", "shape", "broadcast", "domain", "examples"});
     const std::string name = text_field(entry, "name");
     const Input input = s_.input(name, nodes_.list(entry, "shape"),
-                                 {types_in(types_, name), flag_field(entry, "broadcast"), domain(entry, "domain"), domain(entry, "examples")});
+                                 {types_in(types_, name), flag_field(entry, "broadcast"),
+                                  domain(entry, "domain"), domain(entry, "examples")});
     inputs_.emplace(name, input);
     nodes_.declare(name, [input](const Exprs& at) { return input(at); });
   }
@@ -93,14 +96,19 @@ class Replay {
     const Exprs shape = nodes_.list(entry, "shape");
     if (placement == Placement::Output) return s_.output(name, dtype, shape);
     const Func func = s_.func(name, dtype, shape);
-    return placement == Placement::Stored ? func.store() : placement == Placement::Inlined ? func.recompute() : func;
+    return placement == Placement::Stored    ? func.store()
+           : placement == Placement::Inlined ? func.recompute()
+                                             : func;
   }
 
   void func(const Record& entry) {
-    require_fields(entry, {"name", "kind", "shape", "indices", "value", "initial", "padding", "overwrites", "updates", "schedule"});
+    require_fields(entry, {"name", "kind", "shape", "indices", "value", "initial", "padding", "overwrites",
+                           "updates", "schedule"});
     const std::string name = text_field(entry, "name");
-    const Placement placement = spec_words::meaning_of("kind", printable(text_field(entry, "kind")), spec_words::kPlacements);
-    const Schedule schedule = entry.contains("schedule") ? Schedule::parse(text_field(entry, "schedule")) : Schedule{};
+    const Placement placement =
+        spec_words::meaning_of("kind", printable(text_field(entry, "kind")), spec_words::kPlacements);
+    const Schedule schedule =
+        entry.contains("schedule") ? Schedule::parse(text_field(entry, "schedule")) : Schedule{};
     if (placement == Placement::Scan) return scan(entry, name, schedule);
     const Func func = declare(entry, name, placement).schedule(schedule);
     if (entry.contains("padding")) func.pad(SpecNodes::as_real(entry.at("padding")));
@@ -112,14 +120,16 @@ class Replay {
   void scan(const Record& entry, const std::string& name, const Schedule& schedule) {
     const Exprs indices = nodes_.list(entry, "indices");
     if (indices.empty()) refuse("the scan '{}' has no time", printable(name));
-    const Scan scan = s_.scan(name, SpecNodes::as_axis(indices[0]), {indices.begin() + 1, indices.end()}, nodes_.one(entry, "initial"));
+    const Scan scan = s_.scan(name, SpecNodes::as_axis(indices[0]), {indices.begin() + 1, indices.end()},
+                              nodes_.one(entry, "initial"));
     nodes_.declare(name, [scan, name](const Exprs& at) {
       if (at.empty()) refuse("a read of the scan '{}' has no time", name);
       const Exprs inside(at.begin() + 1, at.end());
       for (const Expr& read : {scan.before(inside), scan.after(inside), scan.last(inside)}) {
         if (read[0].same(at[0])) return read;
       }
-      refuse("the scan '{}' is read at '{}', which is not before a step, after it, or the last", name, printable(to_string(at[0])));
+      refuse("the scan '{}' is read at '{}', which is not before a step, after it, or the last", name,
+             printable(to_string(at[0])));
     });
     scan.schedule(schedule).update(nodes_.one(entry, "value"));
   }
@@ -139,12 +149,14 @@ class SpecFile {
     json_fields::field(file_, "nodes");
     SpecNodes::check_sizes(list_field(file_, "nodes", kMaxSpecNodes));
     const Record& rows = list_field(file_, "types", std::size(kAllDTypes));
-    json_fields::require(!rows.empty() && std::ranges::all_of(rows, &Record::is_object), "'types'", rows, "a list of one or more objects");
+    json_fields::require(!rows.empty() && std::ranges::all_of(rows, &Record::is_object), "'types'", rows,
+                         "a list of one or more objects");
     const Record fixed = file_.contains("fixed") ? file_.at("fixed") : Record::object();
     json_fields::require(fixed.is_object(), "'fixed'", fixed, "an object");
     for (const auto& [name, value] : fixed.items()) {
       check_name("an option", name);
-      json_fields::require(value.is_boolean() || value.is_string(), "'" + name + "'", value, "a boolean or a string");
+      json_fields::require(value.is_boolean() || value.is_string(), "'" + name + "'", value,
+                           "a boolean or a string");
       fixed_[name] = value.is_boolean() ? Option(value.get<bool>()) : Option(value.get<std::string>());
       if (value.is_string() && !is_absent(fixed_[name])) check_name("a choice", to_string(fixed_[name]));
     }
@@ -176,12 +188,15 @@ class SpecFile {
     for (const auto& [name, value] : fixed_) {
       const auto given = config.options.extract(name);
       if (given.empty()) continue;
-      const Option asked = std::holds_alternative<bool>(value) ? Option(as_bool(name, given.mapped())) : given.mapped();
+      const Option asked =
+          std::holds_alternative<bool>(value) ? Option(as_bool(name, given.mapped())) : given.mapped();
       if (asked != value)
-        refuse("'{}' is {}, but {} was saved with {}; save it again to change that", name, to_string(asked), name_, describe(value));
+        refuse("'{}' is {}, but {} was saved with {}; save it again to change that", name, to_string(asked),
+               name_, describe(value));
     }
     for (const std::string& name : words_field(file_, "absent", kMaxSpecDeclarations)) {
-      if (config.inputs.contains(name)) refuse("{0} was saved without the input '{1}'; save it again with --with {1}", name_, name);
+      if (config.inputs.contains(name))
+        refuse("{0} was saved without the input '{1}'; save it again with --with {1}", name_, name);
     }
   }
 
@@ -190,10 +205,13 @@ class SpecFile {
     const Record& rows = file_.at("types");
     if (inputs_.empty()) return rows[0];
     std::optional<DType> lead;
-    if (const auto option = config.options.find("dtype"); option != config.options.end()) lead = parse_dtype(to_string(option->second));
-    if (const auto given = config.inputs.find(inputs_[0]); given != config.inputs.end() && given->second.dtype)
+    if (const auto option = config.options.find("dtype"); option != config.options.end())
+      lead = parse_dtype(to_string(option->second));
+    if (const auto given = config.inputs.find(inputs_[0]);
+        given != config.inputs.end() && given->second.dtype)
       lead = given->second.dtype;
-    const auto found = std::ranges::find_if(rows, [&](const Record& row) { return types_in(row, inputs_[0])[0] == lead; });
+    const auto found =
+        std::ranges::find_if(rows, [&](const Record& row) { return types_in(row, inputs_[0])[0] == lead; });
     return found != rows.end() ? *found : rows[0];
   }
 
@@ -203,7 +221,8 @@ class SpecFile {
     Algorithm algorithm = s.finish();
     algorithm.optional_inputs.clear();
     for (const auto& option : fixed_) {
-      if (!algorithm.options.insert(option).second) refuse("'{}' is both fixed and a parameter", option.first);
+      if (!algorithm.options.insert(option).second)
+        refuse("'{}' is both fixed and a parameter", option.first);
     }
     return algorithm;
   }
@@ -220,15 +239,22 @@ SavedSpec spec_from_json(std::string_view text) {
   if (text.size() > kMaxSpecBytes) refuse("it has {} bytes; the limit is {}", text.size(), kMaxSpecBytes);
   const Record file = json_fields::parse(text);
   if (!file.is_object() || !file.contains("format") || file.at("format") != std::string(kSpecFormat))
-    refuse("it is not a spec, which 'attnc show SPEC --stage algorithm --json' writes: its 'format' must be \"{}\"", kSpecFormat);
+    refuse(
+        "it is not a spec, which 'attnc show SPEC --stage algorithm --json' writes: its 'format' must be "
+        "\"{}\"",
+        kSpecFormat);
   const Record& version = json_fields::field(file, "version");
-  json_fields::require(version == kSpecVersion, "'version'", version, fmt::format("{} for this attnc", kSpecVersion));
-  require_fields(file, {"format", "version", "spec", "grad", "pass", "fixed", "absent", "types", "dims", "params", "inputs", "funcs", "requirements", "nodes"});
+  json_fields::require(version == kSpecVersion, "'version'", version,
+                       fmt::format("{} for this attnc", kSpecVersion));
+  require_fields(file, {"format", "version", "spec", "grad", "pass", "fixed", "absent", "types", "dims",
+                        "params", "inputs", "funcs", "requirements", "nodes"});
 
   const auto spec = std::make_shared<const SpecFile>(file);
-  SavedSpec saved{{.name = spec->name(), .derive = [spec](Config config) { return spec->instantiate(std::move(config)); }},
+  SavedSpec saved{{.name = spec->name(),
+                   .derive = [spec](Config config) { return spec->instantiate(std::move(config)); }},
                   words_field(file, "grad", kMaxSpecDeclarations)};
-  if (file.contains("pass")) saved.pass = spec_words::meaning_of("pass", printable(text_field(file, "pass")), spec_words::kPasses);
+  if (file.contains("pass"))
+    saved.pass = spec_words::meaning_of("pass", printable(text_field(file, "pass")), spec_words::kPasses);
   return saved;
 }
 

@@ -22,7 +22,8 @@ const Map::mapped_type& declared(std::string_view kind, const std::string& name,
 }
 
 Expr constant_of(const SpecNodes::Value& node) {
-  const Type type = spec_words::meaning_of("type", printable(json_fields::text_field(node, "type")), spec_words::kTypes);
+  const Type type =
+      spec_words::meaning_of("type", printable(json_fields::text_field(node, "type")), spec_words::kTypes);
   const SpecNodes::Value& value = json_fields::field(node, "value");
   if (type == Type::Real) return SpecNodes::as_real(value);
   json_fields::require(value.is_number_integer(), "'value'", value, "an integer");
@@ -49,7 +50,8 @@ size_t arity_of(Op op) {
 /// For the parts of uniform(), which the language writes only together.
 Expr of_one_type(Op op, Type type, const Exprs& args) {
   for (const Expr& arg : args) {
-    if (arg.type() != type) refuse("'{}' is {}, but it must be {}", to_string(arg), to_string(arg.type()), to_string(type));
+    if (arg.type() != type)
+      refuse("'{}' is {}, but it must be {}", to_string(arg), to_string(arg.type()), to_string(type));
   }
   return Expr::make(op, type, args);
 }
@@ -76,7 +78,9 @@ void SpecNodes::check_sizes(const Value& nodes) {
   }
 }
 
-Expr SpecNodes::one(const Value& object, const std::string& field) { return at(json_fields::field(object, field)); }
+Expr SpecNodes::one(const Value& object, const std::string& field) {
+  return at(json_fields::field(object, field));
+}
 
 Exprs SpecNodes::list(const Value& object, const std::string& field) {
   Exprs all;
@@ -106,7 +110,8 @@ Expr SpecNodes::at(const Value& place) {
 Expr SpecNodes::build(const Value& node, const Exprs& a) const {
   const auto text = [&](const char* field) { return json_fields::text_field(node, field); };
   const Op op = spec_words::meaning_of("op", printable(text("op")), spec_words::kOps);
-  if (op != Op::Read && a.size() != arity_of(op)) refuse("'{}' takes {} arguments, not {}", text("op"), arity_of(op), a.size());
+  if (op != Op::Read && a.size() != arity_of(op))
+    refuse("'{}' takes {} arguments, not {}", text("op"), arity_of(op), a.size());
   switch (op) {
     case Op::Const: return constant_of(node);
     case Op::Symbol: return declared("dimension or parameter", text("name"), symbols_);

@@ -13,7 +13,9 @@ namespace {
 using Document = nlohmann::ordered_json;
 using namespace spec_words;
 
-Document real_to_json(double number) { return std::isfinite(number) ? Document(number) : Document(fmt::format("{}", number)); }
+Document real_to_json(double number) {
+  return std::isfinite(number) ? Document(number) : Document(fmt::format("{}", number));
+}
 
 /// Writes all of an algorithm but its types. An expression becomes its place in one list of nodes.
 class MathsWriter {
@@ -34,14 +36,17 @@ class MathsWriter {
   }
 
  private:
-  Document entry(const DimDecl& dim) { return {{"name", dim.name}, {"comptime", dim.comptime}, {"example", node(dim.example)}}; }
+  Document entry(const DimDecl& dim) {
+    return {{"name", dim.name}, {"comptime", dim.comptime}, {"example", node(dim.example)}};
+  }
   Document entry(const ParamDecl& param) { return {{"name", param.name}, {"default", node(param.value)}}; }
   Document entry(const Requirement& requirement) {
     return {{"condition", node(requirement.condition)}, {"message", requirement.message}};
   }
 
   Document entry(const Domain& domain) {
-    Document out = {{"kind", word_for(domain.kind, kDomains)}, {"low", node(domain.low)}, {"high", node(domain.high)}};
+    Document out = {
+        {"kind", word_for(domain.kind, kDomains)}, {"low", node(domain.low)}, {"high", node(domain.high)}};
     if (!domain.axes.empty() || !domain.where.is(true)) {
       out["axes"] = nodes(domain.axes);
       out["where"] = node(domain.where);
@@ -147,7 +152,9 @@ class TypeProber {
   }
 
   Document row(const Algorithm& usual) const {
-    const auto same_type = [](const FuncDecl& a, const FuncDecl& b) { return a.in_place || a.dtype == b.dtype; };
+    const auto same_type = [](const FuncDecl& a, const FuncDecl& b) {
+      return a.in_place || a.dtype == b.dtype;
+    };
     Document out = Document::object();
     for (size_t n = 0; n < usual.inputs.size(); ++n) {
       Document& accepted = out[usual.inputs[n].name] = Document::array({to_string(usual.inputs[n].dtype)});
@@ -156,11 +163,13 @@ class TypeProber {
         std::vector<InputDecl> inputs = usual.inputs;
         inputs[n].dtype = dtype;
         const std::optional<Algorithm> other = with_types(inputs);
-        if (other && std::ranges::equal(other->funcs, usual.funcs, same_type)) accepted.push_back(to_string(dtype));
+        if (other && std::ranges::equal(other->funcs, usual.funcs, same_type))
+          accepted.push_back(to_string(dtype));
       }
     }
     for (const FuncDecl& func : usual.funcs) {
-      if (func.placement != Placement::Scan && !func.in_place) out[func.name] = Document::array({to_string(func.dtype)});
+      if (func.placement != Placement::Scan && !func.in_place)
+        out[func.name] = Document::array({to_string(func.dtype)});
     }
     return out;
   }
@@ -172,7 +181,9 @@ class TypeProber {
 
 /// A line for each declaration and each node.
 std::string lay_out(const Document& document) {
-  const auto line = [](const Document& part) { return part.dump(-1, ' ', false, Document::error_handler_t::replace); };
+  const auto line = [](const Document& part) {
+    return part.dump(-1, ' ', false, Document::error_handler_t::replace);
+  };
   std::string text;
   for (const auto& [key, value] : document.items()) {
     text += fmt::format("{}\n  \"{}\": ", text.empty() ? "{" : ",", key);
@@ -199,7 +210,8 @@ std::string spec_to_json(const Variant& variant, const Config& config) {
   out["fixed"] = Document::object();
   for (const auto& [name, value] : algorithm.options) {
     if (std::ranges::count(algorithm.params, name, &ParamDecl::name) > 0) continue;
-    out["fixed"][name] = std::holds_alternative<bool>(value) ? Document(std::get<bool>(value)) : Document(to_string(value));
+    out["fixed"][name] =
+        std::holds_alternative<bool>(value) ? Document(std::get<bool>(value)) : Document(to_string(value));
   }
   out["absent"] = Document::array();
   for (const std::string& name : algorithm.optional_inputs) {

@@ -7,12 +7,12 @@
 #include <cmath>
 #include <numeric>
 
+#include <array>
 #include "attnc/dsl/error.h"
 #include "attnc/dsl/reference.h"
 #include "attnc/runtime/check_slopes.h"
 #include "attnc/runtime/scatter.h"
 #include "attnc/runtime/work.h"
-#include <array>
 
 namespace attnc {
 namespace {
@@ -78,8 +78,9 @@ class Comparison {
   /// Whether an i8 or fp8 element is what some value very near `wanted` rounds to.
   bool is_quantised(double found, double wanted) const {
     return size_of(tensor_.dtype()) == 1 && std::ranges::any_of(std::array{-1, 1}, [&](int side) {
-      return Tensor::of(tensor_.dtype(), {}, {wanted * (1 + side * check_.tolerance)}).get({}) == found;
-    });
+             return Tensor::of(tensor_.dtype(), {}, {wanted * (1 + side * check_.tolerance)}).get({}) ==
+                    found;
+           });
   }
 
   double difference_of(double found, double wanted) const {

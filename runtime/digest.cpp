@@ -12,7 +12,7 @@ namespace attnc {
 namespace {
 
 using Word = std::uint32_t;
-using State = std::array<Word, 8>;
+using Sha256 = std::array<Word, 8>;
 constexpr size_t kBlockBytes = 64;
 constexpr size_t kRounds = 64;
 
@@ -44,10 +44,10 @@ std::array<Word, kRounds> expand(std::string_view block) {
   return words;
 }
 
-void absorb_block(State& state, std::string_view block) {
+void absorb_block(Sha256& state, std::string_view block) {
   static const auto constants = roots_of_primes<kRounds>(1.0 / 3);
   const auto words = expand(block);
-  State next = state;
+  Sha256 next = state;
   for (size_t round = 0; round < kRounds; ++round) {
     const auto [a, b, c, d, e, f, g, h] = next;
     const Word choice = (e & f) ^ (~e & g);
@@ -72,7 +72,7 @@ std::string padded(std::string_view bytes) {
 }  // namespace
 
 std::string digest(std::string_view bytes) {
-  State state = roots_of_primes<8>(0.5);
+  Sha256 state = roots_of_primes<8>(0.5);
   const std::string message = padded(bytes);
   for (size_t start = 0; start < message.size(); start += kBlockBytes) {
     absorb_block(state, std::string_view(message).substr(start, kBlockBytes));

@@ -19,7 +19,8 @@ namespace {
 constexpr int kMostThreads = 4096;
 
 void check_threads(int threads) {
-  if (threads < 0 || threads > kMostThreads) refuse("'threads' is {}, but it must be from 0 to {}", threads, kMostThreads);
+  if (threads < 0 || threads > kMostThreads)
+    refuse("'threads' is {}, but it must be from 0 to {}", threads, kMostThreads);
 }
 
 /// The code for one shape bucket. Buckets with the same schedule share it through the kernel cache.
@@ -119,7 +120,8 @@ class Kernel::Dispatcher {
     const Tensors copies = cuda::upload(inputs, device);
     Tensors results;
     for (const auto& [name, output] : launch.outputs) {
-      const auto same = std::ranges::find_if(inputs, [&output](const auto& input) { return input.second.is(output); });
+      const auto same =
+          std::ranges::find_if(inputs, [&output](const auto& input) { return input.second.is(output); });
       results.emplace(name, same != inputs.end() ? copies.at(same->first) : cuda::empty_like(output, device));
     }
     const cuda::StatusWord word(device);

@@ -110,7 +110,8 @@ Tensors with_updates(Tensors outputs, const Tensors& inputs, const Algorithm& al
     if (!output->in_place) continue;
     const Tensor& input = inputs.at(output->overwrites);
     if (!outputs.emplace(output->name, input).first->second.is(input))
-      refuse("'{}' is written in place in '{}', so it cannot be another tensor", output->name, output->overwrites);
+      refuse("'{}' is written in place in '{}', so it cannot be another tensor", output->name,
+             output->overwrites);
   }
   return outputs;
 }

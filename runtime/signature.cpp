@@ -107,7 +107,8 @@ Tensor Signature::new_output(DType dtype, Shape shape, const Call& call) const {
                            : cuda::empty_in_stream(dtype, std::move(shape), device_, call.stream);
 }
 
-Tensors Signature::outputs(const Tensors& inputs, const Call& call, const Symbols& dims, bool allocate) const {
+Tensors Signature::outputs(const Tensors& inputs, const Call& call, const Symbols& dims,
+                           bool allocate) const {
   Tensors all = call.outputs;
   for (const FuncDecl& func : algorithm_.funcs) {
     if (func.placement != Placement::Output || all.contains(func.name)) continue;

@@ -19,8 +19,8 @@ class Signature {
   /// Whether it serves a call. If so, `dims` gets the run-time dimensions.
   bool matches(const Tensors& inputs, const Call& call, Symbols& dims) const;
 
-  /// The caller's outputs, the inputs that are updated in place, and new tensors for the rest. With `allocate` off those have a shape but no
-  /// memory.
+  /// The caller's outputs, the inputs that are updated in place, and new tensors for the rest. With
+  /// `allocate` off those have a shape but no memory.
   Tensors outputs(const Tensors& inputs, const Call& call, const Symbols& dims, bool allocate) const;
 
   /// Refuses an output or a workspace that plainly shares memory with another tensor, unless the output is

@@ -32,7 +32,8 @@ std::string digest_of(const Tensors& tensors) {
 std::map<std::string, std::string> carried_by(const Algorithm& algorithm) {
   std::map<std::string, std::string> inputs;
   for (const FuncDecl* output : algorithm.outputs()) {
-    if (!output->overwrites.empty() && !output->is_backward && !output->in_place) inputs[output->name] = output->overwrites;
+    if (!output->overwrites.empty() && !output->is_backward && !output->in_place)
+      inputs[output->name] = output->overwrites;
   }
   if (inputs.empty()) refuse("{} has no state: none of its outputs overwrites an input", algorithm.name);
   return inputs;

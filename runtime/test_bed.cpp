@@ -99,7 +99,8 @@ void TestBed::verify(const Schedule& schedule) {
   call_with(schedule)();
   Tensors outputs;
   for (const FuncDecl* output : problem_.algorithm.outputs()) {
-    outputs.emplace(output->name, on_host(output->in_place ? inputs_.at(output->overwrites) : call_.outputs.at(output->name)));
+    outputs.emplace(output->name, on_host(output->in_place ? inputs_.at(output->overwrites)
+                                                           : call_.outputs.at(output->name)));
   }
   for (const OutputCheck& check : check_outputs(problem_, inputs, outputs, kSteps)) {
     if (check.passed()) continue;

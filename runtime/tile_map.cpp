@@ -17,11 +17,15 @@ constexpr int64_t kMostMappedTiles = 1 << 16;
 class TileMapper {
  public:
   TileMapper(const Plan& plan, const Problem& problem, const Tensors& inputs)
-      : stage_(plan.pipeline.stages[plan.main]), reference_(plan.pipeline.algorithm, problem.symbols, inputs) {
-    if (stage_.stream.empty() || !stage_.tiles_stream) refuse("{} streams no tiles of scores, so it has no mask to show", problem.algorithm.name);
-    for (const Expr& axis : subtract(unite(stage_.tasks, stage_.stream), {stage_.stream.back()})) first_[axis] = 0;
+      : stage_(plan.pipeline.stages[plan.main]),
+        reference_(plan.pipeline.algorithm, problem.symbols, inputs) {
+    if (stage_.stream.empty() || !stage_.tiles_stream)
+      refuse("{} streams no tiles of scores, so it has no mask to show", problem.algorithm.name);
+    for (const Expr& axis : subtract(unite(stage_.tasks, stage_.stream), {stage_.stream.back()}))
+      first_[axis] = 0;
     Exprs terms = flatten(Reduction::of(stage_.reductions()[0]).where, Op::And);
-    for (const Expr& reduction : stage_.reductions()) terms = intersect(terms, flatten(Reduction::of(reduction).where, Op::And));
+    for (const Expr& reduction : stage_.reductions())
+      terms = intersect(terms, flatten(Reduction::of(reduction).where, Op::And));
     mask_ = simplify(substitute(all_of(terms), first_));
     key_ = simplify(substitute(stage_.stream.back(), first_));
   }
@@ -36,13 +40,17 @@ class TileMapper {
     if (stage_.schedule.lanes == Lanes::Mixed && map.rows <= std::max(kFewRows, stage_.row_multiple()))
       map.tile_keys = stage_.schedule.few_stream.value_or(1);
     if ((map.rows / map.tile_rows + 1) * (map.keys / map.tile_keys + 1) > kMostMappedTiles)
-      refuse("{} rows and {} keys make more than {} tiles, which is too many to show", map.rows, map.keys, kMostMappedTiles);
-    for (int64_t top = 0; top < map.rows; top += map.tile_rows) add_rows(map, top, std::min(top + map.tile_rows, map.rows));
+      refuse("{} rows and {} keys make more than {} tiles, which is too many to show", map.rows, map.keys,
+             kMostMappedTiles);
+    for (int64_t top = 0; top < map.rows; top += map.tile_rows)
+      add_rows(map, top, std::min(top + map.tile_rows, map.rows));
     return map;
   }
 
  private:
-  int64_t integer(const Expr& e) { return static_cast<int64_t>(std::clamp(reference_.value(e), -0x1p53, 0x1p53)); }
+  int64_t integer(const Expr& e) {
+    return static_cast<int64_t>(std::clamp(reference_.value(e), -0x1p53, 0x1p53));
+  }
 
   /// The value of a test, after the passes over loaded values that it needs.
   int64_t run(const Expr& test, const Block& passes) {
@@ -74,8 +82,10 @@ class TileMapper {
       const int64_t right = std::min(left + map.tile_keys, end);
       const ExprMap<Expr> step = {{key, left + tile_axis("key", right - left, map.tile_keys)}};
       Block passes;
-      const Coverage coverage = find_coverage(simplify(substitute(mask, step)), simplify(substitute(reach.rest, step)), kernel, passes);
-      if (run(coverage.some, passes) != 0) map.tiles.push_back({top, bottom, left, right, run(coverage.all, passes) != 0});
+      const Coverage coverage = find_coverage(simplify(substitute(mask, step)),
+                                              simplify(substitute(reach.rest, step)), kernel, passes);
+      if (run(coverage.some, passes) != 0)
+        map.tiles.push_back({top, bottom, left, right, run(coverage.all, passes) != 0});
     }
   }
 

@@ -7,7 +7,8 @@ namespace {
 
 void prefix_lm(Spec& s) {
   const PaddedBatch a(s);
-  const Input prefix = s.input("prefix_lengths", {a.b}, {.types = index_types(), .domain = Domain::length(a.kv_len)});
+  const Input prefix =
+      s.input("prefix_lengths", {a.b}, {.types = index_types(), .domain = Domain::length(a.kv_len)});
   const Scores scores = a.scores(s);
   const Expr visible = a.j <= max(a.i + scores.q_offset(), prefix(a.b) - 1);
   a.attend(s, scores.attend(s, a.query(), a.key(), {}, visible));
@@ -29,11 +30,13 @@ void neighbourhood(Spec& s) {
   const Expr width = s.comptime("width", 16);
   const Expr height = a.kv_len / width;
   const Expr size = s.param("kernel_size", 7);
-  s.require(width >= 1 && a.kv_len % width == 0 && a.i.extent() == a.kv_len, "the queries and the keys must be the same whole rows of 'width' pixels");
+  s.require(width >= 1 && a.kv_len % width == 0 && a.i.extent() == a.kv_len,
+            "the queries and the keys must be the same whole rows of 'width' pixels");
   s.require(size >= 1 && size % 2 == 1, "'kernel_size' must be odd and positive");
   const Expr top = clamp(a.i / width - size / 2, 0, height - size);
   const Expr left = clamp(a.i % width - size / 2, 0, width - size);
-  const Expr visible = top * width <= a.j && a.j < (top + size) * width && left <= a.j % width && a.j % width < left + size;
+  const Expr visible =
+      top * width <= a.j && a.j < (top + size) * width && left <= a.j % width && a.j % width < left + size;
   a.attend(s, softmax(a.j, a.product() * s.param("scale", a.heads.usual_scale()), visible));
 }
 
@@ -46,9 +49,11 @@ void block_sparse(Spec& s) {
   const Axis block("block", ceil_div(a.i.extent(), size));
   const Expr key_blocks = ceil_div(a.kv_len, size);
   const Axis entry("entry", s.dim("table_width", ceil_div(key_blocks, 2)));
-  const Input counts = s.input("block_counts", {a.b, g, block}, {.types = index_types(), .domain = Domain::length(entry.extent())});
+  const Input counts = s.input("block_counts", {a.b, g, block},
+                               {.types = index_types(), .domain = Domain::length(entry.extent())});
   const Domain listed = Domain::index(key_blocks).only({a.b, g, block, entry}, entry < counts(a.b, g, block));
-  const Input table = s.input("block_table", {a.b, g, block, entry}, {.types = index_types(), .domain = listed});
+  const Input table =
+      s.input("block_table", {a.b, g, block, entry}, {.types = index_types(), .domain = listed});
 
   const Expr group = a.heads.group();
   const Axis row("row", size), n("n", counts(a.b, group, block) * size);
@@ -66,7 +71,8 @@ std::vector<Variant> masks_variants() {
   return {{"prefix_lm", "causal attention after a prefix that every query sees whole", prefix_lm},
           {"documents", "packed documents, each of which sees only the tokens with its own id", documents},
           {"neighbourhood", "each pixel of an image attends to the square around it", neighbourhood},
-          {"block_sparse", "each block of queries attends to the blocks of keys that a table lists", block_sparse}};
+          {"block_sparse", "each block of queries attends to the blocks of keys that a table lists",
+           block_sparse}};
 }
 
 }  // namespace attnc::specs

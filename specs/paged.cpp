@@ -36,7 +36,8 @@ void mla(Spec& s) {
 
 std::vector<Variant> paged_variants() {
   return {{"paged", "prefill and decode in one batch, against a paged cache that may be quantised", paged},
-          {"tree_attention", "speculative decoding on a paged cache, under the mask of a tree of drafts", tree_attention},
+          {"tree_attention", "speculative decoding on a paged cache, under the mask of a tree of drafts",
+           tree_attention},
           {"mla", "multi-head latent attention in its absorbed form, on a paged cache", mla}};
 }
 

@@ -38,7 +38,8 @@ Expr bucket_of(const Expr& distance, const Expr& buckets, const Expr& farthest) 
   const Expr exact = buckets / 2;
   const Expr share = log(to_real(max(distance, 1)) / exact) / log(to_real(farthest) / exact);
   // Some distances lie exactly on an edge, where rounding must not pick the bucket.
-  return select(distance < exact, distance, min(exact + to_int(share * (buckets - exact) + 1e-5), buckets - 1));
+  return select(distance < exact, distance,
+                min(exact + to_int(share * (buckets - exact) + 1e-5), buckets - 1));
 }
 
 void t5_attention(Spec& s) {
@@ -47,14 +48,16 @@ void t5_attention(Spec& s) {
   const Expr buckets = s.comptime("buckets", 32);
   const Input table = s.input("bias_table", {buckets, h});
   const Expr farthest = s.param("max_distance", 128);
-  s.require(buckets >= 4 && farthest > buckets / 2, "there must be at least 4 'buckets', and 'max_distance' must pass half of them");
+  s.require(buckets >= 4 && farthest > buckets / 2,
+            "there must be at least 4 'buckets', and 'max_distance' must pass half of them");
   const Scores scores = a.scores(s, 1.0);
 
   // The bias is the same along each diagonal of the scores, so it is looked up once for each.
   const Axis diagonal("diagonal", a.i.extent() + a.kv_len);
   const Expr behind = diagonal - a.kv_len + scores.q_offset();
-  const Expr bucket = scores.is_causal() ? bucket_of(max(behind, 0), buckets, farthest)
-                                         : bucket_of(abs(behind), buckets / 2, farthest) + select(behind < 0, buckets / 2, 0);
+  const Expr bucket =
+      scores.is_causal() ? bucket_of(max(behind, 0), buckets, farthest)
+                         : bucket_of(abs(behind), buckets / 2, farthest) + select(behind < 0, buckets / 2, 0);
   const Func bias = s.func("bias", {a.b, h, diagonal}).store();
   bias(a.b, h, diagonal) = table(bucket, h);
   a.attend(s, scores.attend(s, a.query(), a.key(), bias(a.b, h, a.i - a.j + a.kv_len)));
@@ -63,7 +66,8 @@ void t5_attention(Spec& s) {
 }  // namespace
 
 std::vector<Variant> positions_variants() {
-  return {{"rotary_attention", "attention that turns its queries and keys by their positions as it reads them", rotary_attention},
+  return {{"rotary_attention",
+           "attention that turns its queries and keys by their positions as it reads them", rotary_attention},
           {"t5_attention", "attention with T5's learned bias for each bucket of distances", t5_attention}};
 }
 

@@ -31,7 +31,8 @@ void differential_attention(Spec& s) {
 
 std::vector<Variant> weights_variants() {
   return {{"sigmoid_attention", "a sigmoid of each score in place of the softmax", sigmoid_attention},
-          {"differential_attention", "the difference of two softmaxes over the same values", differential_attention}};
+          {"differential_attention", "the difference of two softmaxes over the same values",
+           differential_attention}};
 }
 
 }  // namespace attnc::specs

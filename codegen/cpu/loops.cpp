@@ -66,8 +66,8 @@ class Nest {
     out_.line("vreal {} = {};", name, identity(reduction));
   }
 
-  /// Copies a read to a local, which the optimiser keeps in registers. It cannot tell that a store to one tile
-  /// leaves the others alone, so it would load the read again after each.
+  /// Copies a read to a local, which the optimiser keeps in registers. It cannot tell that a store to one
+  /// tile leaves the others alone, so it would load the read again after each.
   void hold(const Expr& read, const std::string& block, const ForVectors& for_vectors) {
     const std::string name = names_.fresh("held");
     if (!read.depends_on(lanes_)) {
@@ -109,8 +109,10 @@ class Nest {
     if (reduction.initial.defined()) {
       const std::string initial =
           is_vector ? printer.vector(reduction.initial) : printer.print(reduction.initial);
-      value =
-          is_sum ? fmt::format("{} + {}", initial.find('?') == std::string::npos ? initial : "(" + initial + ")", value) : fmt::format("greater({}, {})", initial, value);
+      value = is_sum
+                  ? fmt::format("{} + {}",
+                                initial.find('?') == std::string::npos ? initial : "(" + initial + ")", value)
+                  : fmt::format("greater({}, {})", initial, value);
     }
     if (is_vector) return printer.store(reduction.target, value, out_);
     store_scalar(reduction.target, value);

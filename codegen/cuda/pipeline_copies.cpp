@@ -73,7 +73,8 @@ class Pipeliner {
         unknown.erase(assign->target.name());
         scalars_.push_back(statement);
       }
-      const bool is_copy = is_known && kernel_.is_async(*assign, program) && written.count(assign->target.name()) == 1;
+      const bool is_copy =
+          is_known && kernel_.is_async(*assign, program) && written.count(assign->target.name()) == 1;
       (is_copy ? copies_ : loop_.body).push_back(std::move(statement));
     }
   }

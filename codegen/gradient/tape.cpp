@@ -52,9 +52,13 @@ Tape::Tape(const Algorithm& forward, Weights softmax, Names& names)
     const ptrdiff_t first = std::ssize(funcs_);
     record(func.value, func);
     // What shares the func's own loop comes right before it.
-    std::stable_partition(funcs_.begin() + first, funcs_.end(), [](const FuncDecl& saved) {
-      return !any_node(saved.value, [](const Expr& e) { return e.op() == Op::Softmax; });
-    });
+    const auto has_softmax = [](const FuncDecl& saved) {
+      return any_node(saved.value, [](const Expr& e) { return e.op() == Op::Softmax; });
+    };
+    std::vector<FuncDecl> sharing;
+    std::copy_if(funcs_.begin() + first, funcs_.end(), std::back_inserter(sharing), has_softmax);
+    funcs_.erase(std::remove_if(funcs_.begin() + first, funcs_.end(), has_softmax), funcs_.end());
+    funcs_.insert(funcs_.end(), sharing.begin(), sharing.end());
     funcs_.push_back(func);
   }
 }

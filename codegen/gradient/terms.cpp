@@ -65,7 +65,8 @@ Term sum_to(const Term& term, const Exprs& kept, const Algorithm& algorithm) {
   }
   if (outer.empty()) return {kept, product_of(factors, Type::Real), all_of(conditions)};
 
-  std::ranges::stable_partition(outer, [&](const Expr& axis) { return is_short(axis, algorithm); });
+  const Exprs shorts = take(outer, [&](const Expr& axis) { return is_short(axis, algorithm); });
+  outer = unite(shorts, outer);
   const Exprs scales =
       take(factors, [](const Expr& e) { return e.free_axes().empty() && !has_reduction(e); });
   return {kept, simplify(nested_sums(outer, factors, conditions) * product_of(scales, Type::Real))};

@@ -104,8 +104,9 @@ void emit_error_function(Writer& out, const std::string& name, const Program& pr
   for (const Buffer* buffer : argument_buffers(program)) {
     const InputDecl* input = program.algorithm.find_input(buffer->name);
     const FuncDecl* output = program.algorithm.find_func(buffer->name);
-    const std::string address = output != nullptr && output->in_place ? fmt::format("the address of '{}'", output->overwrites)
-                                                                      : "an aligned address that is not null";
+    const std::string address = output != nullptr && output->in_place
+                                    ? fmt::format("the address of '{}'", output->overwrites)
+                                    : "an aligned address that is not null";
     explain(fmt::format("ATTNC_BAD_TENSOR + {}", place),
             fmt::format("'{}' must be {}, {}at {}", buffer->name, describe(*buffer),
                         input != nullptr ? "" : "with no stride of 0, ", address));

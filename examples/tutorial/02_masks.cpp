@@ -19,7 +19,8 @@ void streaming(Spec& s) {
 }
 
 size_t tiles_computed(bool forget) {
-  const Problem problem = Problem::example({"streaming", "", streaming}, {{{"forget", forget}, {"q_len", 2048}}});
+  const Problem problem =
+      Problem::example({"streaming", "", streaming}, {{{"forget", forget}, {"q_len", 2048}}});
   const Plan plan = Planner(problem, {}).plan();
   return map_tiles(plan, problem, sample_inputs(problem, Sampling::Full)).tiles.size();
 }

@@ -30,7 +30,8 @@ int main() {
     const Tensors results = forward_at(slope);
     // The gradient of half the mean squared error.
     std::vector<double> error = results.at("out").values();
-    for (size_t n = 0; n < error.size(); ++n) error[n] = (error[n] - target[n]) / static_cast<double>(error.size());
+    for (size_t n = 0; n < error.size(); ++n)
+      error[n] = (error[n] - target[n]) / static_cast<double>(error.size());
     const Tensor grad_out = Tensor::of(DType::F32, results.at("out").shape(), error);
     slope -= 0.2 * training.backward(inputs, results, {{"grad_out", grad_out}}).at("grad_slope").get({});
   }

@@ -1,4 +1,5 @@
-/* Lesson 5: a kernel that was generated at build time, from banded.cpp. This program links no part of attnc. */
+/* Lesson 5: a kernel that was generated at build time, from banded.cpp. This program links no part of attnc.
+ */
 
 #include <math.h>
 #include <stdio.h>

@@ -12,7 +12,8 @@ using namespace attnc;
 
 int main() {
   constexpr int64_t kHeads = 4, kCapacity = 100, kWidth = 32;
-  std::vector<float> query(kHeads * kWidth), keys(kCapacity * kWidth), values(kCapacity * kWidth), result(kHeads * kWidth);
+  std::vector<float> query(kHeads * kWidth), keys(kCapacity * kWidth), values(kCapacity * kWidth),
+      result(kHeads * kWidth);
 
   // A Tensor is a view: nothing is copied.
   const Tensor q(DType::F32, {1, kHeads, kWidth}, query.data());
@@ -25,7 +26,8 @@ int main() {
     values[(length - 1) * kWidth] = static_cast<float>(length);
     decode({{"q", q}, {"k", k.slice(2, 0, length)}, {"v", v.slice(2, 0, length)}}, call);
   }
-  std::printf("100 steps compiled %d kernels, and the last gave %g\n", static_cast<int>(cache_info().compilations), result[0]);
+  std::printf("100 steps compiled %d kernels, and the last gave %g\n",
+              static_cast<int>(cache_info().compilations), result[0]);
 
   try {
     decode({{"q", q}, {"k", k}, {"v", v.slice(2, 0, 5)}});

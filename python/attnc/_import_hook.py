@@ -26,7 +26,9 @@ class _Watcher:
     def __init__(self, awaited: str, follower: str) -> None:
         self._awaited, self._follower = awaited, follower
 
-    def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
+    def find_spec(
+        self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
+    ) -> ModuleSpec | None:
         if name != self._awaited:
             return None
         others = (finder.find_spec(name, path, target) for finder in sys.meta_path if finder is not self)

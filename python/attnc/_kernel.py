@@ -40,7 +40,9 @@ class Kernel:
         `status` is one i32 there, which a bad offset, length or index raises to a value for `explain`.
         """
         kind, threads, current = place_of(arguments)
-        return self._core.run(arguments, kind, threads, current if stream is None else stream, outputs, workspace, status)
+        return self._core.run(
+            arguments, kind, threads, current if stream is None else stream, outputs, workspace, status
+        )
 
     def prepare(self, /, **arguments: Any) -> int:
         """Compiles and loads what a call like this needs, and gives the bytes of its workspace."""
@@ -67,13 +69,14 @@ def compile(
     tune_seconds: float = 0.0,
     **options: Option | None,
 ) -> Kernel:
-    """A kernel for a spec with these options. Its code is compiled at the first call with new types or widths.
+    """A kernel for a spec with these options. It compiles at the first call with new types or widths.
 
     With no `target`, a call runs where its tensors are. `schedule` pins choices, as {"splits": 8} does. With
     `grad`, a call reads `grad_out` and also gives `grad_NAME` for each of those inputs. With `tune_seconds`,
     the first call at a new size tunes for that long.
     """
     variant = load(spec)
+    _core.check_options(variant, options)
     if grad:
         variant = variant.with_gradients([grad] if isinstance(grad, str) else list(grad))
     return Kernel(_core.Kernel(variant, options, dict(schedule or {}), target, threads or 0, tune_seconds))

@@ -32,7 +32,9 @@ def _take(name: str, tensor: Any) -> Any:
     if not isinstance(tensor, torch.Tensor):
         return tensor
     if tensor.requires_grad and torch.is_grad_enabled():
-        raise ValueError(f"'{name}' requires a gradient, which a plain kernel does not give; use attnc.torch.function")
+        raise ValueError(
+            f"'{name}' requires a gradient, which a plain kernel does not give; use attnc.torch.function"
+        )
     if tensor.dtype not in _NAMES:
         dtype_name(name, tensor.dtype)
     # DLPack would drop a pending negation.
@@ -45,7 +47,12 @@ _ON_CPU = Kind(Export.CAPSULE, _take, torch.from_dlpack)
 @cache
 def _on_gpu(device: torch.device) -> Kind:
     """PyTorch's allocator knows of its streams and graphs."""
-    return Kind(Export.CAPSULE, _take, torch.from_dlpack, lambda dtype, shape: torch.empty(shape, dtype=DTYPES[dtype], device=device))
+    return Kind(
+        Export.CAPSULE,
+        _take,
+        torch.from_dlpack,
+        lambda dtype, shape: torch.empty(shape, dtype=DTYPES[dtype], device=device),
+    )
 
 
 def place_of(tensor: torch.Tensor) -> tuple[Kind, int, int]:

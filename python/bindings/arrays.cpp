@@ -9,7 +9,11 @@ namespace {
 
 nb::dlpack::dtype dlpack_type(DType dtype) {
   using enum nb::dlpack::dtype_code;
-  const auto code = dtype == DType::BF16 ? Bfloat : dtype == DType::F8 ? Float8_E4M3FN : dtype == DType::Bool ? Bool : is_float(dtype) ? Float : Int;
+  const auto code = dtype == DType::BF16   ? Bfloat
+                    : dtype == DType::F8   ? Float8_E4M3FN
+                    : dtype == DType::Bool ? Bool
+                    : is_float(dtype)      ? Float
+                                           : Int;
   return {static_cast<uint8_t>(code), static_cast<uint8_t>(8 * size_of(dtype)), 1};
 }
 
@@ -17,16 +21,23 @@ template <typename Array>
 Tensor view_of(std::string_view name, nb::handle source, const Array& array) {
   const auto dtype = std::ranges::find(kAllDTypes, array.dtype(), dlpack_type);
   if (dtype == std::end(kAllDTypes)) {
-    const std::string found = nb::hasattr(source, "dtype") ? nb::str(nb::handle(nb::getattr(source, "dtype"))).c_str() : "another";
-    throw nb::type_error(fmt::format("'{}' must have the type f16, bf16, f32, f64, fp8 (e4m3), i8, i32, i64 or bool, not {}", name, found).c_str());
+    const std::string found =
+        nb::hasattr(source, "dtype") ? nb::str(nb::handle(nb::getattr(source, "dtype"))).c_str() : "another";
+    throw nb::type_error(
+        fmt::format("'{}' must have the type f16, bf16, f32, f64, fp8 (e4m3), i8, i32, i64 or bool, not {}",
+                    name, found)
+            .c_str());
   }
   const int place = array.device_type();
   const bool is_gpu = place == nb::device::cuda::value || place == nb::device::cuda_managed::value;
   if (!is_gpu && place != nb::device::cpu::value && place != nb::device::cuda_host::value)
     refuse("'{}' is on a device that is neither the CPU nor a CUDA GPU", name);
   if (array.ndim() > kMaxRank) refuse("'{}' has {} axes; the limit is {}", name, array.ndim(), kMaxRank);
-  return {*dtype, Shape(array.shape_ptr(), array.shape_ptr() + array.ndim()), array.data(),
-          Shape(array.stride_ptr(), array.stride_ptr() + array.ndim()), std::make_shared<Array>(array),
+  return {*dtype,
+          Shape(array.shape_ptr(), array.shape_ptr() + array.ndim()),
+          array.data(),
+          Shape(array.stride_ptr(), array.stride_ptr() + array.ndim()),
+          std::make_shared<Array>(array),
           is_gpu ? Device::cuda(array.device_id()) : Device{}};
 }
 
@@ -36,21 +47,26 @@ nb::object export_as(const Tensor& tensor) {
   size_t shape[kMaxRank];
   std::ranges::copy(tensor.shape(), shape);
   const Device device = tensor.device();
-  return nb::ndarray<Framework>(tensor.data(), tensor.rank(), shape, owner, tensor.strides().data(), dlpack_type(tensor.dtype()),
-                                device.is_host() ? nb::device::cpu::value : nb::device::cuda::value, std::max(device.ordinal, 0)).cast();
+  return nb::ndarray<Framework>(
+             tensor.data(), tensor.rank(), shape, owner, tensor.strides().data(), dlpack_type(tensor.dtype()),
+             device.is_host() ? nb::device::cpu::value : nb::device::cuda::value, std::max(device.ordinal, 0))
+      .cast();
 }
 
 }  // namespace
 
 Borrowed borrow_array(std::string_view name, nb::handle array) {
-  if (nb::ndarray<> writable; nb::try_cast(array, writable, false)) return {view_of(name, array, writable), true};
-  if (nb::ndarray<nb::ro> fixed; nb::try_cast(array, fixed, false)) return {view_of(name, array, fixed), false};
+  if (nb::ndarray<> writable; nb::try_cast(array, writable, false))
+    return {view_of(name, array, writable), true};
+  if (nb::ndarray<nb::ro> fixed; nb::try_cast(array, fixed, false))
+    return {view_of(name, array, fixed), false};
   // Its own library knows best why it cannot be shared.
   if (nb::hasattr(array, "__dlpack__")) {
     try {
       array.attr("__dlpack__")();
     } catch (const nb::python_error& error) {
-      throw nb::type_error(fmt::format("'{}' cannot be shared: {}", name, nb::str(error.value()).c_str()).c_str());
+      throw nb::type_error(
+          fmt::format("'{}' cannot be shared: {}", name, nb::str(error.value()).c_str()).c_str());
     }
   }
   refuse_type(fmt::format("'{}'", name), array, "a NumPy array or a DLPack tensor");

@@ -6,8 +6,8 @@
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
 
-#include "attnc/dsl/spec.h"
 #include "attnc/dsl/error.h"
+#include "attnc/dsl/spec.h"
 
 /// The module attnc._core. python/attnc/_core.pyi declares its types, and _core's users document it.
 namespace attnc::python {
@@ -21,11 +21,12 @@ void bind_blocks(nb::module_& m);
 void bind_variants(nb::module_& m);
 void bind_kernels(nb::module_& m);
 
-/// A ValueError from a Python variant. C++ takes it for the refusal that it is, and Python gets it back with its
-/// traceback.
+/// A ValueError from a Python variant. C++ takes it for the refusal that it is, and Python gets it back with
+/// its traceback.
 struct PythonRefusal : UserError {
   explicit PythonRefusal(nb::python_error error)
-      : UserError(nb::str(error.value()).c_str()), original(std::make_shared<nb::python_error>(std::move(error))) {}
+      : UserError(nb::str(error.value()).c_str()),
+        original(std::make_shared<nb::python_error>(std::move(error))) {}
 
   std::shared_ptr<nb::python_error> original;
 };

@@ -49,7 +49,8 @@ class Arguments {
   }
 
   void add_output(const std::string& name, nb::handle object) {
-    objects_.emplace_back(&call.outputs.emplace(name, writable(name, object)).first->second, nb::borrow(object));
+    objects_.emplace_back(&call.outputs.emplace(name, writable(name, object)).first->second,
+                          nb::borrow(object));
   }
 
   void set_workspace(nb::handle object) {
@@ -60,7 +61,8 @@ class Arguments {
 
   void set_status(nb::handle object) {
     const Tensor& word = extras_.emplace_back(writable("status", object));
-    if (word.dtype() != DType::I32 || word.size() != 1) refuse("'status' is {}, but it must be one i32", describe(word));
+    if (word.dtype() != DType::I32 || word.size() != 1)
+      refuse("'status' is {}, but it must be one i32", describe(word));
     call.status = static_cast<int32_t*>(word.data());
   }
 
@@ -71,15 +73,20 @@ class Arguments {
     if (!kind_.allocate.is_none() || !read_only_.empty()) {
       for (const auto& [name, form] : without_gil([&] { return kernel.outputs_for(inputs, call); })) {
         for (const std::string_view input : read_only_) {
-          if (form.size() > 0 && form.is(inputs.find(input)->second)) refuse("'{}' is written to, but it is read-only", input);
+          if (form.size() > 0 && form.is(inputs.find(input)->second))
+            refuse("'{}' is written to, but it is read-only", input);
         }
-        if (!kind_.allocate.is_none() && !object_of(name, form).is_valid()) add_output(name, kind_.allocate(to_string(form.dtype()), form.shape()));
+        if (!kind_.allocate.is_none() && !object_of(name, form).is_valid())
+          add_output(name, kind_.allocate(to_string(form.dtype()), form.shape()));
       }
     }
     if (!kind_.allocate.is_none() && call.workspace.empty())
-      set_workspace(kind_.allocate("i8", Shape{static_cast<int64_t>(without_gil([&] { return kernel.workspace_size(inputs, call); }))}));
+      set_workspace(kind_.allocate(
+          "i8",
+          Shape{static_cast<int64_t>(without_gil([&] { return kernel.workspace_size(inputs, call); }))}));
     for (const Tensor& extra : extras_) {
-      if (extra.device() != device()) refuse("'workspace' and 'status' must be on {}, with the inputs", to_string(device()));
+      if (extra.device() != device())
+        refuse("'workspace' and 'status' must be on {}, with the inputs", to_string(device()));
     }
   }
 
@@ -110,7 +117,8 @@ class Arguments {
   nb::object object_of(const std::string& name, const Tensor& output) const {
     const auto given = call.outputs.find(name);
     const auto found = std::ranges::find_if(objects_, [&](const auto& object) {
-      return given != call.outputs.end() ? object.first == &given->second : output.data() != nullptr && object.first->is(output);
+      return given != call.outputs.end() ? object.first == &given->second
+                                         : output.data() != nullptr && object.first->is(output);
     });
     return found != objects_.end() ? found->second : nb::object();
   }
@@ -124,14 +132,19 @@ class Arguments {
 /// With no target, a call runs where its tensors are.
 class PythonKernel {
  public:
-  PythonKernel(Variant variant, const nb::dict& options, const nb::dict& schedule, const std::optional<std::string>& target, int threads, double tune_seconds)
+  PythonKernel(Variant variant, const nb::dict& options, const nb::dict& schedule,
+               const std::optional<std::string>& target, int threads, double tune_seconds)
       : variant_(std::move(variant)),
         options_(options_of(options)),
-        settings_{.schedule = Schedule::from(options_of(schedule)), .target = target.value_or(""), .threads = threads, .tune_seconds = tune_seconds} {
+        settings_{.schedule = Schedule::from(options_of(schedule)),
+                  .target = target.value_or(""),
+                  .threads = threads,
+                  .tune_seconds = tune_seconds} {
     if (target) kernel_on({});
   }
 
-  nb::dict run(const nb::dict& given, const Kind& kind, int threads, uintptr_t stream, nb::handle outputs, nb::handle workspace, nb::handle status) {
+  nb::dict run(const nb::dict& given, const Kind& kind, int threads, uintptr_t stream, nb::handle outputs,
+               nb::handle workspace, nb::handle status) {
     Arguments arguments(given, kind);
     arguments.call.threads = threads;
     arguments.call.stream = reinterpret_cast<void*>(stream);  // NOLINT(performance-no-int-to-ptr): a handle
@@ -166,7 +179,8 @@ class PythonKernel {
   std::string schedule(const nb::dict& given, const Kind& kind) const {
     Arguments arguments(given, kind);
     arguments.call.options.insert(options_.begin(), options_.end());
-    const Problem problem = Problem::of(variant_, arguments.call.options, arguments.inputs, {}, settings_.schedule);
+    const Problem problem =
+        Problem::of(variant_, arguments.call.options, arguments.inputs, {}, settings_.schedule);
     return to_string(Planner(problem, settings_on(arguments.device())).plan().schedule());
   }
 
@@ -192,12 +206,18 @@ class PythonKernel {
 }  // namespace
 
 void bind_kernels(nb::module_& m) {
-  nb::enum_<Export>(m, "Export").value("NUMPY", Export::NumPy).value("CAPSULE", Export::Capsule).value("DLPACK", Export::DLPack);
-  nb::class_<Kind>(m, "Kind").def(nb::init<Export, nb::object, nb::object, nb::object>(), "form"_a, "take"_a = nb::none(), "give"_a = nb::none(), "allocate"_a = nb::none());
+  nb::enum_<Export>(m, "Export")
+      .value("NUMPY", Export::NumPy)
+      .value("CAPSULE", Export::Capsule)
+      .value("DLPACK", Export::DLPack);
+  nb::class_<Kind>(m, "Kind").def(nb::init<Export, nb::object, nb::object, nb::object>(), "form"_a,
+                                  "take"_a = nb::none(), "give"_a = nb::none(), "allocate"_a = nb::none());
   nb::class_<PythonKernel>(m, "Kernel")
-      .def(nb::init<Variant, const nb::dict&, const nb::dict&, const std::optional<std::string>&, int, double>(),
+      .def(nb::init<Variant, const nb::dict&, const nb::dict&, const std::optional<std::string>&, int,
+                    double>(),
            "variant"_a, "options"_a, "schedule"_a, "target"_a.none(), "threads"_a, "tune_seconds"_a)
-      .def("run", &PythonKernel::run, "arguments"_a, "kind"_a, "threads"_a, "stream"_a, "outputs"_a.none(), "workspace"_a.none(), "status"_a.none())
+      .def("run", &PythonKernel::run, "arguments"_a, "kind"_a, "threads"_a, "stream"_a, "outputs"_a.none(),
+           "workspace"_a.none(), "status"_a.none())
       .def("prepare", &PythonKernel::prepare)
       .def("explain", &PythonKernel::explain)
       .def("schedule", &PythonKernel::schedule);

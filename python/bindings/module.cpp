@@ -11,7 +11,8 @@ bool is_real(nb::handle value) { return nb::isinstance(value, nb::module_::impor
 
 int64_t integer_of(std::string_view name, nb::handle value) {
   int64_t integer = 0;
-  if (!nb::try_cast(nb::int_(value), integer)) refuse("{} is {}, which does not fit in 64 bits", name, nb::str(value).c_str());
+  if (!nb::try_cast(nb::int_(value), integer))
+    refuse("{} is {}, which does not fit in 64 bits", name, nb::str(value).c_str());
   return integer;
 }
 
@@ -21,8 +22,9 @@ void translate(const std::exception_ptr& thrown, void* /*payload*/) {
   } catch (const PythonRefusal& error) {
     error.original->restore();
   } catch (const UserError& error) {
-    const std::string_view message = error.what();  // It may quote a file's bytes.
-    PyErr_SetObject(PyExc_ValueError, nb::steal(PyUnicode_DecodeUTF8(message.data(), std::ssize(message), "replace")).ptr());
+    const std::string message = error.what();  // It may quote a file's bytes.
+    PyErr_SetObject(PyExc_ValueError,
+                    nb::steal(PyUnicode_DecodeUTF8(message.data(), std::ssize(message), "replace")).ptr());
   }
 }
 
@@ -42,7 +44,8 @@ nb::dict describe_cache() {
 }  // namespace
 
 void refuse_type(std::string_view name, nb::handle value, std::string_view wanted) {
-  throw nb::type_error(fmt::format("{} is of type {}, but it must be {}", name, nb::inst_name(value).c_str(), wanted).c_str());
+  throw nb::type_error(
+      fmt::format("{} is of type {}, but it must be {}", name, nb::inst_name(value).c_str(), wanted).c_str());
 }
 
 Expr expr_of(nb::handle value) {
@@ -71,7 +74,8 @@ Options options_of(const nb::dict& options) {
     } else if (nb::isinstance<nb::str>(value)) {
       all[name] = nb::cast<std::string>(value);
     } else if (PyFloat_Check(value.ptr()) || PyLong_Check(value.ptr()) || is_real(value)) {
-      all[name] = is_integer(value) ? Option(integer_of("'" + name + "'", value)) : Option(nb::cast<double>(value));
+      all[name] =
+          is_integer(value) ? Option(integer_of("'" + name + "'", value)) : Option(nb::cast<double>(value));
     } else {
       refuse_type("the option '" + name + "'", value, "a number, a boolean or a string");
     }
@@ -87,8 +91,10 @@ NB_MODULE(_core, m) {
   nb::set_leak_warnings(false);
   nb::register_exception_translator(translate);
   m.attr("__version__") = attnc_version();
-  m.def("cache_info", describe_cache, "Where the kernel cache is, what it holds, and how this process came by its kernels.");
-  m.def("clear_cache", attnc::clear_cache, "Removes the compiled kernels from the disk. Tuning results stay.");
+  m.def("cache_info", describe_cache,
+        "Where the kernel cache is, what it holds, and how this process came by its kernels.");
+  m.def("clear_cache", attnc::clear_cache,
+        "Removes the compiled kernels from the disk. Tuning results stay.");
   bind_expressions(m);
   bind_specs(m);
   bind_blocks(m);

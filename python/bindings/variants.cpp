@@ -2,12 +2,12 @@
 #include "attnc/codegen/bind.h"
 #include "attnc/codegen/gradient.h"
 #include "attnc/dsl/print.h"
+#include "attnc/dsl/rewrite.h"
 #include "attnc/io/file.h"
 #include "attnc/io/spec_json.h"
 #include "attnc/io/spec_words.h"
 #include "attnc/specs/catalogue.h"
 #include "bindings.h"
-#include "attnc/dsl/rewrite.h"
 
 namespace attnc::python {
 namespace {
@@ -40,15 +40,34 @@ Config config_with(const std::vector<std::string>& inputs, const nb::dict& optio
   return config;
 }
 
+/// Refuses a misspelt option or a malformed value. Whatever may depend on the inputs waits for them.
+void check_options(const Variant& variant, const nb::dict& given) {
+  const auto fault_in = [&](const Config& config) -> std::string {
+    try {
+      variant.instantiate(config);
+    } catch (const UserError& error) {
+      const std::string_view message = error.what();
+      if (message.starts_with("unknown ") || message.find("', but it must be") != std::string_view::npos)
+        return error.what();
+    }
+    return "";
+  };
+  const std::string fault = fault_in(config_with({}, given));
+  if (fault.empty() || !fault_in({}).empty()) return;
+  if (!fault_in(config_with(variant.instantiate({}).optional_inputs, given)).empty()) refuse("{}", fault);
+}
+
 /// Works out extents from sizes that may be symbolic, as PyTorch's are while it compiles.
 class Extents {
  public:
-  Extents(const Algorithm& algorithm, const nb::dict& inputs, nb::callable larger) : larger_(std::move(larger)) {
+  Extents(const Algorithm& algorithm, const nb::dict& inputs, nb::callable larger)
+      : larger_(std::move(larger)) {
     for (const DimSource& source : find_dim_sources(algorithm)) {
       const nb::object sizes = inputs[source.input.c_str()][1];
       const Exprs& shape = algorithm.find_input(source.input)->shape;
       if (nb::len(sizes) != shape.size())
-        refuse("'{}' has {} axes, but it must have {}: [{}]", source.input, nb::len(sizes), shape.size(), to_string(shape));
+        refuse("'{}' has {} axes, but it must have {}: [{}]", source.input, nb::len(sizes), shape.size(),
+               to_string(shape));
       known_[source.dim] = (sizes[source.axis] - of(source.rest)).floor_div(nb::int_(source.factor));
     }
     for (const DimDecl& dim : algorithm.dims) {
@@ -75,7 +94,8 @@ class Extents {
   Expr fixed(const Expr& root) const {
     return rewrite(root, [&](const Expr& e) -> Expr {
       if (e.op() != Op::Symbol) return {};
-      return known_.contains(e.name()) ? Expr(nb::cast<int64_t>(nb::int_(known_.at(e.name())))) : fixed(values_.at(e.name()));
+      return known_.contains(e.name()) ? Expr(nb::cast<int64_t>(nb::int_(known_.at(e.name()))))
+                                       : fixed(values_.at(e.name()));
     });
   }
 
@@ -85,17 +105,21 @@ class Extents {
 };
 
 /// `inputs` gives each name a type and a list of sizes.
-Algorithm algorithm_for(const Variant& variant, const nb::dict& options, const nb::dict& schedule, const nb::dict& inputs) {
-  Config config{.options = options_of(options), .complete = true, .pinned = Schedule::from(options_of(schedule))};
+Algorithm algorithm_for(const Variant& variant, const nb::dict& options, const nb::dict& schedule,
+                        const nb::dict& inputs) {
+  Config config{
+      .options = options_of(options), .complete = true, .pinned = Schedule::from(options_of(schedule))};
   for (const auto& [name, form] : inputs) {
     Shape shape;
-    for (const nb::handle size : form[1]) shape.push_back(nb::isinstance<nb::int_>(size) ? nb::cast<int64_t>(size) : -1);
+    for (const nb::handle size : form[1])
+      shape.push_back(nb::isinstance<nb::int_>(size) ? nb::cast<int64_t>(size) : -1);
     config.inputs[nb::cast<std::string>(name)] = {parse_dtype(nb::cast<std::string>(form[0])), shape};
   }
   return variant.instantiate(std::move(config));
 }
 
-nb::tuple interface_of(const Variant& variant, const nb::dict& options, const nb::dict& schedule, const nb::dict& inputs) {
+nb::tuple interface_of(const Variant& variant, const nb::dict& options, const nb::dict& schedule,
+                       const nb::dict& inputs) {
   const Algorithm algorithm = algorithm_for(variant, options, schedule, inputs);
   nb::list outputs;
   nb::list params;
@@ -108,7 +132,8 @@ nb::tuple interface_of(const Variant& variant, const nb::dict& options, const nb
   return nb::make_tuple(outputs, params, updated);
 }
 
-nb::dict output_forms(const Variant& variant, const nb::dict& options, const nb::dict& schedule, const nb::dict& inputs, const nb::callable& larger) {
+nb::dict output_forms(const Variant& variant, const nb::dict& options, const nb::dict& schedule,
+                      const nb::dict& inputs, const nb::callable& larger) {
   const Algorithm algorithm = algorithm_for(variant, options, schedule, inputs);
   const Extents extents(algorithm, inputs, larger);
   nb::dict forms;
@@ -125,28 +150,45 @@ nb::dict output_forms(const Variant& variant, const nb::dict& options, const nb:
 void bind_variants(nb::module_& m) {
   using Names = std::vector<std::string>;
   nb::class_<Variant>(m, "Variant")
-      .def("__init__", [](Variant* self, const std::string& name, const nb::callable& define, const std::string& summary) {
+      .def(
+          "__init__",
+          [](Variant* self, const std::string& name, const nb::callable& define, const std::string& summary) {
             new (self) Variant(variant_of(name, define, summary));
-          }, "name"_a, "define"_a, "summary"_a = "")
+          },
+          "name"_a, "define"_a, "summary"_a = "")
       .def_ro("name", &Variant::name)
       .def_ro("summary", &Variant::summary)
       .def("__repr__", [](const Variant& variant) { return fmt::format("<attnc.Variant {}>", variant.name); })
       .def_static("from_json", &variant_from_json, "text"_a)
-      .def("to_json", [](const Variant& variant, const Names& inputs, const nb::kwargs& options) {
+      .def(
+          "to_json",
+          [](const Variant& variant, const Names& inputs, const nb::kwargs& options) {
             return spec_to_json(variant, config_with(inputs, options));
-          }, "inputs"_a = Names(), "options"_a)
-      .def("save", [](const Variant& variant, nb::handle path, const Names& inputs, const nb::kwargs& options) {
-            write_atomically(nb::cast<std::string>(nb::module_::import_("os").attr("fspath")(path)), spec_to_json(variant, config_with(inputs, options)));
-          }, "path"_a, "inputs"_a = Names(), "options"_a)
-      .def("show", [](const Variant& variant, const Names& inputs, const nb::kwargs& options) {
+          },
+          "inputs"_a = Names(), "options"_a)
+      .def(
+          "save",
+          [](const Variant& variant, nb::handle path, const Names& inputs, const nb::kwargs& options) {
+            write_atomically(nb::cast<std::string>(nb::module_::import_("os").attr("fspath")(path)),
+                             spec_to_json(variant, config_with(inputs, options)));
+          },
+          "path"_a, "inputs"_a = Names(), "options"_a)
+      .def(
+          "show",
+          [](const Variant& variant, const Names& inputs, const nb::kwargs& options) {
             const Algorithm algorithm = variant.instantiate(config_with(inputs, options));
             return print_signature(algorithm) + "\n" + print_definitions(algorithm);
-          }, "inputs"_a = Names(), "options"_a)
-      .def("with_gradients", [](const Variant& variant, const Names& inputs, std::string_view pass) {
+          },
+          "inputs"_a = Names(), "options"_a)
+      .def(
+          "with_gradients",
+          [](const Variant& variant, const Names& inputs, std::string_view pass) {
             return with_gradients(variant, inputs, spec_words::meaning_of("pass", pass, spec_words::kPasses));
-          }, "inputs"_a, "which"_a = "both");
+          },
+          "inputs"_a, "which"_a = "both");
   m.def("specs", [] { return specs::all(); });
   m.def("load_variant", &load_variant, nb::call_guard<nb::gil_scoped_release>());
+  m.def("check_options", check_options);
   m.def("interface_of", interface_of);
   m.def("output_forms", output_forms);
 }

@@ -29,7 +29,8 @@ PagedBatch::PagedBatch(Spec& s, const Heads& axes, int64_t q_len, int64_t kv_len
       pages(s.dim("pages", b.extent() * entry.extent())),
       q(s.input("q", {total_q, heads.h, heads.d})),
       i(packed_axis(s, "i", "q_offsets", b, total_q)),
-      j("j", s.input("kv_lengths", {b}, {.types = index_types(), .domain = Domain::length(entry.extent() * page_size)})(b)),
+      j("j", s.input("kv_lengths", {b},
+                     {.types = index_types(), .domain = Domain::length(entry.extent() * page_size)})(b)),
       scores(s, heads, i, j),
       table_(declare_table(s)) {
   s.require(page_size >= 1, "'page_size' must be at least 1");

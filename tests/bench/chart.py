@@ -1,4 +1,4 @@
-"""usage: chart.py RESULTS.json CHART.svg. Draws the ratios to the fastest peer that `./dev bench --json` wrote."""
+"""usage: chart.py RESULTS.json CHART.svg. Draws the ratios that `./dev bench --json` wrote."""
 
 import json
 import sys
@@ -18,9 +18,11 @@ def draw(bars: dict[str, float]) -> str:
     depth = -(-len(bars) // COLUMNS)
     bottom = 34 + depth * LINE
     parts = [
-        f"<svg xmlns='http://www.w3.org/2000/svg' width='{COLUMNS * WIDTH}' height='{bottom + 8}' font-family='sans-serif' font-size='12'>",
+        f"<svg xmlns='http://www.w3.org/2000/svg' width='{COLUMNS * WIDTH}' height='{bottom + 8}'"
+        " font-family='sans-serif' font-size='12'>",
         "<rect width='100%' height='100%' fill='white'/>",
-        "<text x='10' y='18' font-weight='bold'>Speed over the fastest peer on a CPU, called from Python. The line is 1×.</text>",
+        "<text x='10' y='18' font-weight='bold'>"
+        "Speed over the fastest peer on a CPU, called from Python. The line is 1×.</text>",
     ]
     for n, (name, ratio) in enumerate(bars.items()):
         x, y, length = n // depth * WIDTH + LABEL, 34 + n % depth * LINE, SCALE * min(ratio, LONGEST)
@@ -30,7 +32,9 @@ def draw(bars: dict[str, float]) -> str:
             f"<text x='{x + max(length, SCALE) + 5:.0f}' y='{y + 11}'>{ratio:.2f}×</text>",
         ]
     for column in range(COLUMNS):
-        parts.append(f"<path d='M{column * WIDTH + LABEL + SCALE} 30V{bottom}' stroke='#f2b134' stroke-width='2'/>")
+        parts.append(
+            f"<path d='M{column * WIDTH + LABEL + SCALE} 30V{bottom}' stroke='#f2b134' stroke-width='2'/>"
+        )
     return "\n".join([*parts, "</svg>\n"])
 
 

@@ -42,7 +42,7 @@ def sections(setup: Setup) -> list[Section]:
         ),
         Section(
             "Gated delta rule as it grows",
-            "Extra memory is the rise in peak resident memory over a call in a new process, less its outputs.",
+            "Extra memory is the rise in peak resident memory over a call in a new process, less outputs.",
             {"delta-growth": partial(_grow, setup)},
         ),
     ]
@@ -51,7 +51,11 @@ def sections(setup: Setup) -> list[Section]:
 def _inputs(tokens: int) -> Tensors:
     torch.manual_seed(0)
     q, k, v = (torch.randn(1, tokens, heads, WIDTH) for heads in (KEY_HEADS, KEY_HEADS, HEADS))
-    gate, beta, state = -torch.rand(1, tokens, HEADS) / 4, torch.rand(1, tokens, HEADS), torch.randn(1, HEADS, WIDTH, WIDTH)
+    gate, beta, state = (
+        -torch.rand(1, tokens, HEADS) / 4,
+        torch.rand(1, tokens, HEADS),
+        torch.randn(1, HEADS, WIDTH, WIDTH),
+    )
     return {"q": q, "k": k, "v": v, "gate": gate, "beta": beta, "state": state}
 
 
@@ -76,8 +80,15 @@ def _reference(inputs: Tensors) -> Reference:
 
 def _peer(rule: Callable[..., tuple[Tensor, Tensor]], w: Delta, x: Tensors) -> Contender:
     call = partial(
-        rule, _for_each_head(x["q"]), _for_each_head(x["k"]), x["v"], g=x["gate"], beta=x["beta"],
-        initial_state=x["state"], output_final_state=True, use_qk_l2norm_in_kernel=True,
+        rule,
+        _for_each_head(x["q"]),
+        _for_each_head(x["k"]),
+        x["v"],
+        g=x["gate"],
+        beta=x["beta"],
+        initial_state=x["state"],
+        output_final_state=True,
+        use_qk_l2norm_in_kernel=True,
     )
     return Contender(call, lambda: {"out": call()[0]})
 
@@ -108,9 +119,14 @@ def _grow(setup: Setup) -> list[Row]:
     extras = [in_new_process(partial(_extra_memory, setup, tokens)) for tokens in LENGTHS]
     rows = []
     for tokens, entry, extra in zip(LENGTHS, entries, extras, strict=True):
-        row = Row(entry.name, {"a token": duration(entry.seconds / tokens), "extra memory": Figure(extra / MIB, "MiB")})
+        row = Row(
+            entry.name,
+            {"a token": duration(entry.seconds / tokens), "extra memory": Figure(extra / MIB, "MiB")},
+        )
         if tokens != LENGTHS[0]:
-            row.cells["over the shortest's"] = Figure(entry.seconds / tokens / (entries[0].seconds / LENGTHS[0]), "×", at_most=1.2)
+            row.cells["over the shortest's"] = Figure(
+                entry.seconds / tokens / (entries[0].seconds / LENGTHS[0]), "×", at_most=1.2
+            )
             row.cells["growth"] = Figure((extra - extras[0]) / MIB, "MiB", at_most=1)
         rows.append(row)
     return rows

@@ -51,7 +51,10 @@ def _compare(setup: Setup) -> list[Row]:
         ours, theirs = (Entry(name, partial(run, name, step)) for name in IMPLEMENTATIONS)
         if not torch.allclose(*(run(name, step) for name in IMPLEMENTATIONS), atol=2e-3):
             raise AttncError(f"the logits of {step.__name__} differ from those with sdpa")
-        row = Row(step.__name__, samples=race([[ours], [theirs]], setup.rounds if tokens == 1 else min(setup.rounds, 3)))
+        row = Row(
+            step.__name__,
+            samples=race([[ours], [theirs]], setup.rounds if tokens == 1 else min(setup.rounds, 3)),
+        )
         for entry in ours, theirs:
             row.cells[entry.name] = Figure(tokens / entry.seconds, "tokens/s")
         row.cells["over sdpa"] = Figure(theirs.seconds / ours.seconds, "×")

@@ -43,7 +43,15 @@ class Problem:
     def compile(self, setup: Setup) -> "PackageKernel":
         from package import PackageKernel  # A bundle for a GPU has only the bridge.
 
-        return PackageKernel(self.spec, self.options, self.inputs, learned=self.learned, pins=setup.pins, target=setup.target, threads=setup.threads)
+        return PackageKernel(
+            self.spec,
+            self.options,
+            self.inputs,
+            learned=self.learned,
+            pins=setup.pins,
+            target=setup.target,
+            threads=setup.threads,
+        )
 
     def bind(self, setup: Setup) -> Kernel:
         return Kernel(

@@ -1,4 +1,4 @@
-"""attnc's kernels as a Python program calls them: through the package, with every argument passed each time."""
+"""attnc's kernels as a Python program calls them: through the package, with every argument each time."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -13,13 +13,23 @@ class PackageKernel:
     """If any input is learned, a run includes the backward pass. Each run allocates its outputs."""
 
     def __init__(
-        self, spec: str, options: Mapping[str, Any], inputs: Mapping[str, Tensor], *, learned: Sequence[str], pins: str, target: str, threads: int
+        self,
+        spec: str,
+        options: Mapping[str, Any],
+        inputs: Mapping[str, Tensor],
+        *,
+        learned: Sequence[str],
+        pins: str,
+        target: str,
+        threads: int,
     ) -> None:
         schedule = {name: value for name, _, value in (pin.partition("=") for pin in pins.split())}
         self._inputs: dict[str, Any] = dict(inputs)
         self._outputs: dict[str, Any] = {}
         try:
-            self._kernel = attnc.compile(spec, target=target, threads=threads, schedule=schedule, grad=learned, **options)
+            self._kernel = attnc.compile(
+                spec, target=target, threads=threads, schedule=schedule, grad=learned, **options
+            )
             self._workspace_size = self._kernel.prepare(**self._inputs)
         except ValueError as error:
             raise AttncError(str(error)) from error

@@ -6,7 +6,19 @@ from dataclasses import asdict, dataclass, field
 
 from build import AttncError
 
-DIGITS = {"×": 2, "%": 0, "GFLOP/s": 0, "TFLOP/s": 0, "GB/s": 1, "s": 0, "ms": 1, "µs": 1, "KiB": 2, "MiB": 2, "tokens/s": 1}
+DIGITS = {
+    "×": 2,
+    "%": 0,
+    "GFLOP/s": 0,
+    "TFLOP/s": 0,
+    "GB/s": 1,
+    "s": 0,
+    "ms": 1,
+    "µs": 1,
+    "KiB": 2,
+    "MiB": 2,
+    "tokens/s": 1,
+}
 
 
 @dataclass(frozen=True)

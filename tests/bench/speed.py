@@ -32,7 +32,7 @@ def sections(setup: Setup) -> list[Section]:
         Section(
             "Decode",
             "The rate counts keys and values once. Times include the call from Python. ONNX Runtime has its"
-            " arrays bound beforehand. attnc takes NumPy's arrays at each call, or for bf16, PyTorch's tensors.",
+            " arrays bound beforehand. attnc takes NumPy's arrays at each call, or PyTorch's for bf16.",
             {w.name: partial(_decode, setup, w) for w in DECODE},
         ),
         Section(

@@ -19,7 +19,9 @@ def test_every_spec_passes_its_check_with_no_flags(attnc, monkeypatch, target, s
 
 def test_a_run_continues_from_the_output_of_an_earlier_one(attnc):
     for name, tokens in ("first", [1, 2]), ("second", [3]):
-        save_file({"x": np.float32([[tokens]]), "weight": np.float32([[[100, 10, 1]]])}, f"{name}.safetensors")
+        save_file(
+            {"x": np.float32([[tokens]]), "weight": np.float32([[[100, 10, 1]]])}, f"{name}.safetensors"
+        )
     attnc("run", "causal_conv", "-i", "first.safetensors", "-o", "out.safetensors")
     again = ["run", "causal_conv", "-i", "second.safetensors", "-o", "out.safetensors", "--state"]
     attnc(*again, "out.safetensors")
@@ -31,7 +33,12 @@ TILES = ["--stage", "mask", "-Dheads=1", "-Dq_len=64", "-Dkv_len=64", "-Stile_ro
 
 
 def test_the_mask_shows_skipped_partial_and_whole_tiles(attnc):
-    assert attnc("show", "sdpa", "-Dcausal=true", *TILES).split("\n")[2:6] == ["  +...", "  #+..", "  ##+.", "  ###+"]
+    assert attnc("show", "sdpa", "-Dcausal=true", *TILES).split("\n")[2:6] == [
+        "  +...",
+        "  #+..",
+        "  ##+.",
+        "  ###+",
+    ]
     assert attnc("show", "documents", *TILES).split("\n")[2:6] == ["  #...", "  .#..", "  ..#.", "  ...#"]
 
 

@@ -38,13 +38,17 @@ def test_a_cpp_spec_is_compiled_once_and_again_when_its_header_changes(new_attnc
     def run(factor):
         Path("my factor.h").write_text(f"constexpr double kFactor = {factor};")
         attnc("run", "mine.cpp", "-i", "in.safetensors", "-o", "out.safetensors")
-        return load_file("out.safetensors")["y"].tolist(), {f: f.stat().st_ino for f in attnc.cache.rglob("*.kernel")}
+        return load_file("out.safetensors")["y"].tolist(), {
+            f: f.stat().st_ino for f in attnc.cache.rglob("*.kernel")
+        }
 
     first = run(3)
     assert first[0] == [3, 6]
     assert run(3) == first
     assert run(5)[0] == [5, 10]
-    assert "mine.cpp:7: 'x' has 1 axes, but is given 2 indices" in attnc.refusal("show", "mine.cpp", "-D", "wrong=true")
+    assert "mine.cpp:7: 'x' has 1 axes, but is given 2 indices" in attnc.refusal(
+        "show", "mine.cpp", "-D", "wrong=true"
+    )
     assert attnc.json("gen", "mine.cpp", "-o", "kernels")["name"] == "scaled"
     assert saved(attnc, "mine.cpp")["spec"] == "scaled"
 
@@ -69,7 +73,7 @@ def test_every_spec_keeps_its_source_through_json(attnc):
 @pytest.mark.parametrize(
     "words",
     [
-        "sdpa -D causal=true -D softcap=30 -D dropout=0.1 -D heads=4 -D dtype=f16 --with bias=f32[1,heads,q_len,kv_len]",
+        "sdpa -Dcausal=1 -Dsoftcap=30 -Ddropout=0.1 -Dheads=4 -Ddtype=f16 --with bias=f32[1,heads,q_len,kv_len]",
         "sdpa --with sinks --grad q,k,v,sinks",
         "paged --with k_pages=fp8 -D window_left=7",
         "gated_delta_net --with state --with conv_state -D l2norm=true",
@@ -83,7 +87,9 @@ def test_options_inputs_and_gradients_are_saved(attnc, words):
 
 def test_a_saved_spec_takes_other_sizes_and_types_but_keeps_its_switches(attnc):
     saved(attnc, "sdpa", "-D", "causal=true", "-D", "heads=2")
-    assert attnc.json("check", "spec.json", "-Dheads=3", "-Dq_len=9", "-Ddtype=f16", "-Dscale=0.2", "-Dcausal=1")["passed"]
+    assert attnc.json(
+        "check", "spec.json", "-Dheads=3", "-Dq_len=9", "-Ddtype=f16", "-Dscale=0.2", "-Dcausal=1"
+    )["passed"]
     assert "was saved with true" in attnc.refusal("check", "spec.json", "-D", "causal=false")
     assert "--with sinks" in attnc.refusal("check", "spec.json", "--with", "sinks")
 

@@ -179,7 +179,8 @@ std::vector<std::string> guards_in(const Algorithm& algorithm) {
 }
 
 TEST(Guards, AreNotNeededWhereDomainsProveEveryAccess) {
-  for (const char* name : {"sdpa", "decode", "varlen", "paged", "mla", "merge", "gate_attention", "prefix_lm"})
+  for (const char* name :
+       {"sdpa", "decode", "varlen", "paged", "mla", "merge", "gate_attention", "prefix_lm"})
     EXPECT_THAT(guards_in(bound(specs::find(name))), IsEmpty()) << name;
   const Config everything{{{"kv_heads", 2}, {"weights", true}, {"window_left", 9}},
                           {{"kv_lengths", {}}, {"bias", {}}, {"mask", {}}, {"out_weight", {}}}};

@@ -41,7 +41,8 @@ TEST_P(BuildsOfSpec, GiveACubinForEachGeneration) {
 
 /// The specs whose default schedules are tuned for registers. docs/performance.md names those that spill.
 class RegistersOfSpec : public BuildsOfSpec {};
-INSTANTIATE_TEST_SUITE_P(Builds, RegistersOfSpec, ::testing::Values("sdpa", "decode", "varlen", "paged", "merge"),
+INSTANTIATE_TEST_SUITE_P(Builds, RegistersOfSpec,
+                         ::testing::Values("sdpa", "decode", "varlen", "paged", "merge"),
                          [](const auto& test) { return test.param; });
 
 TEST_P(RegistersOfSpec, SpillNothingInHalfPrecision) {

@@ -14,7 +14,7 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   } catch (const UserError&) {
     return 0;
   }
-  const Algorithm algorithm = saved.variant.instantiate({});
+  Algorithm algorithm = saved.variant.instantiate({});
   print_signature(algorithm);
   // Saving asks the spec about every type, which is too slow to do each time.
   const Variant fixed{.derive = [&](const Config& config) {
@@ -22,6 +22,7 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
     return algorithm;
   }};
   const Algorithm again = spec_from_json(spec_to_json(fixed)).variant.instantiate({});
-  if (print_definitions(again) != print_definitions(algorithm)) internal_error("a spec changed when it was saved");
+  if (print_definitions(again) != print_definitions(algorithm))
+    internal_error("a spec changed when it was saved");
   return 0;
 }

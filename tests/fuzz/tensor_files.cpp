@@ -13,14 +13,16 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   try {
     Reader reader(bytes);
     Metadata metadata;
-    tensors = bytes.starts_with("\x93NUMPY") ? Tensors{{"x", parse_npy(reader)}} : parse_tensors(reader, &metadata);
+    tensors =
+        bytes.starts_with("\x93NUMPY") ? Tensors{{"x", parse_npy(reader)}} : parse_tensors(reader, &metadata);
   } catch (const UserError&) {
     return 0;
   }
   for (const auto& [name, tensor] : tensors) {
     std::string saved;
     serialize_safetensors({{"x", tensor}}, [&](std::string_view piece) { saved += piece; });
-    if (describe(parse_tensors(Reader(saved)).at("x")) != describe(tensor)) internal_error("a tensor changed its form");
+    if (describe(parse_tensors(Reader(saved)).at("x")) != describe(tensor))
+      internal_error("a tensor changed its form");
   }
   return 0;
 }

@@ -220,7 +220,8 @@ static void gradients_match_the_slopes_of_the_loop(Data* data) {
 #endif
 
 #ifndef __aarch64__
-/* Two tokens with the same key. The second halves the state, and moves its value a quarter of the way to 8. */
+/* Two tokens with the same key. The second halves the state, and moves its value a quarter of the way to 8.
+ */
 static void the_delta_rule_updates_its_state_in_place(void) {
   static float keys[2][2][64], values[2][4][64], out[2][4][64], state[4][64][64], gate[2][4], beta[2][4];
   keys[0][0][0] = keys[1][0][0] = 3;

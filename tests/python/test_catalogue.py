@@ -15,7 +15,9 @@ def test_sigmoid_attention():
     q, k, v = qkv()
     i, j = positions(q, k)
     weights = (scores_of(q, k) - math.log(45)).sigmoid() * (j <= i + 8)
-    assert_same(function("sigmoid_attention", causal=True)(q=q, k=k, v=v)["out"], weights @ per_head(v, q), (q, k, v))
+    assert_same(
+        function("sigmoid_attention", causal=True)(q=q, k=k, v=v)["out"], weights @ per_head(v, q), (q, k, v)
+    )
 
 
 def test_differential_attention():
@@ -36,7 +38,9 @@ def test_rotary_attention(interleaved, pairs):
         z = torch.complex(*halves) * torch.exp(1j * angles[45 - x.size(2) : 45])
         return torch.cat([z.real, z.imag, rest], -1)
 
-    found = function("rotary_attention", interleaved=interleaved)(q=q, k=k, v=v, cos=angles.cos(), sin=angles.sin())
+    found = function("rotary_attention", interleaved=interleaved)(
+        q=q, k=k, v=v, cos=angles.cos(), sin=angles.sin()
+    )
     assert_same(found["out"], attend(scores_of(turned(q), turned(k)), v), (q, k, v))
 
 
@@ -46,7 +50,9 @@ def test_t5_attention(causal):
     i, j = positions(q, k)
     bias = table[T5Attention._relative_position_bucket(j - i, not causal, 32, 128)].permute(2, 0, 1)
     wanted = attend(scores_of(q, k) * 4 + bias, v, j <= i if causal else None)
-    assert_same(function("t5_attention", causal=causal)(q=q, k=k, v=v, bias_table=table)["out"], wanted, (q, table))
+    assert_same(
+        function("t5_attention", causal=causal)(q=q, k=k, v=v, bias_table=table)["out"], wanted, (q, table)
+    )
 
 
 def test_prefix_lm():
@@ -77,13 +83,19 @@ def test_block_sparse():
     i, j = positions(q, k)
     counts = layout.sum(-1)
     table = layout.argsort(descending=True, stable=True).masked_fill(torch.arange(6) >= counts[..., None], -1)
-    found = function("block_sparse", block_size=8, causal=True)(q=q, k=k, v=v, block_counts=counts, block_table=table)
+    found = function("block_sparse", block_size=8, causal=True)(
+        q=q, k=k, v=v, block_counts=counts, block_table=table
+    )
     wanted = attend(scores_of(q, k), v, per_head(layout, q)[:, :, i // 8, j // 8] & (j <= i + 8))
     assert_same(found["out"], wanted, (q, k, v))
 
 
 def one_sequence(queries, table, length):
-    return {"q_offsets": torch.tensor([0, queries]), "page_table": table[None], "kv_lengths": torch.tensor([length])}
+    return {
+        "q_offsets": torch.tensor([0, queries]),
+        "page_table": table[None],
+        "kv_lengths": torch.tensor([length]),
+    }
 
 
 def test_mla_matches_attention_over_the_keys_and_values_that_it_never_forms():
@@ -104,7 +116,9 @@ def test_drafts_are_appended_to_quantised_pages_and_see_only_their_ancestors():
     cache = {f"{name}_pages": torch.zeros(4, 8, 2, 16, dtype=torch.int8) for name in "kv"}
     cache |= {f"{name}_scale": torch.zeros(4, 8, 2) for name in "kv"}
     slots = (table[:, None] * 8 + torch.arange(8)).flatten()[:21]
-    attnc.compile("paged_append", fit_scales=True)(k=k[0].transpose(0, 1), v=v[0].transpose(0, 1), slots=slots, **cache)
+    attnc.compile("paged_append", fit_scales=True)(
+        k=k[0].transpose(0, 1), v=v[0].transpose(0, 1), slots=slots, **cache
+    )
 
     def quantised(x):
         scale = x.abs().amax(-1, keepdim=True) / 127
@@ -112,5 +126,7 @@ def test_drafts_are_appended_to_quantised_pages_and_see_only_their_ancestors():
 
     tree = torch.tensor([[1, 0, 0, 0], [1, 1, 0, 0], [1, 0, 1, 0], [1, 1, 0, 1]]).bool()
     wanted = attend(scores_of(q, quantised(k)), quantised(v), torch.cat([torch.ones(4, 17).bool(), tree], 1))
-    found = function("tree_attention")(q=q[0].transpose(0, 1), tree_mask=tree, **cache, **one_sequence(4, table, 21))
+    found = function("tree_attention")(
+        q=q[0].transpose(0, 1), tree_mask=tree, **cache, **one_sequence(4, table, 21)
+    )
     assert_close(found["out"], wanted[0].transpose(0, 1))

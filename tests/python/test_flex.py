@@ -10,7 +10,11 @@ from torch.testing import assert_close
 
 
 def eager(q, k, v, score_mod=None, mask_mod=None):
-    at = torch.arange(q.size(0))[:, None, None, None], torch.arange(q.size(1))[:, None, None], *positions(q, k)
+    at = (
+        torch.arange(q.size(0))[:, None, None, None],
+        torch.arange(q.size(1))[:, None, None],
+        *positions(q, k),
+    )
     scores = scores_of(q, k)
     return attend(score_mod(scores, *at) if score_mod else scores, v, mask_mod(*at) if mask_mod else None)
 
@@ -35,8 +39,12 @@ def test_captured_tensors_are_inputs_with_gradients():
     "score_mod",
     [
         lambda s, b, h, i, j: torch.where((i - j) % 3 != 1, s, -float("inf")),
-        lambda s, b, h, i, j: 2**-h.double() * s**2 + torch.clamp(s, min=-0.5, max=1) - torch.relu(1 - s).sqrt().clamp_max(0),
-        lambda s, b, h, i, j: s + ((i - j).double() / 4).long() + torch.div(j - i, 5, rounding_mode="trunc") + (j > b),
+        lambda s, b, h, i, j: (
+            2 ** -h.double() * s**2 + torch.clamp(s, min=-0.5, max=1) - torch.relu(1 - s).sqrt().clamp_max(0)
+        ),
+        lambda s, b, h, i, j: (
+            s + ((i - j).double() / 4).long() + torch.div(j - i, 5, rounding_mode="trunc") + (j > b)
+        ),
     ],
 )
 def test_pointwise_operations_mean_what_pytorchs_do(score_mod):
@@ -46,7 +54,9 @@ def test_pointwise_operations_mean_what_pytorchs_do(score_mod):
 
 def test_a_block_mask_is_taken_for_its_function_and_lse_is_natural():
     q, k, v = qkv()
-    out, lse = flex_attention(q, k, v, block_mask=create_block_mask(causal, None, None, 37, 45, "cpu"), return_lse=True)
+    out, lse = flex_attention(
+        q, k, v, block_mask=create_block_mask(causal, None, None, 37, 45, "cpu"), return_lse=True
+    )
     i, j = positions(q, k)
     assert_close(out, eager(q, k, v, None, causal))
     assert_same(lse, scores_of(q, k).masked_fill(j > i, -torch.inf).logsumexp(-1), (q, k))
@@ -68,7 +78,13 @@ def test_captured_numbers_compile_nothing_when_they_change():
 def test_it_compiles_with_no_graph_break():
     def layer(q, k, v, bias, attention):
         window = q.size(2) // 2
-        return attention(q, k, v, lambda s, b, h, i, j: torch.tanh(s * 0.5) + bias[h, j], lambda b, h, i, j: (j <= i) & (i - j < window))
+        return attention(
+            q,
+            k,
+            v,
+            lambda s, b, h, i, j: torch.tanh(s * 0.5) + bias[h, j],
+            lambda b, h, i, j: (j <= i) & (i - j < window),
+        )
 
     compiled = torch.compile(layer, fullgraph=True, dynamic=True, backend="aot_eager")
     for keys in 45, 50:

@@ -44,7 +44,9 @@ def test_bf16_tensors_come_back_as_tensors():
     q, k, v = (x.detach() for x in qkv(dtype=torch.bfloat16))
     results = attnc.compile("sdpa")(q=q, k=k, v=v)
     assert (results["out"].dtype, results["lse"].dtype) == (torch.bfloat16, torch.float32)
-    assert_close(results["out"].float(), attend(scores_of(q.float(), k.float()), v.float()), atol=2e-2, rtol=2e-2)
+    assert_close(
+        results["out"].float(), attend(scores_of(q.float(), k.float()), v.float()), atol=2e-2, rtol=2e-2
+    )
 
 
 def test_any_dlpack_tensor_is_taken():
@@ -59,7 +61,9 @@ def test_any_dlpack_tensor_is_taken():
             return self.array.__dlpack_device__()
 
     inputs = arrays()
-    assert_close(attnc.compile("sdpa")(**{name: Wrapped(x) for name, x in inputs.items()})["out"], expected(**inputs))
+    assert_close(
+        attnc.compile("sdpa")(**{name: Wrapped(x) for name, x in inputs.items()})["out"], expected(**inputs)
+    )
 
 
 def test_outputs_and_updates_are_written_in_the_callers_memory():
@@ -102,9 +106,11 @@ def test_a_mistake_names_its_cause(change, error, message):
         attnc.compile("sdpa")(**arrays() | change)
 
 
-def test_a_misspelt_spec_is_refused():
+def test_a_misspelt_spec_or_option_is_refused_before_any_call():
     with pytest.raises(ValueError, match="'sdpa'"):
         attnc.compile("spda")
+    with pytest.raises(ValueError, match="'causal'"):
+        attnc.compile("sdpa", casual=True)
 
 
 def test_a_call_lets_other_threads_run():
@@ -172,7 +178,9 @@ def test_a_python_branch_on_an_expression_raises_at_its_line():
 
 def test_the_stubs_list_what_the_module_has():
     def names(body):
-        found = {getattr(node, "name", None) or getattr(getattr(node, "target", None), "id", "_") for node in body}
+        found = {
+            getattr(node, "name", None) or getattr(getattr(node, "target", None), "id", "_") for node in body
+        }
         found |= {node.targets[0].id for node in body if isinstance(node, ast.Assign)}
         return {name for name in found if not name.startswith("_")}
 

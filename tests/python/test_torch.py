@@ -37,7 +37,9 @@ def test_sdpa_refuses_grouped_heads_unless_asked():
 
 def test_gradients_match_finite_differences_through_both_outputs():
     def attention(q, k, v, bias, sinks):
-        return tuple(function("sdpa", causal=True, softcap=2.0)(q=q, k=k, v=v, bias=bias, sinks=sinks).values())
+        return tuple(
+            function("sdpa", causal=True, softcap=2.0)(q=q, k=k, v=v, bias=bias, sinks=sinks).values()
+        )
 
     assert torch.autograd.gradcheck(attention, (*qkv(1, 2, 1, 3, 4, 4), normal(3, 4), normal(2)))
 
@@ -78,7 +80,10 @@ def test_one_compiled_graph_serves_every_length():
 def test_autocast_lowers_the_products_and_leaves_side_inputs_alone():
     q, k, v = qkv(dtype=torch.float32)
     with torch.autocast("cpu", torch.bfloat16):
-        found, wanted = (f(q, k, v, enable_gqa=True) for f in (scaled_dot_product_attention, F.scaled_dot_product_attention))
+        found, wanted = (
+            f(q, k, v, enable_gqa=True)
+            for f in (scaled_dot_product_attention, F.scaled_dot_product_attention)
+        )
         with Recorder() as recorder:
             function("sdpa")(q=q, k=k, v=v, sinks=torch.zeros(4))
     assert_same(found, wanted, (q, k, v), atol=5e-2, rtol=2e-2)

@@ -14,7 +14,9 @@ PROMPTS = ["The harbour lights came on one by one, and the last ferry", "Three a
 def loaded(request):
     tokenizer = AutoTokenizer.from_pretrained(request.param, padding_side="left")
     tokenizer.pad_token = tokenizer.eos_token
-    return AutoModelForCausalLM.from_pretrained(request.param, attn_implementation="attnc", dtype=torch.float32), tokenizer
+    return AutoModelForCausalLM.from_pretrained(
+        request.param, attn_implementation="attnc", dtype=torch.float32
+    ), tokenizer
 
 
 def kernels_asked_for():
@@ -23,7 +25,9 @@ def kernels_asked_for():
 
 def test_greedy_tokens_and_training_losses_are_the_same(loaded):
     model, tokenizer = loaded
-    alone, padded = (tokenizer(prompts, padding=True, return_tensors="pt") for prompts in (PROMPTS[:1], PROMPTS))
+    alone, padded = (
+        tokenizer(prompts, padding=True, return_tensors="pt") for prompts in (PROMPTS[:1], PROMPTS)
+    )
     learned = [weight for name, weight in model.named_parameters() if "attn" in name]
     start = [weight.detach().clone() for weight in learned]
     # The last padding token predicts the first real one, from a row that sees nothing.
@@ -33,7 +37,9 @@ def test_greedy_tokens_and_training_losses_are_the_same(loaded):
         model.set_attn_implementation(implementation)
         with torch.no_grad():
             torch._foreach_copy_(learned, start)
-        tokens = [model.generate(**batch, max_new_tokens=12, do_sample=False).tolist() for batch in (alone, padded)]
+        tokens = [
+            model.generate(**batch, max_new_tokens=12, do_sample=False).tolist() for batch in (alone, padded)
+        ]
         optimiser, losses = torch.optim.SGD(learned, lr=1e-3), []
         for _ in range(3):
             optimiser.zero_grad()
@@ -55,11 +61,18 @@ def test_gated_delta_net_is_the_mixer_of_qwen3_next():
     """At the real widths, with random weights: a prompt, then single tokens from its state."""
     config = Qwen3NextConfig(num_hidden_layers=1)
     layer, x = Qwen3NextGatedDeltaNet(config, 0).eval(), torch.randn(1, 70, config.hidden_size)
-    mixer = attnc.compile("gated_delta_net", key_heads=config.linear_num_key_heads, key_dim=config.linear_key_head_dim, l2norm=True)
+    mixer = attnc.compile(
+        "gated_delta_net",
+        key_heads=config.linear_num_key_heads,
+        key_dim=config.linear_key_head_dim,
+        l2norm=True,
+    )
     parts, state = [], {}
     with torch.no_grad():
         for part in x.split([67, 1, 1, 1], 1):
-            q, k, v, z, b, a = layer.fix_query_key_value_ordering(layer.in_proj_qkvz(part), layer.in_proj_ba(part))
+            q, k, v, z, b, a = layer.fix_query_key_value_ordering(
+                layer.in_proj_qkvz(part), layer.in_proj_ba(part)
+            )
             mixed = mixer(
                 qkv=torch.cat([t.flatten(2) for t in (q, k, v)], -1).mT,
                 conv_weight=layer.conv1d.weight,

@@ -16,7 +16,9 @@ class StateOfAConvolution : public ::testing::Test {
             {"weight", Tensor::of(DType::F32, {1, 1, 3}, {100, 10, 1})}};
   }
   static std::vector<double> history(const State& of) { return of.tensors().at("next_conv_state").values(); }
-  std::vector<double> step(const std::vector<double>& values) { return state.step(kernel, tokens(values)).at("out").values(); }
+  std::vector<double> step(const std::vector<double>& values) {
+    return state.step(kernel, tokens(values)).at("out").values();
+  }
 
   Kernel kernel{specs::find("causal_conv")};
   State state{kernel, tokens({0, 0})};
@@ -70,7 +72,8 @@ TEST_F(StateOfAConvolution, LoadsAFileOfVersion1) {
 }
 
 TEST(StateOfASpecWithNone, IsRefused) {
-  EXPECT_REFUSED(State(Kernel(specs::find("sdpa")), small_inputs("sdpa", {{"q_len", 2}, {"kv_len", 2}})), "has no state");
+  EXPECT_REFUSED(State(Kernel(specs::find("sdpa")), small_inputs("sdpa", {{"q_len", 2}, {"kv_len", 2}})),
+                 "has no state");
 }
 
 }  // namespace

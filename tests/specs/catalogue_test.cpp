@@ -19,33 +19,41 @@ Options small_sizes(std::string_view spec) {
 class Catalogued : public ::testing::TestWithParam<std::string> {};
 
 TEST_P(Catalogued, HasBackwardKernelsThatMatchTheReference) {
-  expect_reference(with_all_gradients(specs::find(GetParam())), {.target = native_target()}, small_sizes(GetParam()));
+  expect_reference(with_all_gradients(specs::find(GetParam())), {.target = native_target()},
+                   small_sizes(GetParam()));
 }
 
 INSTANTIATE_TEST_SUITE_P(All, Catalogued,
-                         ::testing::Values("sigmoid_attention", "differential_attention", "mla", "rotary_attention", "t5_attention",
-                                           "prefix_lm", "documents", "neighbourhood", "block_sparse", "tree_attention"),
+                         ::testing::Values("sigmoid_attention", "differential_attention", "mla",
+                                           "rotary_attention", "t5_attention", "prefix_lm", "documents",
+                                           "neighbourhood", "block_sparse", "tree_attention"),
                          [](const auto& test) { return test.param; });
 
 TEST(Catalogue, ABackwardPassTakesMixedLanesOnEitherSideOfFewRows) {
   for (const int64_t keys : {9, 40}) {
-    expect_reference(with_gradients(specs::find("sdpa"), {"q", "k", "v"}), {{.lanes = Lanes::Mixed, .splits = 1, .passes = 1}, native_target()},
+    expect_reference(with_gradients(specs::find("sdpa"), {"q", "k", "v"}),
+                     {{.lanes = Lanes::Mixed, .splits = 1, .passes = 1}, native_target()},
                      {{"heads", 1}, {"key_dim", 16}, {"q_len", 20}, {"kv_len", keys}});
   }
 }
 
 TEST(Catalogue, SigmoidAndDifferentialAttentionAreOneStageEach) {
   for (const char* spec : {"sigmoid_attention", "differential_attention"}) {
-    const Planner planner(Problem::example(specs::find(spec), {{{"causal", true}}}), {.target = native_target()});
+    const Planner planner(Problem::example(specs::find(spec), {{{"causal", true}}}),
+                          {.target = native_target()});
     EXPECT_EQ(planner.plan().pipeline.stages.size(), 1) << spec;
   }
 }
 
 Tensors append_inputs(DType pages, const std::vector<double>& values, const std::vector<double>& slots) {
   const Tensor fresh = Tensor::of(DType::F32, {std::ssize(slots), 1, 2}, values);
-  Tensors inputs = {{"k", fresh}, {"v", fresh}, {"slots", indices(slots)},
-                    {"k_pages", filled(pages, {2, 2, 1, 2}, 9)}, {"v_pages", filled(pages, {2, 2, 1, 2}, 9)}};
-  if (size_of(pages) == 1) inputs.insert({{"k_scale", filled(DType::F32, {}, 0.5)}, {"v_scale", filled(DType::F32, {}, 1)}});
+  Tensors inputs = {{"k", fresh},
+                    {"v", fresh},
+                    {"slots", indices(slots)},
+                    {"k_pages", filled(pages, {2, 2, 1, 2}, 9)},
+                    {"v_pages", filled(pages, {2, 2, 1, 2}, 9)}};
+  if (size_of(pages) == 1)
+    inputs.insert({{"k_scale", filled(DType::F32, {}, 0.5)}, {"v_scale", filled(DType::F32, {}, 1)}});
   return inputs;
 }
 
@@ -62,7 +70,8 @@ TEST(PagedAppend, WritesInPlaceRoundsToEvenSaturatesAndSkipsSlotMinusOne) {
 
 TEST(PagedAppend, FitsAScaleToEachRow) {
   const Variant& variant = specs::find("paged_append");
-  const Problem problem = Problem::example(variant, {{{"fit_scales", true}, {"tokens", 9}}, {{"k_pages", {DType::I8}}, {"v_pages", {DType::F8}}}});
+  const Problem problem = Problem::example(
+      variant, {{{"fit_scales", true}, {"tokens", 9}}, {{"k_pages", {DType::I8}}, {"v_pages", {DType::F8}}}});
   const Tensors inputs = sample_inputs(problem, Sampling::Varied);
   const Kernel append(variant, {{"fit_scales", true}}, {.target = native_target()});
   EXPECT_TRUE(match_reference(problem, inputs, run_on_garbage(append, spare_inputs(problem, inputs), {})));
@@ -72,7 +81,8 @@ TEST(PagedAppend, RefusesABadSlotOrAnotherOutputAndWritesNothing) {
   const Kernel append(specs::find("paged_append"), {}, {.target = native_target()});
   const Tensors inputs = append_inputs(DType::F16, {1, 2, 3, 4}, {0, 4});
   EXPECT_REFUSED(append(inputs), "'slots' has 4", "from -1 to 3");
-  EXPECT_REFUSED(append(inputs, {.outputs = {{"next_k_pages", inputs.at("k_pages").clone()}}}), "in place in 'k_pages'");
+  EXPECT_REFUSED(append(inputs, {.outputs = {{"next_k_pages", inputs.at("k_pages").clone()}}}),
+                 "in place in 'k_pages'");
   EXPECT_EQ(inputs.at("k_pages").values(), std::vector<double>(8, 9));
   EXPECT_REFUSED(with_gradients(specs::find("paged_append"), {"k"}).instantiate({}), "in place");
 }

@@ -218,7 +218,7 @@ Problem draw_problem(const Draw& draw, Dice& dice) {
       continue;
     // Gradients are compared whole, since a sample of them costs nearly as much.
     if (draw.gradients.empty() ||
-        count_work(problem, sample_inputs(problem, Sampling::Full)).flops < kCheckSteps / 8)
+        count_work(problem, sample_inputs(problem, Sampling::Full)).flops * 8 < kCheckSteps)
       return problem;
   }
 }

@@ -19,12 +19,15 @@ InputTraits within_range(double low, double high) { return {.examples = Domain::
 void rwkv7(Spec& s) {
   const Axis h("h", s.comptime("heads", 2)), t("t", s.dim("steps", 21));
   const Axis d("d", s.comptime("width", 24)), e("e", d.extent());
-  const auto vector = [&](const char* name, double low, double high) { return s.input(name, {t, h, d}, within_range(low, high)); };
+  const auto vector = [&](const char* name, double low, double high) {
+    return s.input(name, {t, h, d}, within_range(low, high));
+  };
   const Input r = vector("r", -1, 1), w = vector("w", 0.6, 1), k = vector("k", -1, 1), v = vector("v", -1, 1);
   const Input removed = vector("removed", -0.3, 0.3), rate = vector("rate", 0, 1);
   const Scan state = s.scan("wkv", t, {h, e, d}, s.input("state", {h, e, d})(h, e, d));
   const Expr old = state.before(h, e, d);
-  state.update(old * w(t, h, d) - sum(d, old * removed(t, h, d)) * removed(t, h, d) * rate(t, h, d) + v(t, h, e) * k(t, h, d));
+  state.update(old * w(t, h, d) - sum(d, old * removed(t, h, d)) * removed(t, h, d) * rate(t, h, d) +
+               v(t, h, e) * k(t, h, d));
   s.output("out", r.dtype(), {t, h, e})(t, h, e) = sum(d, state.after(h, e, d) * r(t, h, d));
   s.output("next_state", DType::F32, {h, e, d}).overwrites("state")(h, e, d) = state.last(h, e, d);
 }
@@ -63,9 +66,11 @@ void stacked_scans(Spec& s) {
 
 TEST(Scans, RunARuleThatNoSpecShips) {
   const Variant variant{"rwkv7", "", rwkv7};
-  for (const int64_t steps : {21, 1, 0}) expect_reference(variant, {.target = native_target()}, {{"steps", steps}});
+  for (const int64_t steps : {21, 1, 0})
+    expect_reference(variant, {.target = native_target()}, {{"steps", steps}});
   // On a GPU, the first sums by shuffles and the second through shared memory.
-  for (const char* pins : {"tile_rows=16 tile_stream=4 warps=1", "tile_rows=16 tile_stream=3 warps=2", "lanes=width tile_rows=8 warps=4"}) {
+  for (const char* pins : {"tile_rows=16 tile_stream=4 warps=1", "tile_rows=16 tile_stream=3 warps=2",
+                           "lanes=width tile_rows=8 warps=4"}) {
     SCOPED_TRACE(pins);
     expect_reference(variant, {Schedule::parse(pins), native_target()});
   }
@@ -78,7 +83,8 @@ TEST(Scans, AgreeWithALoopWrittenByHand) {
 }
 
 TEST(Scans, TakeRaggedTimesMovingElementsAndOtherScans) {
-  for (const auto define : {ragged_average, shift_register, stacked_scans}) expect_reference({"scan", "", define}, {.target = native_target()});
+  for (const auto define : {ragged_average, shift_register, stacked_scans})
+    expect_reference({"scan", "", define}, {.target = native_target()});
 }
 
 TEST(Scans, HaveNoGradients) {
@@ -86,7 +92,9 @@ TEST(Scans, HaveNoGradients) {
 }
 
 /// The axis of each tensor that runs along the time.
-size_t time_axis(std::string_view spec, std::string_view name) { return name == "qkv" || spec == "causal_conv" ? 2 : 1; }
+size_t time_axis(std::string_view spec, std::string_view name) {
+  return name == "qkv" || spec == "causal_conv" ? 2 : 1;
+}
 
 struct Recurrent {
   std::string spec;
@@ -95,14 +103,16 @@ struct Recurrent {
 };
 
 Recurrent draw_recurrent(Dice& dice) {
-  Recurrent drawn{dice.among<std::string>({"causal_conv", "linear_attention", "gated_delta_net", "gated_delta_net"})};
+  Recurrent drawn{
+      dice.among<std::string>({"causal_conv", "linear_attention", "gated_delta_net", "gated_delta_net"})};
   Options sizes = {{"batch", dice.number({1, 2})}, {"q_len", dice.number({9, 23})}};
   if (drawn.spec != "linear_attention") sizes["taps"] = dice.number({1, 2, 4});
   if (drawn.spec == "causal_conv") {
     drawn.options = {{"activation", "silu"}};
     sizes["channels"] = dice.number({3, 20});
   } else {
-    drawn.options = {{"l2norm", dice.one_in(2)}, {"key_heads", dice.number({1, 2})}, {"key_dim", dice.number({5, 16})}};
+    drawn.options = {
+        {"l2norm", dice.one_in(2)}, {"key_heads", dice.number({1, 2})}, {"key_dim", dice.number({5, 16})}};
     sizes.insert({{"heads", 2}, {"value_dim", dice.number({7, 40})}});
   }
   if (drawn.spec == "linear_attention") {

@@ -38,7 +38,8 @@ inline void expect_reference(const Variant& variant, const Settings& settings, c
     if (!output->in_place)
       call.outputs.emplace(output->name, filled(output->dtype, problem.shape_of(output->shape), kNaN));
   }
-  const Tensors outputs = run_on_garbage(Kernel(variant, {}, fitted(settings, problem)), spare_inputs(problem, inputs), call);
+  const Tensors outputs =
+      run_on_garbage(Kernel(variant, {}, fitted(settings, problem)), spare_inputs(problem, inputs), call);
   EXPECT_TRUE(match_reference(problem, inputs, outputs));
 }
 

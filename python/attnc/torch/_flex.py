@@ -26,9 +26,9 @@ def flex_attention(
 ) -> Any:
     """Attention over [batch, heads, length, width], which gives `out`, or `out` and the natural `lse`.
 
-    `score_mod(score, b, h, q_idx, kv_idx)` gives a new score, and `mask_mod(b, h, q_idx, kv_idx)` says whether
-    a query sees a key. The tensors that they capture are read at each call, and get gradients. No mask is
-    built: of a `block_mask`, only its `mask_mod` is used. Grouped heads need no switch.
+    `score_mod(score, b, h, q_idx, kv_idx)` gives a new score, and `mask_mod(b, h, q_idx, kv_idx)` says
+    whether a query sees a key. The tensors that they capture are read at each call, and get gradients. No
+    mask is built: of a `block_mask`, only its `mask_mod` is used. Grouped heads need no switch.
     """
     if block_mask is not None and mask_mod is not None:
         raise ValueError("give 'mask_mod' or 'block_mask', not both")
@@ -50,7 +50,12 @@ def flex_attention(
     trace.add(REAL, "result", score.double())
     trace.add(BOOL, "result", mask)
 
-    arguments: dict[str, Any] = {"q": query, "k": key, "v": value, "scale": None if scale is None else float(scale)}
+    arguments: dict[str, Any] = {
+        "q": query,
+        "k": key,
+        "v": value,
+        "scale": None if scale is None else float(scale),
+    }
     for n, tensor in enumerate(trace.tensors):
         is_narrow = tensor.dtype in (torch.uint8, torch.int16)
         arguments[f"captured{n}"] = (tensor.int() if is_narrow else tensor).to(query.device)

@@ -1,4 +1,4 @@
-"""Any spec as a function of PyTorch's tensors. `torch.compile` traces this file, and stops at the operator."""
+"""Any spec as a function of PyTorch's tensors. `torch.compile` traces this file, up to the operator."""
 
 import json
 from collections.abc import Mapping
@@ -7,25 +7,22 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from attnc._core import check_options
 from attnc._kernel import Option, Spec
 from attnc.torch._operators import run_forward
 from attnc.torch._plan import make_plan
-from attnc.torch._variants import key_of
+from attnc.torch._variants import key_of, variant_of
 
 # The compiler runs these as they are, and keeps their results.
 
 
 @torch.compiler.assume_constant_result
-def _key(spec: Spec) -> str:
-    return key_of(spec)
-
-
-@torch.compiler.assume_constant_result
-def _settings(options: tuple[tuple[str, Any], ...], schedule: tuple[tuple[str, Any], ...]) -> str:
-    for name, value in options + schedule:
-        if not isinstance(value, Option | None):
-            raise TypeError(f"the option '{name}' is of type {type(value).__name__}, but it must be a number, a boolean or a string")
-    return json.dumps([{name: value for name, value in options if value is not None}, dict(schedule)])
+def _describe(
+    spec: Spec, options: tuple[tuple[str, Any], ...], schedule: tuple[tuple[str, Any], ...]
+) -> tuple[str, str]:
+    key = key_of(spec)
+    check_options(variant_of(key), dict(options))
+    return key, json.dumps([{name: value for name, value in options if value is not None}, dict(schedule)])
 
 
 @torch.compiler.assume_constant_result
@@ -33,11 +30,11 @@ def _plan(*facts: Any) -> tuple[str, tuple[str, ...], tuple[str, ...], bool]:
     return make_plan(*facts)
 
 
-NO_SETTINGS: str = _settings((), ())
+NO_SETTINGS = json.dumps([{}, {}])
 
 
 def _is_watched(inputs: list[Tensor]) -> bool:
-    """Whether anything needs to see the operator. If not, the dispatcher would only double a short call's time."""
+    """Whether anything needs to see the operator. If not, the dispatcher would only slow a short call."""
     return bool(
         torch.compiler.is_compiling()
         or torch._C._len_torch_dispatch_stack()
@@ -61,15 +58,23 @@ def call(key: str, settings: str, arguments: Mapping[str, Any]) -> dict[str, Ten
         elif isinstance(value, (float, torch.SymFloat)):
             reals[name] = value
         elif value is not None:
-            raise TypeError(f"'{name}' is of type {type(value).__name__}, but it must be a tensor or a number")
+            raise TypeError(
+                f"'{name}' is of type {type(value).__name__}, but it must be a tensor or a number"
+            )
     if not tensors:
         raise TypeError("a call needs the spec's inputs, as tensors with names")
 
     device = next(iter(tensors.values())).device.type
-    autocast = torch.get_autocast_dtype(device) if device != "meta" and torch.is_autocast_enabled(device) else None
+    autocast = (
+        torch.get_autocast_dtype(device) if device != "meta" and torch.is_autocast_enabled(device) else None
+    )
     outlines = tuple([(name, x.dtype, x.dim()) for name, x in tensors.items()])
-    learned = tuple([name for name, x in tensors.items() if x.requires_grad]) if torch.is_grad_enabled() else ()
-    plan, outputs, casts, needs_seed = _plan(key, settings, outlines, learned, tuple(integers), tuple(reals), autocast)
+    learned = (
+        tuple([name for name, x in tensors.items() if x.requires_grad]) if torch.is_grad_enabled() else ()
+    )
+    plan, outputs, casts, needs_seed = _plan(
+        key, settings, outlines, learned, tuple(integers), tuple(reals), autocast
+    )
 
     inputs = [x.to(autocast) if name in casts else x for name, x in tensors.items()]
     # It comes from the CPU's generator on any device, so that reading it waits for nothing.
@@ -89,9 +94,11 @@ class Function:
         return call(self.key, self.settings, arguments)
 
 
-def function(spec: Spec, /, *, schedule: Mapping[str, Option] | None = None, **options: Option | None) -> Function:
+def function(
+    spec: Spec, /, *, schedule: Mapping[str, Option] | None = None, **options: Option | None
+) -> Function:
     """A spec with these options, as a function with autograd that gives its outputs by name.
 
     With `dropout` and no `seed`, each call draws one from PyTorch's generator.
     """
-    return Function(_key(spec), _settings(tuple(options.items()), tuple((schedule or {}).items())))
+    return Function(*_describe(spec, tuple(options.items()), tuple((schedule or {}).items())))

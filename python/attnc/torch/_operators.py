@@ -9,7 +9,9 @@ from torch import Tensor
 from attnc.torch._plan import Plan
 
 _NUMBERS = "SymInt[] integers, float[] reals, Tensor? seed"
-torch.library.define("attnc::forward", f"(str plan, Tensor[] inputs, {_NUMBERS}) -> Tensor[]", tags=torch.Tag.pt2_compliant_tag)
+torch.library.define(
+    "attnc::forward", f"(str plan, Tensor[] inputs, {_NUMBERS}) -> Tensor[]", tags=torch.Tag.pt2_compliant_tag
+)
 torch.library.define(
     "attnc::backward",
     f"(str plan, Tensor[] inputs, Tensor[] results, Tensor?[] gradients, {_NUMBERS}) -> Tensor[]",
@@ -21,13 +23,19 @@ def _numbers(plan: Plan, integers: list[int], reals: list[float], seed: Tensor |
     return plan.numbers(integers, reals) | ({} if seed is None else {"seed": int(seed)})
 
 
-def _backward_inputs(plan: Plan, inputs: list[Tensor], results: list[Tensor], gradients: list[Tensor | None]) -> dict[str, Tensor]:
+def _backward_inputs(
+    plan: Plan, inputs: list[Tensor], results: list[Tensor], gradients: list[Tensor | None]
+) -> dict[str, Tensor]:
     tensors = dict(zip(plan.inputs, inputs, strict=True))
     tensors.update(zip(plan.in_order(plan.forms("forward", tensors)), results, strict=True))
-    return tensors | {f"grad_{name}": grad for name, grad in zip(plan.outputs, gradients, strict=True) if grad is not None}
+    return tensors | {
+        f"grad_{name}": grad for name, grad in zip(plan.outputs, gradients, strict=True) if grad is not None
+    }
 
 
-def run_forward(text: str, inputs: list[Tensor], integers: list[int], reals: list[float], seed: Tensor | None) -> list[Tensor]:
+def run_forward(
+    text: str, inputs: list[Tensor], integers: list[int], reals: list[float], seed: Tensor | None
+) -> list[Tensor]:
     plan = Plan.parse(text)
     # An operator leaves its inputs as they are, so an update works on a copy.
     tensors = {
@@ -39,10 +47,18 @@ def run_forward(text: str, inputs: list[Tensor], integers: list[int], reals: lis
 
 
 def _backward(
-    text: str, inputs: list[Tensor], results: list[Tensor], gradients: list[Tensor | None], integers: list[int], reals: list[float], seed: Tensor | None
+    text: str,
+    inputs: list[Tensor],
+    results: list[Tensor],
+    gradients: list[Tensor | None],
+    integers: list[int],
+    reals: list[float],
+    seed: Tensor | None,
 ) -> list[Tensor]:
     plan = Plan.parse(text)
-    found = plan.backward(**_backward_inputs(plan, inputs, results, gradients), **_numbers(plan, integers, reals, seed))
+    found = plan.backward(
+        **_backward_inputs(plan, inputs, results, gradients), **_numbers(plan, integers, reals, seed)
+    )
     return [found[f"grad_{name}"] for name in plan.learned]
 
 
@@ -73,21 +89,33 @@ def _differentiate(ctx: Any, gradients: list[Tensor | None]) -> tuple[Any, ...]:
     if not plan.learned:
         _refuse_gradients(plan, inputs)
     if any(grad is not None for grad in gradients):
-        derived = torch.ops.attnc.backward.default(ctx.plan, inputs, results, gradients, ctx.integers, ctx.reals, seed)
+        derived = torch.ops.attnc.backward.default(
+            ctx.plan, inputs, results, gradients, ctx.integers, ctx.reals, seed
+        )
         found = dict(zip(plan.learned, derived, strict=True))
     # PyTorch takes an empty list for one of tensors.
-    return None, [found.get(name) for name in plan.inputs], None if ctx.integers else [], None if ctx.reals else [], None
+    return (
+        None,
+        [found.get(name) for name in plan.inputs],
+        None if ctx.integers else [],
+        None if ctx.reals else [],
+        None,
+    )
 
 
 def _refuse_gradients(plan: Plan, inputs: list[Tensor]) -> None:
     """Lets the compiler say why there are none."""
     learned = [name for name, x in zip(plan.inputs, inputs, strict=True) if x.requires_grad]
-    replace(plan, learned=learned).interface((name, x.dtype, x.dim()) for name, x in zip(plan.inputs, inputs, strict=True))
+    replace(plan, learned=learned).interface(
+        (name, x.dtype, x.dim()) for name, x in zip(plan.inputs, inputs, strict=True)
+    )
     raise RuntimeError("this call of attnc::forward was planned without gradients")
 
 
 def _refuse_double_backward(ctx: Any, gradients: list[Tensor | None]) -> None:
-    raise RuntimeError("attnc does not support a double backward: its gradients cannot be differentiated again")
+    raise RuntimeError(
+        "attnc does not support a double backward: its gradients cannot be differentiated again"
+    )
 
 
 for _name, _run, _fake in ("forward", run_forward, _fake_forward), ("backward", _backward, _fake_backward):

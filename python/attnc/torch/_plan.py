@@ -59,8 +59,12 @@ class Plan:
 
     def forms(self, which: str, tensors: Mapping[str, Tensor]) -> dict[str, tuple[torch.dtype, list[Any]]]:
         """The types and sizes of a pass's results. Sizes may be symbolic."""
-        inputs = {name: (dtype_name(name, tensor.dtype), list(tensor.shape)) for name, tensor in tensors.items()}
-        forms = _core.output_forms(self.variant(which), self.all_options(), self.schedule, inputs, torch.sym_max)
+        inputs = {
+            name: (dtype_name(name, tensor.dtype), list(tensor.shape)) for name, tensor in tensors.items()
+        }
+        forms = _core.output_forms(
+            self.variant(which), self.all_options(), self.schedule, inputs, torch.sym_max
+        )
         return {name: (DTYPES[dtype], sizes) for name, (dtype, sizes) in forms.items()}
 
     def interface(self, outlines: Iterable[Outline]) -> tuple[list[str], list[str], list[str]]:
@@ -95,7 +99,9 @@ def make_plan(
 ) -> tuple[str, tuple[str, ...], tuple[str, ...], bool]:
     """The plan as text, its outputs, the inputs to cast, and whether the caller must draw a seed."""
     options, schedule = json.loads(settings)
-    plan = Plan(spec, options, schedule, [name for name, _, _ in outlines], list(integers), list(reals), [], [], [])
+    plan = Plan(
+        spec, options, schedule, [name for name, _, _ in outlines], list(integers), list(reals), [], [], []
+    )
     casts = _casts(plan, outlines, autocast) if autocast else ()
     cast = [(name, autocast if name in casts else dtype, rank) for name, dtype, rank in outlines]
     outputs, params, updated = plan.interface(cast)
@@ -108,16 +114,19 @@ def make_plan(
 
 
 def _casts(plan: Plan, outlines: Sequence[Outline], dtype: torch.dtype) -> tuple[str, ...]:
-    """The inputs that set the type of the products. Side inputs, such as a gate or a state, keep their own."""
+    """The inputs that set the type of the products. Side inputs, such as a state, keep their own."""
     floats = [name for name, own, _ in outlines if own in (torch.float32, torch.float16, torch.bfloat16)]
 
     def forms_with(names: Iterable[str]) -> object:
         chosen = set(names)
         inputs = {
-            name: (dtype_name(name, dtype if name in chosen else own), [2] * rank) for name, own, rank in outlines
+            name: (dtype_name(name, dtype if name in chosen else own), [2] * rank)
+            for name, own, rank in outlines
         }
         try:
-            forms = _core.output_forms(plan.variant("forward"), plan.all_options(), plan.schedule, inputs, max)
+            forms = _core.output_forms(
+                plan.variant("forward"), plan.all_options(), plan.schedule, inputs, max
+            )
         except ValueError:
             return None
         return [kind for kind, _ in forms.values()]

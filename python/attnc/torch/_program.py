@@ -10,10 +10,19 @@ from attnc.dsl import Expr, Input, Spec
 PREFIX = "flex:"
 _ANY_TYPE = ["f32", "f16", "bf16", "f64", "i8", "i32", "i64", "bool"]
 _OPERATIONS: dict[str, Callable[..., Expr]] = {
-    **{name: getattr(operator, f"__{name}__") for name in "add sub mul truediv floordiv mod neg abs".split()},
-    **{name: getattr(operator, f"__{name}__") for name in "lt le gt ge eq ne and or invert".split()},
-    **{name: getattr(dsl, name) for name in "exp log tanh sqrt sin cos sigmoid to_real to_int".split()},
-    **{name: getattr(dsl, name) for name in "minimum maximum select".split()},
+    **{
+        name: getattr(operator, f"__{name}__")
+        for name in ["add", "sub", "mul", "truediv", "floordiv", "mod", "neg", "abs"]
+    },
+    **{
+        name: getattr(operator, f"__{name}__")
+        for name in ["lt", "le", "gt", "ge", "eq", "ne", "and", "or", "invert"]
+    },
+    **{
+        name: getattr(dsl, name)
+        for name in ["exp", "log", "tanh", "sqrt", "sin", "cos", "sigmoid", "to_real", "to_int"]
+    },
+    **{name: getattr(dsl, name) for name in ["minimum", "maximum", "select"]},
 }
 
 
@@ -25,7 +34,13 @@ def variant_of(key: str) -> dsl.Variant:
 
 def _define(steps: list[list[str]], s: Spec) -> None:
     a = dsl.PaddedBatch(s)
-    given = {"score": a.product() * s.param("scale", a.heads.usual_scale()), "b": a.b, "h": a.heads.h, "i": a.i, "j": a.j}
+    given = {
+        "score": a.product() * s.param("scale", a.heads.usual_scale()),
+        "b": a.b,
+        "h": a.heads.h,
+        "i": a.i,
+        "j": a.j,
+    }
     captured = _Captured(s)
     values: list[Expr] = []
     for word, *places in steps:
@@ -35,7 +50,11 @@ def _define(steps: list[list[str]], s: Spec) -> None:
             case "given":
                 values.append(given[detail])
             case "bool" | "int" | "real":
-                values.append(Expr({"bool": detail == "1", "real": float(detail)}[name] if name != "int" else int(detail)))
+                values.append(
+                    Expr(
+                        {"bool": detail == "1", "real": float(detail)}[name] if name != "int" else int(detail)
+                    )
+                )
             case "int_param" | "real_param":
                 values.append(s.param(f"number{detail}", 0 if name == "int_param" else 0.0))
             case "read":
@@ -68,5 +87,7 @@ class _Captured:
     def _index(self, name: str, index: Expr, size: Expr) -> Expr:
         if not isinstance(index, dsl.Axis):
             return dsl.select(index < 0, index + size, index)  # As in Python, it counts from the end.
-        self._s.require(size >= index.extent, f"the captured tensor '{name}' must be as long as the axis that indexes it")
+        self._s.require(
+            size >= index.extent, f"the captured tensor '{name}' must be as long as the axis that indexes it"
+        )
         return index

@@ -26,7 +26,7 @@ def ring_attention(
     scale: float | None = None,
     group: Any = None,
 ) -> Tensor:
-    """This rank's rows of attention over the whole sequence. Every rank of `group` calls it, and its backward.
+    """This rank's rows of attention over the whole sequence. Every rank of `group` calls both passes.
 
     The tensors are [batch, heads, length, width], and the ranks hold consecutive parts of any lengths, in
     order. With `is_causal`, the first query sees only the first key. No rank holds more than two parts' keys.
@@ -37,7 +37,9 @@ def ring_attention(
 
 
 class _Ring:
-    def __init__(self, q: Tensor, k: Tensor, v: Tensor, is_causal: bool, scale: float | None, group: Any) -> None:
+    def __init__(
+        self, q: Tensor, k: Tensor, v: Tensor, is_causal: bool, scale: float | None, group: Any
+    ) -> None:
         self.is_causal, self.scale, self.group = is_causal, scale, group
         self.rank, self.size = dist.get_rank(group), dist.get_world_size(group)
         shapes = self._gather_shapes(q, k, v)
@@ -47,7 +49,9 @@ class _Ring:
 
     def _gather_shapes(self, *tensors: Tensor) -> list[list[list[int]]]:
         """Every rank sees them all, so that a mistake stops them together and none is left waiting."""
-        own = torch.tensor([list(x.shape) if x.dim() == 4 else [-1] * 4 for x in tensors], device=tensors[0].device)
+        own = torch.tensor(
+            [list(x.shape) if x.dim() == 4 else [-1] * 4 for x in tensors], device=tensors[0].device
+        )
         gathered = [torch.empty_like(own) for _ in range(self.size)]
         dist.all_gather(gathered, own, group=self.group)
         shapes: list[list[list[int]]] = [part.tolist() for part in gathered]
@@ -56,12 +60,16 @@ class _Ring:
                 raise ValueError(f"the tensors of rank {rank} must be [batch, heads, length, width]")
             if k[2] != v[2]:
                 raise ValueError(f"rank {rank} has {k[2]} keys, but {v[2]} values")
-            if any(x[:2] + x[3:] != first[:2] + first[3:] for x, first in zip((q, k, v), shapes[0], strict=True)):
-                raise ValueError(f"rank {rank} has the shapes {[q, k, v]}, but rank 0 has {shapes[0]}; only lengths may differ")
+            if any(
+                x[:2] + x[3:] != first[:2] + first[3:] for x, first in zip((q, k, v), shapes[0], strict=True)
+            ):
+                raise ValueError(
+                    f"rank {rank} has {[q, k, v]}, but rank 0 has {shapes[0]}; only lengths may differ"
+                )
         return shapes
 
     def shift(self, tensors: list[Tensor], owner: int) -> tuple[list[Tensor], list[Any]]:
-        """Starts to pass on `owner`'s part. Gives the part before it, which is there once the requests end."""
+        """Starts to pass on `owner`'s part. Gives the one before, which is there once the requests end."""
         if self.size == 1:
             return tensors, []
         count = self.key_counts[owner - 1]
@@ -100,7 +108,9 @@ def _wait(requests: list[Any]) -> None:
 
 def _merge(a: tuple[Tensor, Tensor], b: tuple[Tensor, Tensor]) -> tuple[Tensor, Tensor]:
     with torch.autocast(a[0].device.type, enabled=False):
-        joined = _MERGE(parts=torch.stack([a[0], b[0]]).flatten(1, 3), parts_lse=torch.stack([a[1], b[1]]).flatten(1))
+        joined = _MERGE(
+            parts=torch.stack([a[0], b[0]]).flatten(1, 3), parts_lse=torch.stack([a[1], b[1]]).flatten(1)
+        )
     return joined["out"].view_as(a[0]), joined["lse"].view_as(a[1])
 
 
@@ -109,7 +119,11 @@ class _RingAttention(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, q: Tensor, k: Tensor, v: Tensor, ring: _Ring) -> Tensor:
-        parts = (ring.attend(q, keys, values, owner) for owner, keys, values in ring.parts(k, v) if owner == ring.rank or ring.sees(q, owner))
+        parts = (
+            ring.attend(q, keys, values, owner)
+            for owner, keys, values in ring.parts(k, v)
+            if owner == ring.rank or ring.sees(q, owner)
+        )
         out, lse = reduce(_merge, parts)
         ctx.save_for_backward(q, k, v, out, lse)
         ctx.ring = ring
@@ -131,7 +145,9 @@ class _RingAttention(torch.autograd.Function):
                 # The part's share of each row, by which the merged row moves with the part and with its lse.
                 share = (part_lse - lse).exp().nan_to_num(0.0)
                 seeds = share[..., None] * grad_out, share * (grad_out * (part - out)).sum(-1)
-                for total, gradient in zip([grad_q, *sums], torch.autograd.grad((part, part_lse), leaves, seeds), strict=True):
+                for total, gradient in zip(
+                    [grad_q, *sums], torch.autograd.grad((part, part_lse), leaves, seeds), strict=True
+                ):
                     total += gradient
             arriving, requests = ring.shift(sums, owner)
             _wait(requests)

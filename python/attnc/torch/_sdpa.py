@@ -83,7 +83,11 @@ def _match_heads(q: Tensor, k: Tensor, v: Tensor, enable_gqa: bool) -> tuple[Ten
 def _with_heads(x: Tensor, heads: int) -> Tensor:
     if x.size(-3) == heads:
         return x
-    return x.expand(*x.shape[:-3], heads, -1, -1) if x.size(-3) == 1 else x.repeat_interleave(heads // x.size(-3), -3)
+    return (
+        x.expand(*x.shape[:-3], heads, -1, -1)
+        if x.size(-3) == 1
+        else x.repeat_interleave(heads // x.size(-3), -3)
+    )
 
 
 def _broadcast(q: Tensor, k: Tensor, v: Tensor) -> tuple[int, ...]:
@@ -93,7 +97,9 @@ def _broadcast(q: Tensor, k: Tensor, v: Tensor) -> tuple[int, ...]:
             if batch[axis] == 1:
                 batch[axis] = x.size(axis)
             elif x.size(axis) != 1 and x.size(axis) != batch[axis]:
-                raise ValueError(f"'{name}' has {x.size(axis)} on axis {axis}, but the batch has {batch[axis]}")
+                raise ValueError(
+                    f"'{name}' has {x.size(axis)} on axis {axis}, but the batch has {batch[axis]}"
+                )
     return tuple(batch)
 
 

@@ -1,4 +1,4 @@
-"""Calls a user's function on tensors that only stand for traced values, and records what it does with them."""
+"""Tensors that only stand for traced values, and the mode that records what a user's function does."""
 
 from typing import Any
 
@@ -10,11 +10,20 @@ from attnc.torch._tracing import Part, Trace, Value, refuse
 
 # What a stand-in can answer for itself, such as its `dtype`.
 _QUERIES = ("__get__", "dim", "size", "is_floating_point", "__repr__", "__hash__")
-_IN_PLACE = ("__iadd__", "__isub__", "__imul__", "__itruediv__", "__ifloordiv__", "__imod__", "__iand__", "__ior__")
+_IN_PLACE = (
+    "__iadd__",
+    "__isub__",
+    "__imul__",
+    "__itruediv__",
+    "__ifloordiv__",
+    "__imod__",
+    "__iand__",
+    "__ior__",
+)
 
 
 class StandIns(TorchFunctionMode):
-    """They are real tensors, since `torch.compile` sends only those operators to a mode whatever their operands."""
+    """They are real tensors, since `torch.compile` cannot compare another object with a symbolic size."""
 
     def __init__(self, trace: Trace, device: torch.device) -> None:
         super().__init__()
@@ -35,18 +44,24 @@ class StandIns(TorchFunctionMode):
                     return self.values[n]
         return x
 
-    def __torch_function__(self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: dict[str, Any] | None = None) -> Any:
+    def __torch_function__(
+        self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: dict[str, Any] | None = None
+    ) -> Any:
         name, kwargs = func.__name__, kwargs or {}
         flat = [args[0], *args[1]] if name == "__getitem__" and isinstance(args[1], tuple) else list(args)
         operands = [self.meaning_of(x) for x in flat]
         options = {key: self.meaning_of(x) for key, x in kwargs.items()}
-        if name in _QUERIES or not any(isinstance(x, (Value, Part)) for x in operands + list(options.values())):
+        if name in _QUERIES or not any(
+            isinstance(x, (Value, Part)) for x in operands + list(options.values())
+        ):
             return func(*args, **kwargs)
         if name not in _IN_PLACE and (name.endswith("__") or not name.endswith("_")):
             return self.tensor_for(self._apply(name, func is torch.where, operands, options))
         if not isinstance(operands[0], Value):
             refuse(f"'{name}' changes a captured tensor in place")
-        self.values.append(self._apply("__" + name[3:] if name in _IN_PLACE else name[:-1], False, operands, options))
+        self.values.append(
+            self._apply("__" + name[3:] if name in _IN_PLACE else name[:-1], False, operands, options)
+        )
         self.tensors.append(args[0])
         return args[0]
 
@@ -56,9 +71,13 @@ class StandIns(TorchFunctionMode):
         if name == "__getitem__" and isinstance(operands[0], Tensor):
             return self.trace.read(operands[0], operands[1:])
         if name == "__bool__":
-            refuse("a traced value has no truth yet; use torch.where, &, | and ~ in place of if, and, or and not")
+            refuse(
+                "a traced value has no truth yet; use torch.where, &, | and ~ in place of if, and, or and not"
+            )
         if name in ("__index__", "__int__", "__float__", "item", "tolist", "__array__"):
-            refuse("a traced value is not a Python number; use torch's functions, and index only tensors with it")
+            refuse(
+                "a traced value is not a Python number; use torch's functions, and index only tensors with it"
+            )
         if not hasattr(Value, name):
             refuse(f"'{name}' is not among the pointwise operations that it knows")
         if is_where:  # As a method, it takes the condition second.

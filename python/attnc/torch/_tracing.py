@@ -1,6 +1,6 @@
 """The steps of a `score_mod` or a `mask_mod`, as text that `_program` reads.
 
-Each step is an operation and its operands' places. This is plain Python, so that `torch.compile` can run it too.
+Each step is an operation and its operands' places. This is plain Python, which `torch.compile` can run.
 """
 
 import math
@@ -34,11 +34,16 @@ class Trace:
         if isinstance(x, Value):
             return x
         if isinstance(x, Part):
-            refuse(f"a captured tensor has {x.tensor.dim()} axes, but it is used with {len(x.indices)} indices")
+            refuse(
+                f"a captured tensor has {x.tensor.dim()} axes, but it is used with {len(x.indices)} indices"
+            )
         if isinstance(x, Tensor):
             if x.numel() != 1:
-                refuse(f"a captured tensor of shape {list(x.shape)} is used whole; index it down to one element")
-            return self.read(x if x.dim() == 0 else x.reshape(()), [])
+                refuse(
+                    f"a captured tensor of shape {list(x.shape)} is used whole; index it down to one element"
+                )
+            element: Value = self.read(x if x.dim() == 0 else x.reshape(()), [])
+            return element
         if isinstance(x, bool):
             return self.constant(x)
         is_integer = isinstance(x, (int, torch.SymInt))
@@ -47,7 +52,9 @@ class Trace:
         if (fixed and is_integer) or (not is_integer and not -3e38 < x < 3e38):
             return self.constant(guard_scalar(x))
         self.numbers.append(x)
-        return self.add(INT if is_integer else REAL, f"{INT if is_integer else REAL}_param={len(self.numbers) - 1}")
+        return self.add(
+            INT if is_integer else REAL, f"{INT if is_integer else REAL}_param={len(self.numbers) - 1}"
+        )
 
     def read(self, tensor: Tensor, indices: list[Any]) -> Any:
         if len(indices) > tensor.dim():
@@ -144,11 +151,17 @@ class Value:
 
     def pow(self, exponent: Any) -> "Value":
         if isinstance(exponent, (Value, Tensor)) or exponent != int(exponent) or abs(exponent) > 16:
-            return (self.log() * exponent).exp()
+            return self.log().mul(exponent).exp()
         result = self.trace.constant(1) if exponent == 0 else self
         for _ in range(abs(int(exponent)) - 1):
             result = result * self
-        return result.reciprocal() if exponent < 0 else result._as(REAL) if isinstance(exponent, float) else result
+        return (
+            result.reciprocal()
+            if exponent < 0
+            else result._as(REAL)
+            if isinstance(exponent, float)
+            else result
+        )
 
     def neg(self) -> "Value":
         return self._number()._step(self._number().kind, "neg")
@@ -179,7 +192,9 @@ class Value:
         a, b = self, self.trace.value(other)
         if a.kind != b.kind:
             a, b = a._number(), b._number()
-        return self.trace.add(a.kind if a.kind == b.kind else REAL, "select", self.trace.value(condition)._as(BOOL), a, b)
+        return self.trace.add(
+            a.kind if a.kind == b.kind else REAL, "select", self.trace.value(condition)._as(BOOL), a, b
+        )
 
     def masked_fill(self, mask: Any, value: Any) -> "Value":
         return self.trace.value(value).where(mask, self)
@@ -191,7 +206,9 @@ class Value:
             return self
         return self._as(BOOL if dtype == torch.bool else REAL if dtype.is_floating_point else INT)
 
-    def new_full(self, size: Any, fill_value: Any, dtype: torch.dtype | None = None, **ignored: Any) -> "Value":
+    def new_full(
+        self, size: Any, fill_value: Any, dtype: torch.dtype | None = None, **ignored: Any
+    ) -> "Value":
         if dtype == torch.bool:
             return self.trace.constant(bool(fill_value))
         return self.trace.value(fill_value).to(dtype or self.dtype)
@@ -272,7 +289,7 @@ class Value:
         return self._logic("or", other)
 
     def bitwise_xor(self, other: Any) -> "Value":
-        return (self | other) & ~(self & other)
+        return self.bitwise_or(other) & ~self.bitwise_and(other)
 
     def bitwise_not(self) -> "Value":
         return self.logical_not() if self.kind == BOOL else -self - 1
