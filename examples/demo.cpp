@@ -21,17 +21,14 @@ namespace {
 ///
 /// This is only the maths. The compiler derives the tiles, the online softmax, and which tiles to skip.
 void fading_attention(Spec& s) {
-  const Expr tokens = s.dim("tokens", 4096);
-  const Expr width = s.comptime("width", 64);
+  const Expr tokens = s.dim("tokens", 4096), width = s.comptime("width", 64);
   const Axis h("h", s.comptime("heads", 8)), i("i", tokens), j("j", tokens), d("d", width), e("e", width);
   const Input q = s.input("q", {h, i, d}), k = s.input("k", {h, j, d}), v = s.input("v", {h, j, e});
 
   const Expr distance = i - j;
   const Expr score = sum(d, q(h, i, d) * k(h, j, d)) / sqrt(width) - s.param("fade", 0.01) * distance;
   const Expr visible = distance >= 0 && distance < s.param("window", 512);
-
-  const Func out = s.output("out", q.dtype(), {h, i, e});
-  out(h, i, e) = sum(j, softmax(j, score, visible) * v(h, j, e));
+  s.output("out", q.dtype(), {h, i, e})(h, i, e) = sum(j, softmax(j, score, visible) * v(h, j, e));
 }
 
 bool demonstrate() {

@@ -73,8 +73,11 @@ inline const Value& list_field(const Value& object, const std::string& name, siz
 }
 
 inline std::vector<std::string> words_field(const Value& object, const std::string& name, size_t most) {
+  if (!object.contains(name)) return {};
+  const Value& words = object.at(name);
+  require(words.is_array() && std::ranges::all_of(words, &Value::is_string), "'" + name + "'", words,
+          "a list of strings");
   const Value& list = list_field(object, name, most);
-  require(std::ranges::all_of(list, &Value::is_string), "'" + name + "'", list, "a list of strings");
   return {list.begin(), list.end()};
 }
 

@@ -253,7 +253,8 @@ void find_summed_inputs(const Algorithm& algorithm, const Expr& e, bool in_sum,
     if (part.op() == Op::Sum) {
       find_summed_inputs(algorithm, part[1], true, found);
     } else if (const FuncDecl* func = algorithm.find_func(part.name())) {
-      find_summed_inputs(algorithm, func->value, in_sum, found);
+      // A scan reads itself.
+      if (func->placement != Placement::Scan) find_summed_inputs(algorithm, func->value, in_sum, found);
     } else if (in_sum && part.type() == Type::Real) {
       found.insert(part.name());
     }

@@ -17,6 +17,10 @@ void rotary_attention(Spec& s) {
   const Input sines = s.input("sin", {positions, pair}, {.examples = Domain::range(-1.0, 1.0)});
   const Scores scores = a.scores(s);
 
+  const Expr offset = scores.q_offset().op() == Op::Symbol ? scores.q_offset() : a.kv_len - a.i.extent();
+  s.require(a.i.extent() == 0 || (offset >= 0 && offset + a.i.extent() <= positions),
+            "'cos' must have a row for each query's position");
+
   const bool interleaved = s.flag("interleaved");
   const Expr first = interleaved ? 2 * pair : Expr(pair);
   const Expr second = first + (interleaved ? 1 : pair.extent());

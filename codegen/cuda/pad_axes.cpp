@@ -53,10 +53,26 @@ Expr first_alike(const Expr& read, const Expr& axis) {
   return is_grouped && read.free_axes().size() == 1 ? use * use[1] - (use[0] - axis) : axis;
 }
 
+Expr guard_and_flatten(const Expr& root, bool is_index, const BlockKernel& kernel, const Program& program);
+
+/// A tile is padded as its axes are, but a computed index, such as `4 - d`, could leave it in the padding.
+Expr kept_inside(const Expr& read, const BlockKernel& kernel, const Program& program) {
+  Exprs indices;
+  for (const Expr& index : read.operands()) {
+    ExprMap<Expr> in_use;
+    for (const Expr& axis : index.op() == Op::Axis ? Exprs{} : index.free_axes()) {
+      if (kernel.counts.contains(axis)) in_use[axis] = clamp(axis, 0, kernel.counts.at(axis) - 1);
+    }
+    indices.push_back(guard_and_flatten(substitute(index, in_use), false, kernel, program));
+  }
+  return read.with(indices);
+}
+
 /// An index may hold anything in the padding, since what is read through it has a guard of its own.
 Expr guard_and_flatten(const Expr& root, bool is_index, const BlockKernel& kernel, const Program& program) {
   return rewrite(root, [&](const Expr& e) -> Expr {
-    if (e.op() != Op::Read || kernel.is_tile(e)) return {};
+    if (e.op() != Op::Read) return {};
+    if (kernel.is_tile(e)) return kept_inside(e, kernel, program);
     Expr in_use = has_room(e, program.algorithm);
     for (const Expr& axis : e.free_axes()) {
       const auto count = kernel.counts.find(axis);

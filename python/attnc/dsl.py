@@ -102,4 +102,4 @@ def variant(define: Callable[[Spec], object]) -> Variant:
     def write(s: Spec) -> None:
         define(s)
 
-    return Variant(define.__name__, write, (define.__doc__ or "").strip().partition("\n")[0])
+    return Variant(define.__name__.strip("_"), write, (define.__doc__ or "").strip().partition("\n")[0])

@@ -12,12 +12,10 @@ SMALL = ("sdpa", "-D", "heads=2", "-D", "key_dim=16", "-D", "q_len=40", "-D", "k
 BRIEFLY = ("--seconds", "0.01")
 
 
-def test_every_spec_passes_its_check(attnc):
-    for spec in attnc.json("list")["specs"]:
-        lengths = {"q_len", "kv_len"} & set(attnc.json("show", spec["name"])["dimensions"])
-        report = attnc.json("check", spec["name"], *(f"-D{name}=20" for name in lengths))
-        assert report["passed"]
-        assert 0 < report["outputs"]["out"]["error"] <= report["outputs"]["out"]["tolerance"]
+def test_a_check_reports_an_error_that_is_small_but_real(attnc):
+    report = attnc.json("check", "sdpa", "-Dq_len=20", "-Dkv_len=20")
+    assert report["passed"]
+    assert 0 < report["outputs"]["out"]["error"] <= report["outputs"]["out"]["tolerance"]
 
 
 def test_check_takes_described_inputs_and_pins(attnc):

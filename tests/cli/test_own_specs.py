@@ -73,7 +73,7 @@ def test_every_spec_keeps_its_source_through_json(attnc):
 @pytest.mark.parametrize(
     "words",
     [
-        "sdpa -Dcausal=1 -Dsoftcap=30 -Ddropout=0.1 -Dheads=4 -Ddtype=f16 --with bias=f32[1,heads,q_len,kv_len]",
+        "sdpa -Dcausal=1 -Dsoftcap=30 -Ddropout=0.1 -Dheads=4 -Ddtype=f16 --with bias=f32[1,heads,1,kv_len]",
         "sdpa --with sinks --grad q,k,v,sinks",
         "paged --with k_pages=fp8 -D window_left=7",
         "gated_delta_net --with state --with conv_state -D l2norm=true",

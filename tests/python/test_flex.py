@@ -1,6 +1,7 @@
 """Traced `score_mod` and `mask_mod`, against the same functions run on whole tensors."""
 
 import attnc
+import numpy as np
 import pytest
 import torch
 from attnc.torch import flex_attention
@@ -50,6 +51,24 @@ def test_captured_tensors_are_inputs_with_gradients():
 def test_pointwise_operations_mean_what_pytorchs_do(score_mod):
     q, k, v = (x.detach() for x in qkv())
     assert_close(flex_attention(q, k, v, score_mod), eager(q, k, v, score_mod))
+
+
+def test_powers_are_exact_in_masks_and_have_finite_gradients():
+    (q, k, v), power = qkv(), torch.tensor(1.5, dtype=torch.float64, requires_grad=True)
+
+    def score_mod(s, b, h, i, j):
+        return (
+            s.relu() ** 1.5 * (-1) ** (i + j)
+            - (i - j).abs() ** power / 99
+            + torch.clamp(input=s, max=np.float32(1))
+        )
+
+    def mask_mod(b, h, i, j):
+        return (j % 2**h == 0) * (j < torch.exp2(h + 2)) + ((j >> 1) & 3 == 3) + (j == 3**h) + (j < power)
+
+    assert_same(
+        flex_attention(q, k, v, score_mod, mask_mod), eager(q, k, v, score_mod, mask_mod), (q, k, power)
+    )
 
 
 def test_a_block_mask_is_taken_for_its_function_and_lse_is_natural():

@@ -194,6 +194,20 @@ def test_the_stubs_list_what_the_module_has():
             assert names(node.body) == public(getattr(_core, node.name)), node.name
 
 
+def test_a_forked_process_can_call_a_kernel():
+    script = """
+import attnc, numpy, os, signal
+x = numpy.ones((1, 4, 256, 16))
+kernel = attnc.compile("sdpa", threads=2)
+kernel(q=x, k=x, v=x)
+if os.fork() == 0:
+    signal.alarm(60)
+    os._exit(int(kernel(q=x, k=x, v=x)["out"].mean().round()) + 6)
+print(os.waitstatus_to_exitcode(os.wait()[1]))
+"""
+    assert python("-c", script) == "7\n"
+
+
 def test_pytorch_is_not_imported_unasked():
     assert python("-c", "import attnc, sys; print('torch' in sys.modules)") == "False\n"
 

@@ -110,6 +110,14 @@ def test_a_double_backward_is_an_error():
         gradient.sum().backward()
 
 
+def test_a_tangent_is_an_error_and_not_zero():
+    q, k, v = (x.detach() for x in qkv(groups=4))
+    with pytest.raises(RuntimeError, match="jvp"):
+        torch.func.jvp(lambda x: scaled_dot_product_attention(x, k, v), (q,), (q,))
+    with torch.autograd.forward_ad.dual_level(), pytest.raises(RuntimeError, match="forward-mode"):
+        scaled_dot_product_attention(torch.autograd.forward_ad.make_dual(q, q), k, v)
+
+
 def test_a_scan_runs_forward_and_says_why_it_has_no_backward():
     q, k, v = (normal(1, 1, 1, 4) for _ in range(3))
     out = function("linear_attention", scale=1.0)(q=q, k=k, v=v)["out"]

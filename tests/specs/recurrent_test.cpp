@@ -54,6 +54,28 @@ void shift_register(Spec& s) {
   s.output("total", x.dtype(), {t})(t) = sum(n, sum(c, cells.after(n, c)));
 }
 
+/// Five elements leave a GPU's threads some padding, in which the reversed index is negative.
+void reversing(Spec& s) {
+  const Axis t("t", s.dim("steps", 7)), c("c", s.comptime("cells", 5));
+  const Input x = s.input("x", {t, c});
+  const Scan held = s.scan("held", t, {c});
+  held.update(held.before(c.extent() - 1 - c) + x(t, c));
+  s.output("y", x.dtype(), {t, c})(t, c) = held.after(c.extent() - 1 - c);
+}
+
+/// A running sum of gates biases the scores of a softmax.
+void forgetting(Spec& s) {
+  const Axis t("t", s.dim("steps", 19)), j("j", t.extent()), d("d", s.comptime("width", 24)),
+      e("e", d.extent());
+  const Input x = s.input("x", {t, d});
+  const Scan total = s.scan("total", t, {});
+  total.update(total.before() - abs(x(t, 0)));
+  const Func faded = s.func("faded", {t}).store();
+  faded(t) = total.after();
+  const Expr score = sum(d, x(t, d) * x(j, d)) + faded(t) - faded(j);
+  s.output("y", x.dtype(), {t, e})(t, e) = sum(j, softmax(j, score, j <= t) * x(j, e));
+}
+
 void stacked_scans(Spec& s) {
   const Axis t("t", s.dim("steps", 11)), c("c", s.dim("channels", 20));
   const Input x = s.input("x", {t, c});
@@ -83,7 +105,7 @@ TEST(Scans, AgreeWithALoopWrittenByHand) {
 }
 
 TEST(Scans, TakeRaggedTimesMovingElementsAndOtherScans) {
-  for (const auto define : {ragged_average, shift_register, stacked_scans})
+  for (const auto define : {ragged_average, shift_register, reversing, forgetting, stacked_scans})
     expect_reference({"scan", "", define}, {.target = native_target()});
 }
 

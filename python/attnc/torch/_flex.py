@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn.attention.flex_attention import BlockMask, noop_mask
 
 from attnc.torch._function import NO_SETTINGS, call
 from attnc.torch._program import PREFIX
@@ -23,19 +24,28 @@ def flex_attention(
     scale: float | None = None,
     block_mask: Any = None,
     enable_gqa: bool = True,
+    kernel_options: Any = None,
 ) -> Any:
     """Attention over [batch, heads, length, width], which gives `out`, or `out` and the natural `lse`.
 
     `score_mod(score, b, h, q_idx, kv_idx)` gives a new score, and `mask_mod(b, h, q_idx, kv_idx)` says
     whether a query sees a key. The tensors that they capture are read at each call, and get gradients. No
-    mask is built: of a `block_mask`, only its `mask_mod` is used. Grouped heads need no switch.
+    mask is built: of a `block_mask`, only its `mask_mod` is used. The last two arguments change nothing.
     """
     if block_mask is not None and mask_mod is not None:
         raise ValueError("give 'mask_mod' or 'block_mask', not both")
     mask_mod = block_mask if block_mask is not None else mask_mod
-    mask_mod = getattr(mask_mod, "mask_mod", mask_mod)
+    if isinstance(mask_mod, BlockMask):
+        if mask_mod.mask_mod is noop_mask and not torch.compiler.is_compiling() and mask_mod.sparsity() > 0:
+            raise ValueError(
+                "this block mask has no 'mask_mod' that describes it; for a table, use the spec block_sparse"
+            )
+        mask_mod = mask_mod.mask_mod
     if not isinstance(query, Tensor):
         raise TypeError(f"'query' is of type {type(query).__name__}, but it must be a tensor")
+
+    if isinstance(key, Tensor) and isinstance(value, Tensor) and key.size(0) == 1 and query.size(0) != 1:
+        key, value = (x.expand(query.size(0), *x.shape[1:]) for x in (key, value))
 
     trace = Trace(torch.float64 if query.dtype == torch.float64 else torch.float32)
     stand_ins = StandIns(trace, query.device)

@@ -1,16 +1,18 @@
 """Any spec as a function of PyTorch's tensors. `torch.compile` traces this file, up to the operator."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.autograd import forward_ad
 
 from attnc._core import check_options
 from attnc._kernel import Option, Spec
 from attnc.torch._operators import run_forward
 from attnc.torch._plan import make_plan
+from attnc.torch._tracing import plain_number
 from attnc.torch._variants import key_of, variant_of
 
 # The compiler runs these as they are, and keeps their results.
@@ -22,7 +24,9 @@ def _describe(
 ) -> tuple[str, str]:
     key = key_of(spec)
     check_options(variant_of(key), dict(options))
-    return key, json.dumps([{name: value for name, value in options if value is not None}, dict(schedule)])
+    return key, json.dumps(
+        [{name: plain_number(value) for name, value in options if value is not None}, dict(schedule)]
+    )
 
 
 @torch.compiler.assume_constant_result
@@ -38,17 +42,25 @@ def _is_watched(inputs: list[Tensor]) -> bool:
     return bool(
         torch.compiler.is_compiling()
         or torch._C._len_torch_dispatch_stack()
-        or torch._C._are_functorch_transforms_active()
         or torch.jit.is_tracing()
         or any(type(x) is not Tensor or x.is_meta for x in inputs)
     )
+
+
+def _refuse_transforms(inputs: Iterable[Tensor]) -> None:
+    """PyTorch would silently give an operator with no rule for tangents a derivative of zero."""
+    if torch._C._are_functorch_transforms_active():
+        raise RuntimeError("attnc does not support the transforms of torch.func, such as vmap, grad and jvp")
+    if forward_ad._current_level >= 0 and any(forward_ad.unpack_dual(x).tangent is not None for x in inputs):
+        raise RuntimeError("attnc does not support forward-mode differentiation")
 
 
 def call(key: str, settings: str, arguments: Mapping[str, Any]) -> dict[str, Tensor]:
     tensors: dict[str, Tensor] = {}
     integers: dict[str, int] = {}
     reals: dict[str, float] = {}
-    for name, value in arguments.items():
+    for name, given in arguments.items():
+        value = given if isinstance(given, Tensor) else plain_number(given)
         if isinstance(value, Tensor):
             tensors[name] = value
         elif isinstance(value, bool):
@@ -63,6 +75,9 @@ def call(key: str, settings: str, arguments: Mapping[str, Any]) -> dict[str, Ten
             )
     if not tensors:
         raise TypeError("a call needs the spec's inputs, as tensors with names")
+
+    if not torch.compiler.is_compiling():
+        _refuse_transforms(tensors.values())
 
     device = next(iter(tensors.values())).device.type
     autocast = (

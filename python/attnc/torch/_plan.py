@@ -72,12 +72,12 @@ class Plan:
         inputs = {name: (dtype_name(name, dtype), [None] * rank) for name, dtype, rank in outlines}
         return _core.interface_of(self.variant("forward"), self.all_options(), self.schedule, inputs)
 
-    def accepts(self, outlines: Iterable[Outline]) -> bool:
+    def refusal(self, outlines: Iterable[Outline]) -> str:
         try:
             self.interface(outlines)
-        except ValueError:
-            return False
-        return True
+        except ValueError as error:
+            return str(error)
+        return ""
 
     def all_options(self) -> dict[str, Option]:
         """That a numeric option is given shapes an algorithm. Its value does not."""
@@ -106,8 +106,12 @@ def make_plan(
     cast = [(name, autocast if name in casts else dtype, rank) for name, dtype, rank in outlines]
     outputs, params, updated = plan.interface(cast)
     plan = replace(plan, outputs=outputs, updated=updated)
+    # An input that only conditions read gets none, as in PyTorch.
+    sloped = [
+        name for name in learned if "has no gradient:" not in replace(plan, learned=[name]).refusal(cast)
+    ]
     # A spec with no gradients, such as a scan, still runs forward. Only a backward pass is an error.
-    if learned and (training := replace(plan, learned=list(learned))).accepts(cast):
+    if sloped and not (training := replace(plan, learned=sloped)).refusal(cast):
         plan = training
     needs_seed = "seed" in params and "seed" not in options and "seed" not in integers
     return json.dumps(asdict(plan)), tuple(outputs), casts, needs_seed
@@ -132,6 +136,7 @@ def _casts(plan: Plan, outlines: Sequence[Outline], dtype: torch.dtype) -> tuple
         return [kind for kind, _ in forms.values()]
 
     wanted = forms_with(floats)
-    if wanted is None:
+    # A cache that is updated must keep its type.
+    if wanted is None or (forms_with([]) is not None and plan.interface(outlines)[2]):
         return ()
     return tuple(name for name in floats if forms_with(set(floats) - {name}) != wanted)

@@ -80,6 +80,11 @@ class StandIns(TorchFunctionMode):
             )
         if not hasattr(Value, name):
             refuse(f"'{name}' is not among the pointwise operations that it knows")
+        for first in "condition" if is_where else "input", "input":
+            if len(operands) < (2 if is_where else 1) and first in options:
+                operands.append(options.pop(first))
+        if name == "pow" and not isinstance(operands[0], (Value, Part, Tensor)):
+            name, operands = "__rpow__", operands[::-1]
         if is_where:  # As a method, it takes the condition second.
             operands = [operands[1], operands[0], *operands[2:]]
         return getattr(self.trace.value(operands[0]), name)(*operands[1:], **options)

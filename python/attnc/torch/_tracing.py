@@ -13,6 +13,11 @@ from torch.fx.experimental.symbolic_shapes import guard_scalar
 BOOL, INT, REAL = "bool", "int", "real"
 
 
+def plain_number(x: Any) -> Any:
+    """NumPy's scalars as Python's. Anything else stays as it is."""
+    return x.item() if type(x).__module__ == "numpy" and x.ndim == 0 else x
+
+
 class Trace:
     def __init__(self, dtype: torch.dtype) -> None:
         self.dtype = dtype
@@ -44,6 +49,7 @@ class Trace:
                 )
             element: Value = self.read(x if x.dim() == 0 else x.reshape(()), [])
             return element
+        x = plain_number(x)
         if isinstance(x, bool):
             return self.constant(x)
         is_integer = isinstance(x, (int, torch.SymInt))
@@ -119,20 +125,27 @@ class Value:
     def _logic(self, step: str, other: Any) -> "Value":
         b = self.trace.value(other)
         if self.kind != BOOL or b.kind != BOOL:
-            refuse("&, | and ^ join only conditions; a comparison beside them needs brackets")
+            refuse("&, | and ^ join only conditions, and & takes only the low bits of an integer")
         return self._step(BOOL, step, b)
 
     def _real(self, step: str) -> "Value":
         return self._as(REAL)._step(REAL, step)
 
+    def _is_logic(self, other: Any) -> bool:
+        return self.kind == BOOL and isinstance(other, Value) and other.kind == BOOL
+
     def add(self, other: Any, alpha: float = 1) -> "Value":
+        if self._is_logic(other):
+            return self.bitwise_or(other)
         return self._arithmetic("add", other if alpha == 1 else self.trace.value(other) * alpha)
 
     def sub(self, other: Any, alpha: float = 1) -> "Value":
         return self._arithmetic("sub", other if alpha == 1 else self.trace.value(other) * alpha)
 
     def mul(self, other: Any) -> "Value":
-        return self._arithmetic("mul", other, fixed=True)
+        return (
+            self.bitwise_and(other) if self._is_logic(other) else self._arithmetic("mul", other, fixed=True)
+        )
 
     def div(self, other: Any, rounding_mode: str | None = None) -> "Value":
         if rounding_mode == "floor":
@@ -150,18 +163,39 @@ class Value:
         return a._arithmetic("mod", b) if a.kind == INT and b.kind == INT else a - (a // b) * b
 
     def pow(self, exponent: Any) -> "Value":
-        if isinstance(exponent, (Value, Tensor)) or exponent != int(exponent) or abs(exponent) > 16:
-            return self.log().mul(exponent).exp()
-        result = self.trace.constant(1) if exponent == 0 else self
-        for _ in range(abs(int(exponent)) - 1):
-            result = result * self
+        if not isinstance(exponent, (Value, Tensor)) and exponent % 1 == 0 and abs(exponent) <= 16:
+            result = self.trace.constant(1) if exponent == 0 else self
+            for _ in range(abs(int(exponent)) - 1):
+                result = result * self
+            result = result._as(REAL) if isinstance(exponent, float) else result
+            return result.reciprocal() if exponent < 0 else result
+        e, zero, one = self.trace.value(exponent)._number(), self.trace.constant(0), self.trace.constant(1)
+        # The logarithm is kept from 0, where its slope would spoil the gradients.
+        size = (one.where(self == zero, self.abs()).log() * e).exp()
+        sign = (one - e % 2 * 2).where(e == e.floor(), self.trace.constant(math.nan)).where(self < zero, one)
+        of_zero = zero.where(e > zero, one.where(e == zero, self.trace.constant(math.inf)))
+        result = of_zero.where(self == zero, size * sign)
+        return result.round()._as(INT) if self.kind == INT and e.kind == INT else result
+
+    def _exponent_of(self, base: Any) -> "Value":
+        """An integer exponent is taken bit by bit, so that its powers are exact."""
+        if isinstance(base, Tensor) or self.kind != INT:
+            return self.trace.value(base).pow(self)
+        square, one, count = guard_scalar(base), self.trace.constant(1), self.abs()
+        result, reach = one, 1
+        while reach < 64 and abs(square) <= (2**53 if isinstance(square, int) else 3e38):
+            result = result * self.trace.constant(square).where(count // reach % 2 == one, one)
+            square, reach = square * square, 2 * reach
+        if result.kind == INT:
+            return result
         return (
-            result.reciprocal()
-            if exponent < 0
-            else result._as(REAL)
-            if isinstance(exponent, float)
-            else result
+            result.reciprocal().where(self < 0, result).where(count < reach, self.trace.value(base).pow(self))
         )
+
+    def round(self) -> "Value":
+        """Ties go to the even neighbour."""
+        up = (self + self.trace.constant(0.5)).floor()
+        return (up - up % 2).where(up - self == self.trace.constant(0.5), up) if self.kind == REAL else self
 
     def neg(self) -> "Value":
         return self._number()._step(self._number().kind, "neg")
@@ -199,10 +233,12 @@ class Value:
     def masked_fill(self, mask: Any, value: Any) -> "Value":
         return self.trace.value(value).where(mask, self)
 
-    def to(self, dtype: Any = None, *more: Any, **ignored: Any) -> "Value":
+    def to(self, *targets: Any, dtype: torch.dtype | None = None, **ignored: Any) -> "Value":
         """Reals keep the kernel's precision."""
-        dtype = dtype.dtype if isinstance(dtype, (Value, Tensor)) else dtype
-        if not isinstance(dtype, torch.dtype):
+        for target in targets:
+            if isinstance(target, (Value, Tensor, torch.dtype)):
+                dtype = target if isinstance(target, torch.dtype) else target.dtype
+        if dtype is None:
             return self
         return self._as(BOOL if dtype == torch.bool else REAL if dtype.is_floating_point else INT)
 
@@ -235,7 +271,7 @@ class Value:
         return self._real("sigmoid")
 
     def exp2(self) -> "Value":
-        return (self * self.trace.constant(math.log(2))).exp()
+        return self._exponent_of(2.0)
 
     def log2(self) -> "Value":
         return self.log() / self.trace.constant(math.log(2))
@@ -283,7 +319,26 @@ class Value:
         return self._as(BOOL)._step(BOOL, "invert")
 
     def bitwise_and(self, other: Any) -> "Value":
-        return self._logic("and", other)
+        is_low_bits = self.kind == INT and isinstance(other, int) and other >= 0 and other & (other + 1) == 0
+        return self % (other + 1) if is_low_bits else self._logic("and", other)
+
+    def __lshift__(self, bits: Any) -> "Value":
+        return self * (2**bits if isinstance(bits, int) else self.trace.value(bits)._exponent_of(2))
+
+    def __rlshift__(self, other: Any) -> "Value":
+        return self.trace.value(other, fixed=True) << self
+
+    def __rshift__(self, bits: Any) -> "Value":
+        return self // (2**bits if isinstance(bits, int) else self.trace.value(bits)._exponent_of(2))
+
+    def softplus(self) -> "Value":
+        return self.where(self > 20, self.exp().log1p())
+
+    def silu(self, inplace: bool = False) -> "Value":
+        return self * self.sigmoid()
+
+    def clone(self) -> "Value":
+        return self
 
     def bitwise_or(self, other: Any) -> "Value":
         return self._logic("or", other)
@@ -334,7 +389,7 @@ class Value:
         return self.trace.value(other) % self
 
     def __rpow__(self, other: Any) -> "Value":
-        return (self * self.trace.value(other).log()).exp()
+        return self._exponent_of(other)
 
     __add__ = __radd__ = add
     __sub__ = subtract = sub
