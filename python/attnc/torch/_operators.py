@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from attnc.torch._plan import Plan
+from attnc.torch._plan import Plan, result_names
 
 _NUMBERS = "SymInt[] integers, float[] reals, Tensor? seed"
 torch.library.define(
@@ -21,16 +21,6 @@ torch.library.define(
 
 def _numbers(plan: Plan, integers: list[int], reals: list[float], seed: Tensor | None) -> dict[str, Any]:
     return plan.numbers(integers, reals) | ({} if seed is None else {"seed": int(seed)})
-
-
-def _backward_inputs(
-    plan: Plan, inputs: list[Tensor], results: list[Tensor], gradients: list[Tensor | None]
-) -> dict[str, Tensor]:
-    tensors = dict(zip(plan.inputs, inputs, strict=True))
-    tensors.update(zip(plan.in_order(plan.forms("forward", tensors)), results, strict=True))
-    return tensors | {
-        f"grad_{name}": grad for name, grad in zip(plan.outputs, gradients, strict=True) if grad is not None
-    }
 
 
 def run_forward(
@@ -56,15 +46,18 @@ def _backward(
     seed: Tensor | None,
 ) -> list[Tensor]:
     plan = Plan.parse(text)
-    found = plan.backward(
-        **_backward_inputs(plan, inputs, results, gradients), **_numbers(plan, integers, reals, seed)
-    )
+    names = result_names(text, tuple((x.dtype, tuple(size == 1 for size in x.shape)) for x in inputs))
+    tensors = dict(zip(plan.inputs + names, inputs + results, strict=True))
+    tensors |= {
+        f"grad_{name}": grad for name, grad in zip(plan.outputs, gradients, strict=True) if grad is not None
+    }
+    found = plan.backward(**tensors, **_numbers(plan, integers, reals, seed))
     return [found[f"grad_{name}"] for name in plan.learned]
 
 
 def _fake_forward(text: str, inputs: list[Tensor], *numbers: Any) -> list[Tensor]:
     plan = Plan.parse(text)
-    forms = plan.forms("forward", dict(zip(plan.inputs, inputs, strict=True)))
+    forms = plan.forms(dict(zip(plan.inputs, inputs, strict=True)))
     return [inputs[0].new_empty(forms[name][1], dtype=forms[name][0]) for name in plan.in_order(forms)]
 
 

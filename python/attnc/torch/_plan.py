@@ -57,13 +57,13 @@ class Plan:
         """The outputs, and then what the forward pass saves."""
         return self.outputs + sorted(set(results).difference(self.outputs))
 
-    def forms(self, which: str, tensors: Mapping[str, Tensor]) -> dict[str, tuple[torch.dtype, list[Any]]]:
-        """The types and sizes of a pass's results. Sizes may be symbolic."""
+    def forms(self, tensors: Mapping[str, Tensor]) -> dict[str, tuple[torch.dtype, list[Any]]]:
+        """The types and sizes of the forward pass's results. Sizes may be symbolic."""
         inputs = {
             name: (dtype_name(name, tensor.dtype), list(tensor.shape)) for name, tensor in tensors.items()
         }
         forms = _core.output_forms(
-            self.variant(which), self.all_options(), self.schedule, inputs, torch.sym_max
+            self.variant("forward"), self.all_options(), self.schedule, inputs, torch.sym_max
         )
         return {name: (DTYPES[dtype], sizes) for name, (dtype, sizes) in forms.items()}
 
@@ -85,6 +85,19 @@ class Plan:
 
     def _kernel(self, which: str) -> Kernel:
         return Kernel(_core.Kernel(self.variant(which), self.options, self.schedule, None, 0, 0.0))
+
+
+@cache
+def result_names(text: str, inputs: tuple[tuple[torch.dtype, tuple[bool, ...]], ...]) -> list[str]:
+    """Those of a plan's forward pass, given the inputs' types and which of their sizes are 1."""
+    plan = Plan.parse(text)
+    forms = {
+        name: (dtype_name(name, dtype), [1 if is_one else None for is_one in ones])
+        for name, (dtype, ones) in zip(plan.inputs, inputs, strict=True)
+    }
+    return plan.in_order(
+        _core.interface_of(plan.variant("forward"), plan.all_options(), plan.schedule, forms)[0]
+    )
 
 
 @cache
