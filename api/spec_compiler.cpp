@@ -10,8 +10,8 @@
 #include "attnc/api/process.h"
 #include "attnc/dsl/error.h"
 #include "attnc/io/file.h"
-#include "attnc/runtime/digest.h"
-#include "attnc/runtime/environment.h"
+#include "attnc/runtime/cache/digest.h"
+#include "attnc/runtime/call/environment.h"
 #include "attnc/runtime/kernel_cache.h"
 
 namespace attnc {

@@ -12,7 +12,7 @@
 #include "attnc/api/process.h"
 #include "attnc/api/spec_compiler.h"
 #include "attnc/dsl/error.h"
-#include "attnc/runtime/digest.h"
+#include "attnc/runtime/cache/digest.h"
 
 namespace attnc {
 namespace {

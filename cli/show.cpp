@@ -1,7 +1,7 @@
 // `attnc list` and `attnc show`.
 
-#include "attnc/codegen/lower.h"
-#include "attnc/codegen/tile_print.h"
+#include "attnc/codegen/tile/lower.h"
+#include "attnc/codegen/tile/print.h"
 #include "attnc/dsl/error.h"
 #include "attnc/dsl/print.h"
 #include "attnc/io/file.h"

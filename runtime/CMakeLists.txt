@@ -1,7 +1,7 @@
 find_package(Threads REQUIRED)
 
-file(GLOB cuda_sources CONFIGURE_DEPENDS cuda/*.cpp)
-attnc_layer(runtime cpu/host.cpp ${cuda_sources})
+file(GLOB sources CONFIGURE_DEPENDS cache/*.cpp call/*.cpp check/*.cpp cuda/*.cpp tune/*.cpp)
+attnc_layer(runtime cpu/host.cpp ${sources})
 target_link_libraries(attnc_runtime
   PUBLIC attnc::codegen attnc::io
   PRIVATE nlohmann_json::nlohmann_json Threads::Threads ${CMAKE_DL_LIBS})

@@ -1,8 +1,8 @@
 find_package(GTest REQUIRED)
 
-# Builds tests/NAME/*.cpp into one program, linked with the given libraries.
+# Builds tests/NAME/*.cpp, and the tests in its folders, into one program, linked with the given libraries.
 function(attnc_tests name)
-  file(GLOB sources CONFIGURE_DEPENDS ${name}/*.cpp)
+  file(GLOB sources CONFIGURE_DEPENDS ${name}/*.cpp ${name}/*/*_test.cpp)
   add_executable(${name}_tests ${sources})
   target_include_directories(${name}_tests PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
   target_link_libraries(${name}_tests PRIVATE ${ARGN} GTest::gmock GTest::gtest_main)

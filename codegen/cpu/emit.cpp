@@ -3,11 +3,11 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
-#include "attnc/codegen/cpu/arguments.h"
-#include "attnc/codegen/cpu/kernel.h"
-#include "attnc/codegen/cpu/prelude.h"
-#include "attnc/codegen/host/checks.h"
-#include "attnc/codegen/interface.h"
+#include "attnc/codegen/cpu/prelude/prelude.h"
+#include "attnc/codegen/cpu/print/arguments.h"
+#include "attnc/codegen/cpu/print/kernel.h"
+#include "attnc/codegen/emit/checks.h"
+#include "attnc/codegen/emit/interface.h"
 
 namespace attnc::cpu {
 namespace {

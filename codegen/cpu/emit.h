@@ -1,7 +1,7 @@
 #pragma once
 
 #include "attnc/codegen/cpu/isa.h"
-#include "attnc/codegen/host/dispatch.h"
+#include "attnc/codegen/emit/dispatch.h"
 
 namespace attnc::cpu {
 

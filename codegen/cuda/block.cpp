@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "attnc/codegen/simplify.h"
+#include "attnc/codegen/analysis/simplify.h"
 #include "attnc/dsl/ops.h"
 
 namespace attnc::cuda {

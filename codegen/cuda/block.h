@@ -2,7 +2,7 @@
 
 #include <map>
 
-#include "attnc/codegen/tile.h"
+#include "attnc/codegen/tile/ir.h"
 #include "attnc/dsl/rewrite.h"
 
 /// A task as one block of threads runs it.

@@ -1,8 +1,8 @@
 #include "attnc/codegen/cuda/emit.h"
 
-#include "attnc/codegen/c_printer.h"
-#include "attnc/codegen/cuda/kernel.h"
-#include "attnc/codegen/cuda/prelude.h"
+#include "attnc/codegen/cuda/prelude/prelude.h"
+#include "attnc/codegen/cuda/print/kernel.h"
+#include "attnc/codegen/emit/c_printer.h"
 
 namespace attnc::cuda {
 

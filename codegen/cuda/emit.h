@@ -1,7 +1,7 @@
 #pragma once
 
 #include "attnc/codegen/cuda/arch.h"
-#include "attnc/codegen/tile.h"
+#include "attnc/codegen/tile/ir.h"
 
 namespace attnc::cuda {
 

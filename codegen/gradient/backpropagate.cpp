@@ -5,12 +5,12 @@
 #include <set>
 #include <utility>
 
+#include "attnc/codegen/algorithm/passes.h"
+#include "attnc/codegen/algorithm/reductions.h"
+#include "attnc/codegen/analysis/simplify.h"
 #include "attnc/codegen/gradient/invert_indices.h"
 #include "attnc/codegen/gradient/partials.h"
 #include "attnc/codegen/gradient/tape.h"
-#include "attnc/codegen/prepare.h"
-#include "attnc/codegen/reductions.h"
-#include "attnc/codegen/simplify.h"
 #include "attnc/dsl/ops.h"
 #include "attnc/dsl/reference.h"
 

@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <utility>
 
-#include "attnc/codegen/bounds.h"
-#include "attnc/codegen/linear.h"
-#include "attnc/codegen/simplify.h"
+#include "attnc/codegen/analysis/bounds.h"
+#include "attnc/codegen/analysis/linear.h"
+#include "attnc/codegen/analysis/simplify.h"
 #include "attnc/dsl/ops.h"
 #include "attnc/dsl/rewrite.h"
 

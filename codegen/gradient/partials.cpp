@@ -1,6 +1,6 @@
 #include "attnc/codegen/gradient/partials.h"
 
-#include "attnc/codegen/simplify.h"
+#include "attnc/codegen/analysis/simplify.h"
 #include "attnc/dsl/error.h"
 #include "attnc/dsl/ops.h"
 #include "attnc/dsl/rewrite.h"

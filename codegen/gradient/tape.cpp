@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
-#include "attnc/codegen/bounds.h"
-#include "attnc/codegen/reductions.h"
-#include "attnc/codegen/simplify.h"
+#include "attnc/codegen/algorithm/reductions.h"
+#include "attnc/codegen/analysis/bounds.h"
+#include "attnc/codegen/analysis/simplify.h"
 #include "attnc/dsl/ops.h"
 
 namespace attnc::gradient {

@@ -2,7 +2,7 @@
 
 #include <map>
 
-#include "attnc/codegen/names.h"
+#include "attnc/codegen/analysis/names.h"
 #include "attnc/dsl/algorithm.h"
 #include "attnc/dsl/rewrite.h"
 

@@ -4,7 +4,7 @@
 #include <ranges>
 #include <utility>
 
-#include "attnc/codegen/simplify.h"
+#include "attnc/codegen/analysis/simplify.h"
 #include "attnc/dsl/ops.h"
 #include "attnc/dsl/rewrite.h"
 

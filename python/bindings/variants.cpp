@@ -1,5 +1,5 @@
 #include "attnc/api/load.h"
-#include "attnc/codegen/bind.h"
+#include "attnc/codegen/algorithm/bind.h"
 #include "attnc/codegen/gradient.h"
 #include "attnc/dsl/print.h"
 #include "attnc/dsl/rewrite.h"

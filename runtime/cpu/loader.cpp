@@ -8,7 +8,7 @@
 #include <fstream>
 
 #include "attnc/dsl/error.h"
-#include "attnc/runtime/environment.h"
+#include "attnc/runtime/call/environment.h"
 
 namespace attnc::cpu {
 namespace {

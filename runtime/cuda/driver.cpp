@@ -1,6 +1,6 @@
 #include "attnc/runtime/cuda/driver.h"
 
-#include "attnc/runtime/environment.h"
+#include "attnc/runtime/call/environment.h"
 
 namespace attnc::cuda {
 

@@ -6,9 +6,9 @@
 #include <limits>
 #include <optional>
 
-#include "attnc/codegen/host/checks.h"
-#include "attnc/codegen/interface.h"
-#include "attnc/runtime/append_list.h"
+#include "attnc/codegen/emit/checks.h"
+#include "attnc/codegen/emit/interface.h"
+#include "attnc/runtime/call/append_list.h"
 #include "attnc/runtime/cuda/memory.h"
 #include "attnc/runtime/cuda/module.h"
 

@@ -2,8 +2,8 @@
 
 #include <optional>
 
+#include "attnc/runtime/call/layout.h"
 #include "attnc/runtime/cuda/context.h"
-#include "attnc/runtime/layout.h"
 
 // The driver's addresses are integers.
 // NOLINTBEGIN(performance-no-int-to-ptr)

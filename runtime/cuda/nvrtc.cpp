@@ -2,7 +2,7 @@
 
 #include <dlfcn.h>
 
-#include "attnc/runtime/environment.h"
+#include "attnc/runtime/call/environment.h"
 
 namespace attnc::cuda {
 namespace {

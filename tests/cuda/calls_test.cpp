@@ -5,9 +5,9 @@
 
 #include <thread>
 
+#include "attnc/runtime/call/layout.h"
 #include "attnc/runtime/cuda/module.h"
 #include "attnc/runtime/kernel_cache.h"
-#include "attnc/runtime/layout.h"
 #include "cuda/device.h"
 #include "support/calls.h"
 #include "support/errors.h"

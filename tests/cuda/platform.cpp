@@ -2,8 +2,8 @@
 
 #include <gtest/gtest.h>
 
+#include "attnc/runtime/call/layout.h"
 #include "attnc/runtime/cuda/nvrtc.h"
-#include "attnc/runtime/layout.h"
 #include "attnc/runtime/planner.h"
 #include "cuda/device.h"
 

@@ -4,7 +4,7 @@
 
 #include "attnc/runtime/cuda/clock.h"
 #include "attnc/runtime/planner.h"
-#include "attnc/runtime/test_bed.h"
+#include "attnc/runtime/tune/test_bed.h"
 #include "cuda/device.h"
 #include "support/calls.h"
 #include "support/scratch_folder.h"

@@ -2,7 +2,7 @@
 
 #include <fmt/format.h>
 
-#include "attnc/runtime/layout.h"
+#include "attnc/runtime/call/layout.h"
 #include "attnc/runtime/state.h"
 #include "support/calls.h"
 #include "support/draws.h"

@@ -5,7 +5,7 @@
 #include "attnc/codegen/gradient.h"
 #include "attnc/dsl/error.h"
 #include "attnc/dsl/reference.h"
-#include "attnc/runtime/check_slopes.h"
+#include "attnc/runtime/check/check_slopes.h"
 #include "attnc/runtime/samples.h"
 
 namespace attnc::testing {

@@ -1,0 +1,118 @@
+#include <algorithm>
+#include "attnc/codegen/analysis/memory.h"
+#include "attnc/codegen/analysis/simplify.h"
+#include "attnc/codegen/cpu/passes/passes.h"
+#include "attnc/dsl/ops.h"
+#include "attnc/dsl/rewrite.h"
+
+namespace attnc::cpu {
+namespace {
+
+class Prefetcher {
+ public:
+  Prefetcher(const TileKernel& kernel, const Program& program, const Loop& loop)
+      : kernel_(kernel), program_(program), loop_(loop) {}
+
+  /// With few rows the memory sets the pace, so each dot asks for its own next operand, and requests flow
+  /// evenly.
+  void feed_each_dot(Block& body) const {
+    walk(body, [&](Statement& statement) {
+      Assign* dot = statement.assign();
+      if (dot == nullptr || dot->kind != Assign::Kind::Dot || dot->lanes.same(loop_.axis)) return;
+      for (const Expr& read : streamed_reads(dot->value)) add(*dot, next_step(read));
+    });
+  }
+
+  /// With many rows the first dot is long enough to hide every read that follows it, and then its own next
+  /// one.
+  void feed_from_first_dot(Block& body) const {
+    Assign* first = nullptr;
+    Exprs earlier;
+    walk(body, [&](Statement& statement) {
+      Assign* assign = statement.assign();
+      if (assign == nullptr) return;
+      if (first != nullptr) {
+        for (const Expr& read : streamed_reads(assign->value)) add(*first, read);
+        return;
+      }
+      earlier = unite(earlier, streamed_reads(assign->value));
+      if (assign->kind == Assign::Kind::Dot && assign->lanes.same(kernel_.row) &&
+          assign->target.depends_on(loop_.axis))
+        first = assign;
+    });
+    if (first == nullptr) return;
+    for (const Expr& read : earlier) add(*first, next_step(read));
+  }
+
+  /// Each step of a scan asks for what the same step of the next chunk reads.
+  void feed_from_steps(const Block& chunk, Loop& steps) const {
+    const auto is_sweep = [](const Statement& statement) {
+      return statement.assign() != nullptr && statement.assign()->axes().size() > 1;
+    };
+    const auto host = std::ranges::find_if(steps.body, is_sweep);
+    if (host == steps.body.end()) return;
+    Exprs reads;
+    for (const Statement& statement : chunk) {
+      if (const Assign* assign = statement.assign())
+        reads = unite(reads, collect(assign->value, [&](const Expr& e) {
+                        return e.op() == Op::Read && !kernel_.is_tile(e);
+                      }));
+    }
+    for (const Expr& read : reads) {
+      const Expr run = contiguous_axis(read, program_);
+      if (!run.defined() || run.same(loop_.axis) || !read.depends_on(loop_.axis) || read.number() != 0)
+        continue;
+      const Expr first = simplify(substitute(next_step(read), {{run, 0}, {loop_.axis, steps.index}}));
+      if (first.free_axes().empty()) host->assign()->prefetches.push_back({first, capacity_of(run)});
+    }
+  }
+
+ private:
+  /// The reads of one contiguous run at each streamed position.
+  Exprs streamed_reads(const Expr& value) const {
+    Exprs reads = collect(value, [](const Expr& e) { return e.op() == Op::Read; });
+    std::erase_if(reads, [&](const Expr& read) {
+      if (kernel_.is_tile(read) || read.number() != 0 || !read.depends_on(loop_.axis)) return true;
+      const Expr run = contiguous_axis(read, program_);
+      // A bias beside a tile of keys has its runs along the rows.
+      if (read.depends_on(kernel_.row)) return kernel_.lanes != Lanes::Rows || !run.same(kernel_.row);
+      return !run.defined() || run.same(loop_.axis) || !run.extent().is_const();
+    });
+    return reads;
+  }
+
+  void add(Assign& dot, const Expr& read) const {
+    const Expr run = contiguous_axis(read, program_);
+    const Expr first = simplify(substitute(read, {{run, 0}}));
+    if (subtract(first.free_axes(), dot.axes()).empty()) dot.prefetches.push_back({first, capacity_of(run)});
+  }
+
+  /// The element that stands to the next step as `read` does to this one, or else the last that the loop
+  /// reads.
+  Expr next_step(const Expr& read) const {
+    const Expr here = loop_.index + loop_.axis;
+    const Expr ahead =
+        loop_.backwards ? max(here - loop_.step, loop_.begin) : min(here + loop_.step, loop_.end - 1);
+    return simplify(substitute(read, {{loop_.index, ahead - loop_.axis}}));
+  }
+
+  const TileKernel& kernel_;
+  const Program& program_;
+  const Loop& loop_;
+};
+
+}  // namespace
+
+void add_prefetches(TileKernel& kernel, const Program& program) {
+  walk(kernel.body, [&](Statement& statement) {
+    auto* loop = std::get_if<Loop>(&statement);
+    if (loop == nullptr || !loop->axis.defined()) return;
+    const Prefetcher prefetcher(kernel, program, *loop);
+    if (auto* steps = loop->body.empty() ? nullptr : std::get_if<Loop>(&loop->body.back()))
+      return prefetcher.feed_from_steps(loop->body, *steps);
+    if (kernel.lanes == Lanes::Rows) return prefetcher.feed_from_first_dot(loop->body);
+    prefetcher.feed_each_dot(loop->body);
+  });
+}
+
+}  // namespace attnc::cpu

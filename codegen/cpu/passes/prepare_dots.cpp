@@ -1,0 +1,133 @@
+#include <algorithm>
+#include <utility>
+
+#include "attnc/codegen/analysis/memory.h"
+#include "attnc/codegen/analysis/simplify.h"
+#include "attnc/codegen/cpu/passes/passes.h"
+#include "attnc/codegen/plan.h"
+#include "attnc/dsl/ops.h"
+#include "attnc/dsl/rewrite.h"
+
+namespace attnc::cpu {
+namespace {
+
+const Expr& read_in(const Expr& operand) { return operand.op() == Op::ToReal ? operand[0] : operand; }
+
+class DotPreparer {
+ public:
+  DotPreparer(TileKernel& kernel, const Program& program) : kernel_(kernel), program_(program) {}
+
+  void prepare(Block& block) {
+    for (Statement& statement : std::exchange(block, {})) {
+      if (Block* body = statement.body()) prepare(*body);
+      const Assign* dot = statement.assign();
+      if (dot == nullptr || dot->kind != Assign::Kind::Dot) {
+        block.push_back(std::move(statement));
+      } else if (dot->target.operands().back().same(kernel_.row) && !dot->value[1].depends_on(kernel_.row)) {
+        along_rows(*dot, block);
+      } else {
+        along_width(*dot, block);
+      }
+    }
+  }
+
+ private:
+  bool is_contiguous(const Expr& operand, const Expr& axis) const {
+    return read_in(operand).number() == 0 && contiguous_axis(read_in(operand), program_).same(axis);
+  }
+
+  /// `value` in a new tile whose innermost axis is `last`.
+  Expr copy(const Expr& value, const Expr& last, Block& block, std::string_view suffix = "_tile") {
+    const Exprs reads = collect(value, [](const Expr& e) { return e.op() == Op::Read; });
+    Expr tile = kernel_.declare(reads[0].name() + std::string(suffix),
+                                unite(subtract(value.free_axes(), {last}), {last}));
+    block.emplace_back(Assign{tile, value});
+    return tile;
+  }
+
+  Expr as_vectors(const Expr& operand, const Expr& axis, Block& block) {
+    return is_contiguous(operand, axis) ? operand : copy(operand, axis, block);
+  }
+
+  /// The axis along which a copy of `operand` is cheapest.
+  Expr easiest_axis(const Expr& operand) const {
+    const Expr axis = contiguous_axis(read_in(operand), program_);
+    return axis.defined() ? axis : operand.free_axes().back();
+  }
+
+  Expr as_broadcasts(const Expr& operand, Block& block) {
+    const Buffer* buffer = program_.find(read_in(operand).name());
+    const bool is_ready =
+        buffer == nullptr || (buffer->dtype == program_.algorithm.real_type() && operand.number() == 0);
+    return is_ready ? operand : copy(operand, easiest_axis(operand), block);
+  }
+
+  void along_rows(Assign dot, Block& block) {
+    dot.lanes = kernel_.row;
+    if (dot.operand_type) return along_rows_in_pairs(std::move(dot), block);
+    const Expr left = as_vectors(dot.value[0], kernel_.row, block);
+    dot.value = left * as_broadcasts(dot.value[1], block);
+    block.emplace_back(std::move(dot));
+  }
+
+  /// 16-bit dot instructions take two neighbours along the reduced axis in each lane, so that axis is halved.
+  void along_rows_in_pairs(Assign dot, Block& block) {
+    const Expr whole = dot.over[0];
+    const Expr& count = whole.extent();
+    const Expr half = tile_axis(kernel_.names.fresh(whole.name() + "_pair"), simplify((count + 1) / 2),
+                                (capacity_of(whole) + 1) / 2);
+    const Expr has_second = simplify(half * 2 + 1 < count);
+    const auto at = [&](const Expr& operand, const Expr& position) {
+      return simplify(substitute(operand, {{whole, position}}));
+    };
+    const auto pairs = [&](const Expr& operand, const Expr& last) {
+      const Expr second = simplify(select(has_second, at(operand, min(half * 2 + 1, count - 1)), 0.0));
+      const Expr both = Expr::make(Op::Intrinsic, Type::Real, {at(operand, half * 2), second}, "pair");
+      return copy(both, last, block, "_pairs");
+    };
+    const Expr left = pairs(dot.value[0], kernel_.row);
+    const Expr right = dot.value[1];
+    if (has_second.is(true) && is_contiguous(right, whole)) {
+      dot.value = left * Expr::make(Op::Intrinsic, Type::Real, {at(right, half * 2)}, "pair_at");
+    } else {
+      dot.value = left * pairs(right, subtract(right.free_axes(), {whole}).back());
+    }
+    dot.over = {half};
+    block.emplace_back(std::move(dot));
+  }
+
+  void along_width(Assign dot, Block& block) {
+    dot.operand_type.reset();
+    const Expr column = dot.target.operands().back();
+    if (dot.value[0].depends_on(column)) {
+      dot.kind = Assign::Kind::Sum;
+      block.emplace_back(std::move(dot));
+      return;
+    }
+    // Many rows repay turning the right operand over.
+    const bool is_reused = dot.target.depends_on(kernel_.row) && capacity_of(kernel_.row) > 4 * kFewRows;
+    const bool is_inner = is_contiguous(dot.value[1], dot.over[0]) && !is_reused;
+    dot.lanes = is_inner ? dot.over[0] : column;
+    const Expr left = is_inner ? as_vectors(dot.value[0], dot.lanes, block) : dot.value[0];
+    const Expr right = as_vectors(dot.value[1], dot.lanes, block);
+    dot.value = left * right;
+    if (!is_inner || !dot.initial.defined()) {
+      block.emplace_back(std::move(dot));
+      return;
+    }
+    const Expr target = std::exchange(dot.target, kernel_.declare("part", dot.target.operands()));
+    const Assign add{target, std::exchange(dot.initial, {}) + dot.target};
+    block.insert(block.end(), {std::move(dot), add});
+  }
+
+  TileKernel& kernel_;
+  const Program& program_;
+};
+
+}  // namespace
+
+void prepare_dots(TileKernel& kernel, const Program& program) {
+  DotPreparer(kernel, program).prepare(kernel.body);
+}
+
+}  // namespace attnc::cpu

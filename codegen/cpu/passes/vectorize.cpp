@@ -1,0 +1,196 @@
+#include <algorithm>
+#include <utility>
+
+#include "attnc/codegen/analysis/linear.h"
+#include "attnc/codegen/analysis/memory.h"
+#include "attnc/codegen/analysis/narrow_positions.h"
+#include "attnc/codegen/analysis/simplify.h"
+#include "attnc/codegen/cpu/passes/passes.h"
+#include "attnc/dsl/ops.h"
+#include "attnc/dsl/rewrite.h"
+
+namespace attnc::cpu {
+namespace {
+
+bool is_read(const Expr& e) { return e.op() == Op::Read; }
+
+Exprs with_last(const Exprs& axes, const Expr& last) {
+  return contains(axes, last) ? unite(subtract(axes, {last}), {last}) : axes;
+}
+
+/// Whether an integer takes more than a multiply and some additions.
+bool is_costly(const Expr& e) {
+  return any_node(e, [](const Expr& part) {
+    return part.op() == Op::Read || part.op() == Op::Load || part.op() == Op::Div || part.op() == Op::Mod;
+  });
+}
+
+class Vectorizer {
+ public:
+  Vectorizer(TileKernel& kernel, const Program& program) : kernel_(kernel), program_(program) {}
+
+  void vectorize(Block& block) {
+    for (Statement& statement : std::exchange(block, {})) {
+      if (const Assign* assign = statement.assign()) {
+        add(*assign, block);
+        continue;
+      }
+      for (Expr* e : statement.expressions()) *e = flatten_reads(*e, program_);
+      vectorize(*statement.body());
+      block.push_back(std::move(statement));
+    }
+  }
+
+ private:
+  /// Appends a statement, after those that compute its hoisted parts.
+  void add(Assign assign, Block& block) {
+    const bool is_dot = assign.kind == Assign::Kind::Dot;
+    if (!is_dot) assign.lanes = choose_lanes(assign);
+    if (!is_dot && assign.lanes.defined()) {
+      assign.value = narrow_positions(transpose_reads(assign.value, assign.lanes, block), assign.lanes);
+    }
+    const Hoisting hoisting{assign.axes(), assign.lanes, block};
+    if (is_dot) {
+      assign.value = assign.value.with(
+          {hoist_inside(assign.value[0], hoisting), hoist_inside(assign.value[1], hoisting)});
+    } else {
+      assign.value = hoist(assign.value, hoisting);
+    }
+    assign.target = hoist_inside(assign.target, hoisting);
+    for (Prefetch& prefetch : assign.prefetches) prefetch.first = hoist_inside(prefetch.first, hoisting);
+    block.emplace_back(std::move(assign));
+  }
+
+  /// Tiles are never gathered from if that can be helped. With none to read, the tensors decide.
+  Expr choose_lanes(const Assign& assign) const {
+    const Exprs axes = assign.axes();
+    if (axes.empty() || assign.value.type() == Type::Int) return {};
+    Exprs reads = collect(assign.value, is_read);
+    const Exprs found = reads;
+    // Tiles come first, and then the reads with the most axes.
+    std::ranges::sort(reads, {}, [&](const Expr& read) {
+      const auto place = std::ranges::find_if(found, [&](const Expr& other) { return other.same(read); });
+      return std::tuple(!kernel_.is_tile(read), -std::ssize(read.free_axes()), place);
+    });
+    Expr stored = contiguous_axis(assign.target, program_);
+    const auto is_whole = [&](const Expr& read) { return read.free_axes().size() == axes.size(); };
+    if (stored.defined() && assign.kind == Assign::Kind::Map && std::ranges::none_of(reads, is_whole))
+      return stored;
+    const bool reads_tile = !reads.empty() && kernel_.is_tile(reads[0]);
+    if (reads_tile && kernel_.lanes == Lanes::Rows && contains(axes, kernel_.row)) return kernel_.row;
+    for (const Expr& read : reads) {
+      const Expr axis = contiguous_axis(read, program_, true);
+      const bool fits = assign.kind == Assign::Kind::Map || axis.same(stored) || contains(assign.over, axis);
+      if (axis.defined() && fits && (is_whole(read) || !stored.defined())) return axis;
+    }
+    return stored.defined() ? stored : axes.back();
+  }
+
+  /// Copies each tensor that runs across the lanes into a tile that runs along them.
+  Expr transpose_reads(const Expr& value, const Expr& lanes, Block& block) {
+    return rewrite(value, [&](const Expr& e) -> Expr {
+      const Expr read = e.op() == Op::ToReal ? e[0] : e;
+      if (!is_read(read)) return e.type() == Type::Int ? e : Expr();
+      const Expr axis = contiguous_axis(read, program_, true);
+      if (kernel_.is_tile(read) || e.type() == Type::Int || !axis.defined() || axis.same(lanes) ||
+          !varies_along(read, lanes, program_)) {
+        return e;
+      }
+      const Expr tile = kernel_.declare(read.name() + "_tile", with_last(read.free_axes(), lanes));
+      const Hoisting hoisting{tile.operands(), axis, block};
+      block.emplace_back(Assign{.target = tile, .value = hoist_inside(to_real(e), hoisting), .lanes = axis});
+      return e.type() == Type::Bool ? tile != 0.0 : tile;
+    });
+  }
+
+  struct Hoisting {
+    Exprs axes;
+    Expr lanes;
+    Block& block;
+  };
+
+  bool is_worth_hoisting(const Expr& e, const Hoisting& hoisting) const {
+    const Expr& inner = e.op() == Op::ToReal || e.op() == Op::Neg ? e[0] : e;
+    if (e.free_axes().size() >= hoisting.axes.size() || inner.op() == Op::Axis || kernel_.is_tile(inner))
+      return false;
+    if (e.type() == Type::Int || e.free_axes().empty()) return is_costly(e);
+    const auto is_leaf = [&](const Expr& part) { return part.is_const() || kernel_.is_tile(part); };
+    return e.type() != Type::Bool || is_read(e) || !std::ranges::all_of(e.operands(), is_leaf);
+  }
+
+  Expr to_tile(const Expr& e, const std::string& hint, const Hoisting& hoisting) {
+    const Expr value = e.type() == Type::Bool ? to_real(e) : e;
+    const Expr tile = kernel_.declare_constant(hint, with_last(e.free_axes(), hoisting.lanes), value.type());
+    add({tile, value}, hoisting.block);
+    return e.type() == Type::Bool ? tile != 0.0 : tile;
+  }
+
+  static std::string name_for(const Expr& e) {
+    const Exprs reads = collect(e, [](const Expr& part) { return is_read(part) || part.op() == Op::Load; });
+    const Exprs axes = e.free_axes();
+    if (axes.empty()) return reads.empty() ? "constant" : reads[0].name() + "_value";
+    return (reads.empty() ? "term" : reads[0].name()) + "_by_" + axes.back().name();
+  }
+
+  Expr hoist(const Expr& root, const Hoisting& hoisting) {
+    return rewrite(root, [&](const Expr& e) -> Expr {
+      if (e.op() == Op::Axis) return e;
+      if (is_worth_hoisting(e, hoisting)) return to_tile(e, name_for(e), hoisting);
+      return is_read(e) || e.op() == Op::Load ? hoist_inside(e, hoisting) : Expr();
+    });
+  }
+
+  /// Keeps an access where it is, and hoists the parts of its address that not all the axes move.
+  Expr hoist_inside(const Expr& e, const Hoisting& hoisting) {
+    if (e.op() == Op::ToReal || e.op() == Op::Intrinsic) return e.with({hoist_inside(e[0], hoisting)});
+    const Expr load = flatten_reads(e, program_);
+    if (load.op() != Op::Load) return e;
+    Linear rest = Linear::of(load[0]);
+    Expr offset = std::exchange(rest.constant, 0);
+    while (!rest.terms.empty()) {
+      const Exprs axes = rest.terms[0].atom.free_axes();
+      const Expr part = rest.take([&](const Linear::Term& term) {
+                              return std::ranges::equal(term.atom.free_axes(), axes, &Expr::same);
+                            })
+                            .to_expr();
+      const bool is_base = axes.empty() && !hoisting.axes.empty() && part.op() != Op::Symbol;
+      const bool moves_out = is_base || is_worth_hoisting(part, hoisting);
+      offset =
+          offset + (moves_out ? to_tile(part, load.name() + (is_base ? "_base" : "_at"), hoisting) : part);
+    }
+    return load.with({simplify(offset), load[1]});
+  }
+
+  TileKernel& kernel_;
+  const Program& program_;
+};
+
+}  // namespace
+
+void lay_out_tiles(TileKernel& kernel) {
+  if (kernel.lanes != Lanes::Rows) return;
+  std::map<std::string, size_t> places;
+  for (const Expr& tile : kernel.tiles) {
+    const Exprs& axes = tile.operands();
+    const auto row = std::ranges::find_if(axes, [&](const Expr& axis) { return axis.same(kernel.row); });
+    if (row != axes.end()) places[tile.name()] = row - axes.begin();
+  }
+  const Rule turn = [&](const Expr& e) -> Expr {
+    if (e.op() != Op::Read || !places.contains(e.name())) return {};
+    Exprs indices = e.operands();
+    const auto row = indices.begin() + static_cast<ptrdiff_t>(places.at(e.name()));
+    std::rotate(row, row + 1, indices.end());
+    return e.with(indices);
+  };
+  for (Expr& tile : kernel.tiles) tile = rewrite(tile, {}, turn);
+  walk(kernel.body, [&](Statement& statement) {
+    for (Expr* e : statement.expressions()) *e = rewrite(*e, {}, turn);
+  });
+}
+
+void vectorize(TileKernel& kernel, const Program& program) {
+  for (GridAxis& axis : kernel.grid) axis.extent = flatten_reads(axis.extent, program);
+  Vectorizer(kernel, program).vectorize(kernel.body);
+}
+
+}  // namespace attnc::cpu

@@ -1,0 +1,223 @@
+#include "attnc/codegen/cpu/print/kernel.h"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+
+#include "attnc/codegen/analysis/simplify.h"
+#include "attnc/codegen/cpu/passes/passes.h"
+#include "attnc/codegen/cpu/print/loops.h"
+#include "attnc/codegen/emit/dispatch.h"
+#include "attnc/codegen/tile/passes.h"
+#include "attnc/codegen/tile/print.h"
+#include "attnc/dsl/error.h"
+#include "attnc/dsl/ops.h"
+
+namespace attnc::cpu {
+namespace {
+
+/// The most that one worker may have.
+constexpr double kMostTileElements = 1 << 27;
+
+void open_loop(const Loops& loops, const Loop& loop) {
+  const std::string index = loops.scalar(loop.index);
+  const std::string begin = loops.scalar(loop.begin);
+  if (!loop.backwards)
+    return loops.out.open("for (i64 {0} = {1}; {0} < {2}; {0} += {3})", index, begin, loops.scalar(loop.end),
+                          loop.step);
+  const Expr last = simplify(loop.begin + (loop.end - loop.begin - 1) / loop.step * loop.step);
+  loops.out.open("for (i64 {0} = {1}; {0} >= {2}; {0} -= {3})", index, loops.scalar(last), begin, loop.step);
+}
+
+void emit_block(const Loops& loops, const Block& block) {
+  Writer& out = loops.out;
+  for (size_t n = 0; n < block.size(); ++n) {
+    const Assign* assign = block[n].assign();
+    if (assign != nullptr && assign->axes().empty()) {
+      emit_nest(loops, {&assign, 1});
+      continue;
+    }
+    out.gap();
+    if (assign == nullptr) {
+      if (const auto* loop = std::get_if<Loop>(&block[n])) {
+        open_loop(loops, *loop);
+      } else {
+        out.open("if ({})", loops.scalar(std::get<If>(block[n]).condition));
+      }
+      emit_block(loops, *block[n].body());
+      out.close();
+      continue;
+    }
+    std::vector<const Assign*> group = {assign};
+    while (n + 1 < block.size() && block[n + 1].assign() != nullptr &&
+           can_join(loops, group, *block[n + 1].assign())) {
+      group.push_back(block[++n].assign());
+    }
+    std::vector<std::string> summaries(group.size());
+    std::ranges::transform(group, summaries.begin(), [](const Assign* member) { return summary(*member); });
+    out.line("// {}", fmt::join(summaries, "; "));
+    if (assign->kind == Assign::Kind::Dot) {
+      emit_dot(loops, *assign);
+    } else {
+      emit_nest(loops, group);
+    }
+  }
+}
+
+/// The extents of a tile in memory, where its innermost axis fills whole vectors.
+Shape storage_of(const Expr& tile, const Loops& loops) {
+  Shape extents;
+  for (const Expr& axis : tile.operands()) extents.push_back(capacity_of(axis));
+  if (extents.empty()) return extents;
+  int64_t vectors = (extents.back() + loops.width - 1) / loops.width;
+  // At a pitch of many cache lines, a column of the tile would crowd into a few sets of the cache.
+  if (extents.size() > 1 && vectors * loops.isa.vector_bytes % 512 == 0)
+    vectors += 64 / loops.isa.vector_bytes;
+  extents.back() = vectors * loops.width;
+  return extents;
+}
+
+void emit_tiles(const Loops& loops, const std::string& type) {
+  double elements = 0;
+  loops.out.open("struct alignas(64) {}", type);
+  for (const Expr& tile : loops.kernel.tiles) {
+    std::string brackets;
+    double size = 1;
+    for (const int64_t extent : storage_of(tile, loops)) {
+      brackets += fmt::format("[{}]", extent);
+      size *= static_cast<double>(extent);
+    }
+    elements += size;
+    loops.out.line("alignas(64) {} {}{};", tile.type() == Type::Int ? "i64" : "real", c_name(tile.name()),
+                   brackets);
+  }
+  loops.out.close(1, ";");
+  if (elements > kMostTileElements) {
+    refuse(
+        "the tiles of '{}' are past the limit of 2^27 elements; use smaller widths, 'tile_rows' or "
+        "'tile_stream'",
+        loops.kernel.name);
+  }
+}
+
+/// A kernel, with the names of the members that belong to it.
+struct Launch {
+  TileKernel kernel;
+  std::string tiles_type;
+  /// The grid's extents. A ragged one is a member that holds its largest value.
+  Exprs extents;
+};
+
+/// The earlier grid axes that an extent uses, directly or through their own extents.
+std::vector<GridAxis> ragged_over(const Expr& extent, const std::vector<GridAxis>& grid) {
+  std::vector<GridAxis> used;
+  NameSet names = reads_of(If{extent});
+  for (size_t n = grid.size(); n-- > 0;) {
+    if (!names.contains(grid[n].index.name())) continue;
+    used.push_back(grid[n]);
+    names.merge(reads_of(If{grid[n].extent}));
+  }
+  return {used.rbegin(), used.rend()};
+}
+
+void emit_task(const Loops& loops, const Launch& launch) {
+  Writer& out = loops.out;
+  const TileKernel& kernel = launch.kernel;
+  // Inlining would only have the compiler optimise this body again at each level.
+  out.open("__attribute__((noinline)) void {}(i64 task, {}& __restrict tiles) const", c_name(kernel.name),
+           launch.tiles_type);
+  for (size_t n = 0; n < kernel.grid.size(); ++n) {
+    const Expr& index = kernel.grid[n].index;
+    const Expr& extent = kernel.grid[n].extent;
+    // No extent is zero here, or there would be no task.
+    std::string position = "task";
+    for (size_t inner = kernel.grid.size(); inner-- > n + 1;)
+      position += fmt::format(" / {}", loops.scalar(launch.extents[inner]));
+    out.line("const i64 {} = {}{};", loops.scalar(index), position,
+             n == 0 ? "" : " % " + loops.scalar(launch.extents[n]));
+    if (!ragged_over(extent, kernel.grid).empty()) out.line("if ({}) return;", loops.scalar(extent <= index));
+  }
+  for (const Expr& tile : kernel.tiles) out.line("auto& {0} = tiles.{0};", c_name(tile.name()));
+  emit_block(loops, kernel.body);
+  out.close();
+}
+
+void emit_launch(Writer& out, VectorPrinter& printer, const std::string& plan, const Launch& launch) {
+  const TileKernel& kernel = launch.kernel;
+  out.gap();
+  for (size_t n = 0; n < kernel.grid.size(); ++n) {
+    if (launch.extents[n].is_const()) continue;
+    const std::vector<GridAxis> outer = ragged_over(kernel.grid[n].extent, kernel.grid);
+    for (const GridAxis& axis : outer)
+      out.open("for (i64 {0} = 0; {0} < {1}; ++{0})", printer.print(axis.index), printer.print(axis.extent));
+    out.line("{0} = max({0}, {1});", printer.print(launch.extents[n]), printer.print(kernel.grid[n].extent));
+    out.close(outer.size());
+  }
+  out.line("run_tasks(context, *this, &{}::{}, {});", plan, c_name(kernel.name),
+           printer.print(simplify(product_of(launch.extents, Type::Int))));
+}
+
+Launch prepare(TileKernel kernel, Program& program, size_t number) {
+  lay_out_tiles(kernel);
+  prepare_dots(kernel, program);
+  add_prefetches(kernel, program);
+  vectorize(kernel, program);
+  hoist_invariants(kernel, program);
+  remove_unused(kernel, program);
+
+  Launch launch{.tiles_type = fmt::format("Tiles{}", number)};
+  for (const GridAxis& axis : kernel.grid) {
+    const Expr& extent = axis.extent;
+    const std::string hint = fmt::format("{}_extent{}", axis.index.name(), number);
+    launch.extents.push_back(extent.is_const() ? simplify(max(extent, 0))
+                                               : natural(program.names.fresh(kernel.names.fresh(hint))));
+  }
+  launch.kernel = std::move(kernel);
+  return launch;
+}
+
+}  // namespace
+
+void emit_program(Writer& out, const std::string& name, Program program, const Isa& isa) {
+  std::vector<Launch> launches;
+  for (const TileKernel& kernel : program.kernels) {
+    Launch launch = prepare(kernel, program, launches.size() + 1);
+    if (!contains(launch.extents, 0)) launches.push_back(std::move(launch));
+  }
+  VectorPrinter printer(program, 1);
+
+  out.open("struct {} : Arguments", name);
+  emit_plan_members(out, program);
+  out.line("char* workers = nullptr;");
+  for (const Launch& launch : launches) {
+    for (const Expr& extent : launch.extents) {
+      if (!extent.is_const()) out.line("i64 {} = 0;", printer.print(extent));
+    }
+  }
+
+  std::string largest = "0";
+  for (const Launch& launch : launches) {
+    Names names = launch.kernel.names;
+    const Loops loops(out, program, launch.kernel, isa, names);
+    out.gap();
+    emit_tiles(loops, launch.tiles_type);
+    out.gap();
+    emit_task(loops, launch);
+    const std::string size = fmt::format("sizeof({})", launch.tiles_type);
+    largest = largest == "0" ? size : fmt::format("max({}, {})", largest, size);
+  }
+
+  out.gap();
+  out.open("void lay_out(Workspace& workspace, const attnc_context& context)");
+  out.line("workers = workspace.take<char>(context.threads * {});", largest);
+  emit_workspace_buffers(out, printer, program);
+  out.close();
+  out.gap();
+  out.open("int run(const attnc_context& context)");
+  for (const Launch& launch : launches) emit_launch(out, printer, name, launch);
+  out.line("return ATTNC_OK;");
+  out.close(2, ";");
+}
+
+}  // namespace attnc::cpu

@@ -1,0 +1,47 @@
+#include <algorithm>
+#include <utility>
+
+#include "attnc/codegen/cuda/passes/passes.h"
+
+namespace attnc::cuda {
+namespace {
+
+bool is_dot(const Statement& statement) {
+  return statement.assign() != nullptr && statement.assign()->kind == Assign::Kind::Dot;
+}
+
+bool must_wait(const Statement& statement, const Statement& dot) {
+  bool holds_dots = std::holds_alternative<Loop>(statement);
+  if (const Block* body = statement.body())
+    walk(*body, [&](const Statement& nested) { holds_dots |= is_dot(nested); });
+  return holds_dots || overlap(reads_of(statement), writes_of(dot)) ||
+         overlap(writes_of(statement), writes_of(dot)) || overlap(writes_of(statement), reads_of(dot));
+}
+
+void await_in(Block& block) {
+  Block running;
+  // Dots finish in the order of their starts.
+  const auto await_first = [&](ptrdiff_t count) {
+    for (; count > 0; --count) {
+      block.emplace_back(Sync{Sync::Kind::AwaitDot, std::ssize(running) - 1, running[0].assign()->target});
+      running.erase(running.begin());
+    }
+  };
+  for (Statement& statement : std::exchange(block, {})) {
+    if (Block* body = statement.body()) await_in(*body);
+    const auto needed = std::find_if(running.rbegin(), running.rend(),
+                                     [&](const Statement& dot) { return must_wait(statement, dot); });
+    await_first(running.rend() - needed);
+    if (is_dot(statement)) running.push_back(statement);
+    block.push_back(std::move(statement));
+  }
+  await_first(std::ssize(running));
+}
+
+}  // namespace
+
+void await_dots(BlockKernel& kernel) {
+  if (kernel.has_warpgroup_dots) await_in(kernel.body);
+}
+
+}  // namespace attnc::cuda

@@ -1,0 +1,91 @@
+#include <utility>
+
+#include "attnc/codegen/cuda/passes/passes.h"
+
+namespace attnc::cuda {
+namespace {
+
+/// What may have happened to tiles in shared memory since the last barrier.
+struct Hazards {
+  NameSet read;
+  NameSet written;
+  /// Those that a copy is still on its way to.
+  NameSet awaited;
+
+  bool operator==(const Hazards&) const = default;
+
+  void add(Hazards other) {
+    read.merge(other.read);
+    written.merge(other.written);
+    awaited.merge(other.awaited);
+  }
+
+  void pass(const Sync& sync) {
+    if (sync.kind == Sync::Kind::Barrier) read = written = {};
+    // A pipeline's first group of copies takes in those that were started before it.
+    if (sync.kind == Sync::Kind::AwaitCopies) written.merge(std::exchange(awaited, {}));
+  }
+};
+
+class Synchroniser {
+ public:
+  Synchroniser(const BlockKernel& kernel, const Program& program) : kernel_(kernel), program_(program) {}
+
+  Hazards protect(Block& block, Hazards hazards) const {
+    for (Statement& statement : std::exchange(block, {})) {
+      if (const auto* sync = std::get_if<Sync>(&statement)) {
+        hazards.pass(*sync);
+      } else if (statement.assign() != nullptr) {
+        protect_assign(statement, hazards, block);
+      } else {
+        if (std::holds_alternative<Loop>(statement)) hazards = on_any_trip(*statement.body(), hazards);
+        hazards.add(protect(*statement.body(), hazards));
+      }
+      block.push_back(std::move(statement));
+    }
+    return hazards;
+  }
+
+ private:
+  Hazards on_any_trip(const Block& body, const Hazards& hazards) const {
+    Block trial = body;
+    Hazards later = protect(trial, hazards);
+    later.add(hazards);
+    return later == hazards ? hazards : on_any_trip(body, later);
+  }
+
+  /// A pipeline orders the accesses to its own tiles.
+  NameSet watched(NameSet names) const {
+    std::erase_if(names, [&](const std::string& name) {
+      const auto tile = kernel_.shared.find(name);
+      return tile == kernel_.shared.end() || tile->second.copies > 1;
+    });
+    return names;
+  }
+
+  void protect_assign(const Statement& statement, Hazards& hazards, Block& out) const {
+    const auto insert = [&](Sync::Kind kind) { hazards.pass(std::get<Sync>(out.emplace_back(Sync{kind}))); };
+    NameSet read = watched(reads_of(statement));
+    NameSet written = watched(writes_of(statement));
+    if (overlap(read, hazards.awaited) || overlap(written, hazards.awaited)) insert(Sync::Kind::AwaitCopies);
+    if (overlap(read, hazards.written) || overlap(written, hazards.written) || overlap(written, hazards.read))
+      insert(Sync::Kind::Barrier);
+    hazards.read.merge(read);
+    (kernel_.is_async(*statement.assign(), program_) ? hazards.awaited : hazards.written).merge(written);
+  }
+
+  const BlockKernel& kernel_;
+  const Program& program_;
+};
+
+}  // namespace
+
+void insert_barriers(BlockKernel& kernel, const Program& program) {
+  const Hazards left = Synchroniser(kernel, program).protect(kernel.body, {});
+  if (left.awaited.empty()) return;
+  // A loop of no steps never waits, and no copy may outlive its block.
+  auto* branch = std::get_if<If>(&kernel.body.back());
+  (branch != nullptr ? branch->body : kernel.body).emplace_back(Sync{Sync::Kind::AwaitCopies});
+}
+
+}  // namespace attnc::cuda

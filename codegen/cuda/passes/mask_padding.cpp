@@ -1,0 +1,120 @@
+#include <algorithm>
+#include <utility>
+
+#include "attnc/codegen/analysis/simplify.h"
+#include "attnc/codegen/cuda/passes/passes.h"
+#include "attnc/dsl/ops.h"
+
+namespace attnc::cuda {
+namespace {
+
+/// Below every integer that an expression can hold.
+constexpr double kLowestInt = -0x1p53;
+
+/// What tiles are known to hold past the count of an axis, by the tile's name and then the axis's.
+using Paddings = std::map<std::pair<std::string, std::string>, double>;
+
+std::optional<double> padding_of(const Expr& e, const Expr& axis, const Paddings& known) {
+  const auto of = [&](const Expr& operand) { return padding_of(operand, axis, known); };
+  if (e.is_const()) return e.number();
+  if (!e.depends_on(axis)) return std::nullopt;
+  switch (e.op()) {
+    case Op::Load: return 0;
+    case Op::Read: {
+      const auto found = known.find({e.name(), axis.name()});
+      return found != known.end() ? std::optional(found->second) : std::nullopt;
+    }
+    case Op::ToReal: return of(e[0]);
+    case Op::Mul: {
+      const std::optional<double> left = of(e[0]);
+      return left == 0 && of(e[1]) == 0 ? left : std::nullopt;
+    }
+    case Op::Decay:
+    case Op::Intrinsic: {
+      // What they subtract is a peak, which is never -inf.
+      const Expr score = e.name() == "fused_decay"                     ? e[0]
+                         : e.op() == Op::Decay && e[0].op() == Op::Sub ? e[0][0]
+                                                                       : Expr();
+      return score.defined() && of(score) == -kInfinity ? std::optional(0.0) : std::nullopt;
+    }
+    default: return std::nullopt;
+  }
+}
+
+void forget(Paddings& known, const NameSet& tiles) {
+  std::erase_if(known, [&](const auto& entry) { return tiles.contains(entry.first.first); });
+}
+
+class Masker {
+ public:
+  explicit Masker(const BlockKernel& kernel) : kernel_(kernel) {}
+
+  void mask(Block& block) {
+    for (Statement& statement : std::exchange(block, {})) {
+      if (Assign* assign = statement.assign()) {
+        for (const Expr& axis : assign->over) {
+          if (kernel_.counts.contains(axis)) mask_axis(*assign, axis, block);
+        }
+        learn(*assign);
+      } else if (Block* body = statement.body()) {
+        if (std::holds_alternative<Loop>(statement)) forget(known_, writes_of(statement));
+        Paddings outer = known_;
+        mask(*body);
+        forget(outer, writes_of(statement));
+        known_ = std::move(outer);
+      }
+      block.push_back(std::move(statement));
+    }
+  }
+
+ private:
+  void mask_axis(Assign& assign, const Expr& axis, Block& out) {
+    if (assign.kind == Assign::Kind::Dot) {
+      for (const Expr& operand : assign.value.operands()) fill(operand, axis, 0.0, out);
+      return;
+    }
+    const bool is_int = assign.value.type() == Type::Int;
+    const Expr neutral = Expr::constant(assign.value.type(), assign.kind == Assign::Kind::Sum ? 0
+                                                             : is_int                         ? kLowestInt
+                                                                                              : -kInfinity);
+    if (kernel_.in_registers(assign.value)) {
+      fill(assign.value, axis, neutral, out);
+    } else if (padding_of(assign.value, axis, known_) != neutral.number()) {
+      assign.value = select(axis < kernel_.counts.at(axis), assign.value, neutral);
+    }
+  }
+
+  /// Overwrites a tile's padding, unless it holds that value already.
+  void fill(const Expr& tile, const Expr& axis, const Expr& value, Block& out) {
+    if (padding_of(tile, axis, known_) == value.number()) return;
+    const Expr& count = kernel_.counts.at(axis);
+    const Exprs columns = subtract(tile.operands(), {kernel_.row});
+    const Assign overwrite{.target = tile,
+                           .value = select(axis < count, tile, value),
+                           .lanes = columns.empty() ? Expr() : columns.back()};
+    const Expr is_short = simplify(count < axis.extent());
+    out.push_back(is_short.is(true) ? Statement(overwrite) : Statement(If{is_short, {overwrite}}));
+    forget(known_, {tile.name()});
+    known_[{tile.name(), axis.name()}] = value.number();
+  }
+
+  void learn(const Assign& assign) {
+    Paddings learnt;
+    for (const Expr& axis : assign.target.free_axes()) {
+      const std::optional<double> value =
+          assign.kind == Assign::Kind::Map ? padding_of(assign.value, axis, known_) : std::nullopt;
+      if (value) learnt[{assign.target.name(), axis.name()}] = *value;
+    }
+    forget(known_, {assign.target.name()});
+    known_.merge(learnt);
+  }
+
+  const BlockKernel& kernel_;
+  Paddings known_;
+};
+
+}  // namespace
+
+void mask_padding(BlockKernel& kernel) { Masker(kernel).mask(kernel.body); }
+
+}  // namespace attnc::cuda

@@ -1,0 +1,36 @@
+#include <utility>
+
+#include "attnc/codegen/cuda/passes/passes.h"
+
+namespace attnc::cuda {
+namespace {
+
+/// `named` has the reads that enclosing blocks have named.
+void name_in(Block& block, ExprMap<Expr> named, BlockKernel& kernel, const Program& program) {
+  for (Statement& statement : std::exchange(block, {})) {
+    const Assign* assign = statement.assign();
+    const bool has_columns = assign != nullptr && !subtract(assign->axes(), {kernel.row}).empty();
+    const auto name = [&](const Expr& e) -> Expr {
+      if (e.op() == Op::Axis) return e;
+      if (e.op() != Op::Read || program.find(e.name()) == nullptr) return {};
+      if (assign != nullptr && e.same(assign->target)) return {};
+      const Exprs axes = e.free_axes();
+      const bool is_by_row = has_columns && e.type() == Type::Real && subtract(axes, {kernel.row}).empty();
+      if (!axes.empty() && !is_by_row) return {};
+      if (!named.contains(e)) {
+        named[e] = kernel.declare_constant(e.name() + "_value", axes, e.type());
+        block.emplace_back(Assign{named[e], e});
+      }
+      return named[e];
+    };
+    for (Expr* e : statement.expressions()) *e = rewrite(*e, name);
+    if (Block* body = statement.body()) name_in(*body, named, kernel, program);
+    block.push_back(std::move(statement));
+  }
+}
+
+}  // namespace
+
+void name_reads(BlockKernel& kernel, const Program& program) { name_in(kernel.body, {}, kernel, program); }
+
+}  // namespace attnc::cuda

@@ -1,0 +1,156 @@
+#include <algorithm>
+#include <utility>
+
+#include "attnc/codegen/analysis/simplify.h"
+#include "attnc/codegen/cuda/passes/multiples.h"
+#include "attnc/codegen/cuda/passes/passes.h"
+#include "attnc/dsl/ops.h"
+
+namespace attnc::cuda {
+namespace {
+
+bool is_sync(const Statement& statement) { return std::holds_alternative<Sync>(statement); }
+void append(Block& block, const Block& more) { block.insert(block.end(), more.begin(), more.end()); }
+
+/// Makes the accesses to `tiles` go to one of their copies.
+void pick_copy(Block& block, const NameSet& tiles, const Expr& copy) {
+  const auto pick = [&](const Expr& e) -> Expr {
+    if (e.op() != Op::Read || !tiles.contains(e.name())) return {};
+    Exprs indices = e.operands();
+    indices.insert(indices.begin(), copy);
+    return e.with(indices);
+  };
+  walk(block, [&](Statement& statement) {
+    for (Expr* e : statement.expressions()) *e = rewrite(*e, pick);
+  });
+}
+
+/// Rebuilds one loop. With three stages, step n waits until only step n + 1 is on its way. Its barrier also
+/// shows that every warp has finished step n - 1, whose buffers step n + 2 may then be sent to.
+class Pipeliner {
+ public:
+  Pipeliner(Loop loop, const Multiples& multiples, BlockKernel& kernel, const Program& program)
+      : loop_(std::move(loop)),
+        kernel_(kernel),
+        stages_(kernel.stages),
+        unit_(multiples.holds(loop_.begin, loop_.step) ? loop_.step : 1) {
+    extract_copies(program);
+  }
+
+  /// `runs_again` says that an outer loop may start this one again.
+  void build(bool runs_again, Block& out) && {
+    if (copies_.empty()) {
+      out.emplace_back(std::move(loop_));
+      return;
+    }
+    for (const Statement& copy : copies_) tiles_.merge(writes_of(copy));
+    for (const std::string& tile : tiles_) kernel_.shared.at(tile).copies = stages_;
+    stage_ = kernel_.declare("stage", {}, Type::Int);
+    ahead_ = natural(kernel_.names.fresh(unit_ > 1 ? "next_step" : "next_" + loop_.index.name()));
+    pick_copy(loop_.body, tiles_, stage_);
+
+    const Expr early = stages_ > 2 ? natural(kernel_.names.fresh("early")) : 0;
+    const Block first = fetch(loop_.begin + early * loop_.step, early);
+    append(out, stages_ > 2 ? Block{Loop{early, 0, stages_ - 1, 1, first}} : first);
+    out.emplace_back(Assign{stage_, 0});
+    out.emplace_back(Loop{loop_.index, loop_.begin, loop_.end, loop_.step, step()});
+    if (runs_again) out.emplace_back(Sync{Sync::Kind::Barrier});
+  }
+
+ private:
+  /// Takes the copies that depend on nothing but the loop's index, and notes the scalars that they may use.
+  void extract_copies(const Program& program) {
+    NameSet unknown = writes_of(loop_);
+    unknown.erase(loop_.index.name());
+    // The pipeline's barrier orders only a copy and its readers, so no other statement may write its tile.
+    std::multiset<std::string, std::less<>> written;
+    for (const Statement& statement : loop_.body) written.merge(writes_of(statement));
+    for (Statement& statement : std::exchange(loop_.body, {})) {
+      const Assign* assign = statement.assign();
+      const bool is_known =
+          assign != nullptr && assign->kind == Assign::Kind::Map && !overlap(reads_of(statement), unknown);
+      if (is_known && assign->target.op() == Op::Symbol) {
+        unknown.erase(assign->target.name());
+        scalars_.push_back(statement);
+      }
+      const bool is_copy =
+          is_known && kernel_.is_async(*assign, program) && written.count(assign->target.name()) == 1;
+      (is_copy ? copies_ : loop_.body).push_back(std::move(statement));
+    }
+  }
+
+  /// Starts the copies for the step at `position`, if there is one, as one group.
+  Block fetch(const Expr& position, const Expr& buffer) const {
+    Block body = scalars_;
+    append(body, copies_);
+    walk(body, [&](Statement& statement) {
+      for (Expr* e : statement.expressions()) *e = simplify(substitute(*e, {{loop_.index, ahead_ * unit_}}));
+    });
+    pick_copy(body, tiles_, buffer);
+    body.insert(body.begin(), Assign{ahead_, simplify(position / unit_)});
+    return {If{simplify(position < loop_.end), std::move(body)}, Sync{Sync::Kind::Commit}};
+  }
+
+  Block step() const {
+    // A dot that runs in the background hides the cost of asking for the next step.
+    const Block& own = loop_.body;
+    const auto first_wait =
+        std::ranges::any_of(own, is_sync) ? std::ranges::find_if(own, is_sync) : own.begin();
+    Block body = {Sync{Sync::Kind::AwaitCopies, stages_ - 2}, Sync{Sync::Kind::Barrier}};
+    body.insert(body.end(), own.begin(), first_wait);
+    append(body,
+           fetch(loop_.index + (stages_ - 1) * loop_.step, select(stage_ == 0, stages_ - 1, stage_ - 1)));
+    body.insert(body.end(), first_wait, own.end());
+    body.emplace_back(Assign{stage_, select(stage_ == stages_ - 1, 0, stage_ + 1)});
+    return body;
+  }
+
+  Loop loop_;
+  BlockKernel& kernel_;
+  int64_t stages_;
+  /// The loop's index is a multiple of this. Saying so lets the rows of one page share their look-up.
+  int64_t unit_;
+  Block scalars_;
+  Block copies_;
+  NameSet tiles_;
+  /// The buffer that this step reads, and the step that is being fetched, in units.
+  Expr stage_;
+  Expr ahead_;
+};
+
+void pipeline_in(Block& block, bool runs_again, const Multiples& multiples, BlockKernel& kernel,
+                 const Program& program) {
+  for (Statement& statement : std::exchange(block, {})) {
+    auto* loop = std::get_if<Loop>(&statement);
+    if (Block* body = statement.body())
+      pipeline_in(*body, runs_again || loop != nullptr, multiples, kernel, program);
+    if (loop != nullptr && loop->axis.defined()) {
+      Pipeliner(std::move(*loop), multiples, kernel, program).build(runs_again, block);
+    } else {
+      block.push_back(std::move(statement));
+    }
+  }
+}
+
+/// Moves each copy that is left up to the last statement that it needs, so that they all travel together.
+void gather_copies(Block& block, const BlockKernel& kernel, const Program& program) {
+  for (auto at = block.begin(); at != block.end(); ++at) {
+    if (Block* body = at->body()) gather_copies(*body, kernel, program);
+    if (at->assign() == nullptr || !kernel.is_async(*at->assign(), program)) continue;
+    const NameSet needed = reads_of(*at);
+    auto place = at;
+    while (place != block.begin() && !overlap(writes_of(place[-1]), needed) &&
+           !(place[-1].assign() != nullptr && kernel.is_async(*place[-1].assign(), program)))
+      --place;
+    std::rotate(place, at, at + 1);
+  }
+}
+
+}  // namespace
+
+void pipeline_copies(BlockKernel& kernel, const Program& program) {
+  gather_copies(kernel.body, kernel, program);
+  if (kernel.stages > 1) pipeline_in(kernel.body, false, Multiples(kernel.body), kernel, program);
+}
+
+}  // namespace attnc::cuda

@@ -1,0 +1,89 @@
+#include <algorithm>
+#include <bit>
+
+#include "attnc/codegen/cuda/passes/passes.h"
+
+namespace attnc::cuda {
+namespace {
+
+bool has_axes(const Expr& e, const Exprs& axes) {
+  const Exprs own = e.free_axes();
+  return own.size() == axes.size() && subtract(own, axes).empty();
+}
+
+/// Whether a dot is (row, k) times (k, n), with or without the row.
+bool is_matrix_product(const Assign& dot, const BlockKernel& kernel, const Program& program) {
+  const Exprs columns = subtract(dot.target.operands(), {kernel.row});
+  const Expr& over = dot.over[0];
+  const Expr& right = dot.value[1].op() == Op::ToReal ? dot.value[1][0] : dot.value[1];
+  const Buffer* buffer = program.find(right.name());
+  const bool holds_numbers = buffer == nullptr || is_float(buffer->dtype) || buffer->dtype == DType::I8;
+  return columns.size() == 1 && !over.same(kernel.row) && holds_numbers &&
+         has_axes(right, {over, columns[0]}) &&
+         has_axes(dot.value[0], unite(subtract(dot.target.operands(), columns), {over}));
+}
+
+void choose_lanes(Assign& assign, const BlockKernel& kernel, const Program& program) {
+  if (assign.kind == Assign::Kind::Dot && !is_matrix_product(assign, kernel, program))
+    assign.kind = Assign::Kind::Sum;
+  Exprs axes = subtract(assign.target.free_axes(), {kernel.row});
+  if (axes.empty()) axes = subtract(assign.over, {kernel.row});
+  assign.lanes = axes.empty() ? Expr() : axes.back();
+}
+
+void share_misfits(const Assign& assign, BlockKernel& kernel, DType real) {
+  Exprs used = {assign.target};
+  if (assign.initial.defined()) used.push_back(assign.initial);
+  // stage_operands() sees to a dot's operands.
+  if (assign.kind != Assign::Kind::Dot) used.push_back(assign.value);
+  for (const Expr& root : used) {
+    for (const Expr& tile : collect(root, [&](const Expr& e) { return kernel.is_tile(e); })) {
+      const bool is_as_declared =
+          std::ranges::equal(tile.operands(), kernel.declared(tile).operands(), &Expr::same);
+      if (!is_as_declared || !subtract(tile.operands(), {kernel.row, assign.lanes}).empty())
+        kernel.shared[tile.name()] = {real};
+    }
+  }
+}
+
+int64_t warps_for(int64_t positions, int64_t span, int64_t warps) {
+  return std::min(static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>((positions + span - 1) / span))),
+                  warps);
+}
+
+}  // namespace
+
+void place_tiles(BlockKernel& kernel, const Program& program, bool has_warpgroups) {
+  for_assigns(kernel.body, [&](Assign& assign) {
+    choose_lanes(assign, kernel, program);
+    share_misfits(assign, kernel, program.algorithm.real_type());
+  });
+  bool has_dots = false;
+  int64_t widest_mma = 0;
+  for_assigns(kernel.body, [&](Assign& assign) {
+    if (assign.kind != Assign::Kind::Dot || !assign.target.depends_on(kernel.row) ||
+        kernel.is_shared(assign.target))
+      assign.operand_type.reset();
+    has_dots = has_dots || assign.kind == Assign::Kind::Dot;
+    if (assign.operand_type) widest_mma = std::max(widest_mma, capacity_of(assign.lanes));
+  });
+
+  const int64_t rows = capacity_of(kernel.row);
+  if (widest_mma > 0 || (kernel.lanes == Lanes::Rows && rows > 1)) {
+    // As a matrix instruction leaves its result. Two such results side by side are its next left operand.
+    kernel.rows = {.lanes = 8,
+                   .repeats = 2,
+                   .warps = warps_for(rows, kFragment, kernel.warps),
+                   .origin = kernel.rows.origin};
+    kernel.columns = {.lanes = 4, .run = 2, .repeats = 2, .origin = kernel.columns.origin};
+  } else {
+    // The few rows of a dot stay in one thread, which then loads each element of the right operand once.
+    kernel.rows.warps = has_dots ? 1 : warps_for(rows, 1, kernel.warps);
+    kernel.columns.lanes = kWarpLanes;
+  }
+  kernel.columns.warps = kernel.warps / kernel.rows.warps;
+  kernel.has_warpgroup_dots = has_warpgroups && widest_mma > 0 && widest_mma <= kWarpgroupColumns &&
+                              kernel.rows.warps >= 4 && kernel.columns.warps == 1;
+}
+
+}  // namespace attnc::cuda

@@ -1,0 +1,341 @@
+#include "attnc/codegen/cuda/print/statements.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <ranges>
+
+#include "attnc/codegen/analysis/linear.h"
+#include "attnc/codegen/analysis/narrow_positions.h"
+#include "attnc/codegen/analysis/simplify.h"
+#include "attnc/dsl/ops.h"
+
+namespace attnc::cuda {
+namespace {
+
+/// Loops over memory that are longer than this are only partly unrolled.
+constexpr int64_t kLongestUnrolled = 16;
+/// A plain loop around more slots than this is not unrolled at all, to keep compilation short.
+constexpr int64_t kLongestBody = 64;
+
+/// The axes that have a result for each position.
+Exprs kept_axes(const Assign& assign) {
+  return subtract(unite(assign.target.free_axes(), assign.value.free_axes()), assign.over);
+}
+
+/// How a flat statement's elements are shared out among all the threads: a run at a time, in memory order.
+struct Sweep {
+  Exprs axes;
+  /// Counts a thread's runs.
+  Expr trip;
+  /// False for a thread that the last trip has nothing for.
+  Expr is_inside = true;
+  ExprMap<Expr> positions;
+
+  Sweep(const Assign& map, const Emitter& emitter) : axes(subtract(kept_axes(map), {map.lanes})) {
+    if (map.lanes.defined()) axes.push_back(map.lanes);
+    const int64_t threads = emitter.kernel.threads();
+    int64_t runs = 1;
+    for (const Expr& axis : axes) runs *= capacity_of(axis);
+    runs /= map.run;
+    const int64_t trips = (runs + threads - 1) / threads;
+    trip = tile_axis(emitter.row_slot, trips, trips);
+    Expr rest = tile_axis(emitter.kernel.thread.name(), threads, threads) + (trips > 1 ? trip * threads : 0);
+    if (runs % threads != 0) is_inside = rest < runs;
+    for (const Expr& axis : axes | std::views::reverse) {
+      const int64_t run = axis.same(map.lanes) ? map.run : 1;
+      const int64_t count = capacity_of(axis) / run;
+      positions[axis] = simplify((axis.same(axes[0]) ? rest : rest % count) * run);
+      rest = rest / count;
+    }
+  }
+};
+
+/// How far `e` moves when `axis` moves by one, if that is the same all along it.
+Expr step_along(const Expr& e, const Expr& axis) {
+  Expr step = 0;
+  for (const auto& [atom, factor] : Linear::of(e).terms) {
+    if (!atom.depends_on(axis)) continue;
+    const bool is_scaled = atom.op() == Op::Mul && !atom[1].depends_on(axis);
+    const Expr own = atom.same(axis) ? 1 : is_scaled ? step_along(atom[0], axis) : Expr();
+    if (!own.defined()) return {};
+    step = step + (is_scaled ? own * atom[1] : own) * factor;
+  }
+  return simplify(step);
+}
+
+/// The loops of one statement. Inside them, the variable of a spread axis is its distance from the thread's
+/// origin.
+class Nest {
+ public:
+  Nest(Emitter& emitter, const Assign& assign)
+      : out_(emitter.out),
+        printer_(emitter.printer),
+        emitter_(emitter),
+        kernel_(emitter.kernel),
+        assign_(assign),
+        is_flat_(kernel_.is_flat(assign)) {}
+  Nest(const Nest&) = delete;
+  Nest& operator=(const Nest&) = delete;
+  ~Nest() { out_.close(depth_); }
+
+  void open_block() {
+    out_.open("");
+    ++depth_;
+  }
+
+  void open_if(const Expr& condition) {
+    const Expr simple = simplify(condition);
+    if (simple.is(true)) return;
+    out_.open("if ({})", printer_.print(simple));
+    ++depth_;
+  }
+
+  /// Opens the plain loops among `axes`, and inside them those over slots, so that a load serves many slots.
+  void open_loops(const Exprs& axes) {
+    int64_t slots = 1;
+    for (const Expr& axis : intersect(axes, {kernel_.row, assign_.lanes}))
+      slots *= capacity_of(slot_of(axis));
+    for (const Expr& axis : axes) {
+      if (kernel_.spread_of(axis, assign_) != nullptr) continue;
+      out_.open("{0} for (int {1} = 0; {1} < {2}; ++{1})",
+                slots > kLongestBody ? "NO_UNROLL" : "UNROLL_PARTLY", printer_.print(axis),
+                printer_.print(axis.extent()));
+      ++depth_;
+    }
+    for (const Expr& axis : {kernel_.row, assign_.lanes}) {
+      if (contains(axes, axis)) open_slots(axis, axis.same(assign_.lanes) ? assign_.run : 1);
+    }
+  }
+
+  /// Opens a loop over a thread's trips to memory, or just a block if there is one trip.
+  void open_trips(const Expr& trip) {
+    const int64_t trips = capacity_of(trip);
+    if (trips == 1) return open_block();
+    out_.open("{0} for (int {1} = 0; {1} < {2}; ++{1})",
+              trips > kLongestUnrolled ? "UNROLL_PARTLY" : "UNROLL", printer_.print(trip), trips);
+    ++depth_;
+  }
+
+  /// Opens the loop of a flat statement, and names its positions.
+  void open_flat(const Sweep& sweep) {
+    open_trips(sweep.trip);
+    open_if(sweep.is_inside);
+    for (const Expr& axis : sweep.axes)
+      out_.line("const int {} = {};", printer_.print(axis), printer_.print(sweep.positions.at(axis)));
+  }
+
+  /// `e` as this thread sees it, `shift` positions further along the lanes.
+  Expr local(const Expr& e, const Expr& shift = 0) const {
+    const auto place = [&](const Expr& part) -> Expr {
+      if (kernel_.in_registers(part)) {
+        Exprs slots;
+        for (const Expr& axis : part.operands())
+          slots.push_back(axis.same(kernel_.row) ? slot_of(axis) : slot_of(axis) + shift);
+        return part.with(slots);
+      }
+      if (part.op() != Op::Axis) return {};
+      const Spread* spread = is_flat_ ? nullptr : kernel_.spread_of(part, assign_);
+      const Expr position = spread != nullptr ? spread->origin + part : part;
+      return part.same(assign_.lanes) ? position + shift : position;
+    };
+    const Expr placed = simplify(rewrite(e, place));
+    return assign_.lanes.defined() && !is_flat_ ? narrow_positions(placed, assign_.lanes) : placed;
+  }
+
+  /// Whether this thread is the one that writes a result of which others hold copies.
+  Expr is_owner() const {
+    Expr owns = true;
+    if (assign_.target.op() == Op::Symbol || kernel_.in_registers(assign_.target)) return owns;
+    for (const auto& [spread, axis] :
+         {std::pair(&kernel_.rows, kernel_.row), std::pair(&kernel_.columns, assign_.lanes)}) {
+      if (contains(kept_axes(assign_), axis)) continue;
+      const bool has_own_result = contains(assign_.over, axis) && spread->warps > 1;
+      if ((has_own_result ? spread->lanes : spread->lanes * spread->warps) == 1) continue;
+      owns = owns && (has_own_result ? spread->origin % spread->span() : spread->origin) == 0;
+    }
+    return owns;
+  }
+
+  /// Writes `target = value`, at a position that `local` has given.
+  void store(const Expr& target, const Expr& value) {
+    printer_.share(value, out_, emitter_.names);
+    out_.line("{}", printer_.store(target, printer_.stored(target, value)));
+  }
+
+ private:
+  Expr slot_of(const Expr& axis) const {
+    const int64_t slots = kernel_.spread_of(axis, assign_)->slots(axis);
+    return tile_axis(axis.same(kernel_.row) ? emitter_.row_slot : emitter_.column_slot, slots, slots);
+  }
+
+  void open_slots(const Expr& axis, int64_t step) {
+    const Expr slot = slot_of(axis);
+    const std::string name = printer_.print(slot);
+    out_.open("UNROLL for (int {0} = 0; {0} < {1}; {2})", name, capacity_of(slot),
+              step == 1 ? "++" + name : fmt::format("{} += {}", name, step));
+    ++depth_;
+    const auto is_needed = [&](const Expr& e) { return local(e).depends_on(axis); };
+    if (std::ranges::any_of(
+            Exprs{assign_.target, assign_.value, assign_.initial.defined() ? assign_.initial : 0},
+            is_needed)) {
+      out_.line("const int {} = {};", printer_.print(axis),
+                printer_.print(kernel_.spread_of(axis, assign_)->offset(slot)));
+    }
+  }
+
+  Writer& out_;
+  ThreadPrinter& printer_;
+  Emitter& emitter_;
+  const BlockKernel& kernel_;
+  const Assign& assign_;
+  bool is_flat_;
+  size_t depth_ = 0;
+};
+
+void emit_single_copies(Emitter& emitter, const Assign& copy) {
+  Nest nest(emitter, copy);
+  nest.open_flat(Sweep(copy, emitter));
+  ThreadPrinter& printer = emitter.printer;
+  if (!emitter.kernel.is_async(copy, emitter.program))
+    return emitter.out.line("{}", printer.store(copy.target, printer.element(copy.value)));
+  emitter.out.line("copy_word(&{}, &{}, {});", printer.place(copy.target), printer.place(copy.value),
+                   printer.print(copy.value[1]));
+}
+
+/// One pointer follows the source for as many trips as it moves evenly, in place of a 64-bit product each
+/// time. In a paged cache, that makes one round, and one look-up, for each page.
+void emit_chunk_copies(Emitter& emitter, const Assign& copy) {
+  Writer& out = emitter.out;
+  ThreadPrinter& printer = emitter.printer;
+  const Sweep sweep(copy, emitter);
+  const int64_t trips = capacity_of(sweep.trip);
+  Expr round;
+  Expr trip;
+  const auto placed = [&](const Expr& e) {
+    const Expr first = capacity_of(round) > 1 ? round * capacity_of(trip) : 0;
+    return simplify(substitute(substitute(e, sweep.positions),
+                               {{sweep.trip, capacity_of(trip) > 1 ? first + trip : first}}));
+  };
+  Expr step;
+  for (int64_t length = trips; !step.defined(); --length) {
+    if (trips % length != 0) continue;
+    round = tile_axis(emitter.column_slot, trips / length, trips / length);
+    trip = tile_axis(emitter.row_slot, length, length);
+    step = step_along(placed(copy.value[0]), trip);
+  }
+
+  Linear row = Linear::of(placed(emitter.kernel.shared_row(copy.target)));
+  const Expr constant_rows =
+      row.take([&](const Linear::Term& term) { return term.atom.same(round) || term.atom.same(trip); })
+          .to_expr();
+  Nest nest(emitter, copy);
+  nest.open_trips(round);
+  out.line("auto* from = &{};",
+           printer.place(copy.value.with({simplify(substitute(placed(copy.value[0]), {{trip, 0}})), true})));
+  if (capacity_of(trip) > 1) nest.open_trips(trip);
+  nest.open_if(placed(sweep.is_inside));
+  out.line("copy_chunk({}.address({}, {}, {}), from, {});", printer.tile(copy.target),
+           printer.print(row.to_expr()), printer.print(constant_rows),
+           printer.print(placed(copy.target.operands().back())), printer.print(placed(copy.value[1])));
+  if (!step.is(0)) out.line("advance(from, {});", printer.print(step));
+}
+
+void emit_run(Emitter& emitter, const Nest& nest, const Assign& map, const Expr& target) {
+  Writer& out = emitter.out;
+  const Expr shift = tile_axis(Names(emitter.names).fresh("n"), map.run, map.run);
+  // The compiler would not see that a guarded load is the same for the whole run.
+  const Expr value = rewrite(nest.local(map.value, shift), [&](const Expr& e) -> Expr {
+    if (e.op() != Op::Load || e.type() != Type::Real || e.depends_on(shift)) return {};
+    Expr name = symbol(emitter.names.fresh(e.name() + "_value"), Type::Real);
+    out.line("const real {} = {};", emitter.printer.print(name), emitter.printer.print(e));
+    return name;
+  });
+  out.line("real run[{}];", map.run);
+  out.open("UNROLL for (int {0} = 0; {0} < {1}; ++{0})", shift.name(), map.run);
+  emitter.printer.share(value, out, emitter.names);
+  out.line("run[{}] = {};", shift.name(), emitter.printer.print(value));
+  out.close();
+  const std::string place = emitter.printer.place(target);
+  if (target.op() == Op::Load && !target[1].is(true))
+    return out.line("store_if({0}, &{1}, run_of({2}, run));", emitter.printer.print(target[1]), place,
+                    c_name(target.name()));
+  out.line("store_run(&{}, run);", place);
+}
+
+Expr combine(const Assign& reduction, const Expr& a, const Expr& b) {
+  if (reduction.kind == Assign::Kind::Sum) return a + b;
+  return a.type() == Type::Int ? max(a, b) : Expr::make(Op::Intrinsic, Type::Real, {a, b}, "larger");
+}
+
+Expr neutral_of(const Assign& reduction) {
+  if (reduction.kind == Assign::Kind::Sum) return 0.0;
+  return reduction.value.type() == Type::Int ? Expr::constant(Type::Int, -0x1p53) : Expr(-kInfinity);
+}
+
+/// With no lanes to cross, a result in registers is its own accumulator, and the reduced loop goes outermost.
+void accumulate_in_place(Emitter& emitter, const Assign& reduction) {
+  const Expr initial = reduction.initial.defined() ? reduction.initial : neutral_of(reduction);
+  if (!initial.same(reduction.target))
+    emit_map(emitter, {.target = reduction.target, .value = initial, .lanes = reduction.lanes});
+  Nest nest(emitter, reduction);
+  nest.open_loops(reduction.axes());
+  nest.store(nest.local(reduction.target), nest.local(combine(reduction, reduction.target, reduction.value)));
+}
+
+}  // namespace
+
+void emit_map(Emitter& emitter, const Assign& map) {
+  const BlockKernel& kernel = emitter.kernel;
+  if (kernel.is_copy(map, emitter.program))
+    return map.run > 1 ? emit_chunk_copies(emitter, map) : emit_single_copies(emitter, map);
+  Nest nest(emitter, map);
+  Expr target = map.target;
+  if (kernel.is_flat(map)) {
+    nest.open_flat(Sweep(map, emitter));
+  } else {
+    nest.open_if(nest.is_owner());
+    nest.open_loops(subtract(kept_axes(map), {map.lanes}));
+    if (map.lanes.defined() && target.op() == Op::Load && !target[1].depends_on(map.lanes)) {
+      nest.open_if(nest.local(target[1]));
+      target = target.with({target[0], true});
+    }
+    nest.open_loops(intersect(kept_axes(map), {map.lanes}));
+  }
+  if (map.run > 1) return emit_run(emitter, nest, map, nest.local(target));
+  nest.store(nest.local(target), nest.local(map.value));
+}
+
+void emit_reduction(Emitter& emitter, const Assign& reduction) {
+  const BlockKernel& kernel = emitter.kernel;
+  const auto is_spread = [&](const Expr& axis) { return kernel.spread_of(axis, reduction) != nullptr; };
+  if (kernel.in_registers(reduction.target) && std::ranges::none_of(reduction.over, is_spread))
+    return accumulate_in_place(emitter, reduction);
+
+  Writer& out = emitter.out;
+  const Expr result = symbol(Names(emitter.names).fresh(reduction.kind == Assign::Kind::Sum ? "sum" : "most"),
+                             reduction.value.type());
+  const std::string name = emitter.printer.print(result);
+  Nest nest(emitter, reduction);
+  if (kept_axes(reduction).empty()) nest.open_block();
+  nest.open_loops(kept_axes(reduction));
+  out.line("{} {} = {};", result.type() == Type::Int ? "i64" : "real", name,
+           emitter.printer.print(neutral_of(reduction)));
+  {
+    Nest inner(emitter, reduction);
+    inner.open_loops(reduction.over);
+    inner.store(result, inner.local(combine(reduction, result, reduction.value)));
+  }
+  // The lanes of a column are neighbours, and those of a row lie a whole column apart.
+  const int64_t first = contains(reduction.over, reduction.lanes) ? 1 : kernel.columns.lanes;
+  const int64_t end = contains(reduction.over, kernel.row) ? kWarpLanes : kernel.columns.lanes;
+  if (first < end)
+    out.line("{0} = {1}_across<{2}, {3}>({0});", name, reduction.kind == Assign::Kind::Sum ? "sum" : "max",
+             first, end);
+  nest.open_if(nest.is_owner());
+  nest.store(nest.local(reduction.target), reduction.initial.defined()
+                                               ? combine(reduction, nest.local(reduction.initial), result)
+                                               : result);
+}
+
+}  // namespace attnc::cuda

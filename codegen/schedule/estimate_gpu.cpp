@@ -1,0 +1,279 @@
+#include <algorithm>
+#include <bit>
+#include <cmath>
+
+#include "attnc/codegen/schedule/estimate.h"
+#include "attnc/dsl/rewrite.h"
+
+namespace attnc {
+namespace {
+
+/// The rows of one matrix instruction.
+constexpr int64_t kStrip = 16;
+constexpr int64_t kWarpLanes = 32;
+/// The registers of one thread that accumulators may fill, and those of a multiprocessor.
+constexpr int64_t kAccumulatorRegisters = 128;
+constexpr int64_t kRegisterFile = 65536;
+/// Rounds of resident blocks after which a partly filled last one matters little.
+constexpr double kWaves = 4;
+
+int64_t power_above(double x) {
+  return static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(std::max(std::ceil(x), 1.0))));
+}
+
+/// The sizes of one kernel.
+struct Sizes {
+  int64_t rows;
+  int64_t step;
+  int64_t warps;
+  int64_t stages;
+};
+
+class GpuEstimator final : public Estimator {
+ public:
+  GpuEstimator(const Stage& stage, const Workload& work, const Machine& machine, const Algorithm& algorithm)
+      : Estimator(stage, work, machine),
+        gpu_(machine.gpu.value_or(Gpu{})),
+        real_bytes_(static_cast<int64_t>(size_of(algorithm.real_type()))),
+        has_mma_(machine.native_dot && stage.contracts),
+        scores_(std::max<int64_t>(std::ssize(stage.scores()), 1)) {
+    for (const Expr& sum : stage.stream.empty() ? Exprs{stage.stores[0].target} : stage.reductions()) {
+      for (const Expr& axis : intersect(stage.columns, sum.free_axes())) columns_ += axis.extent().integer();
+    }
+    if (stage.tiled_column.defined()) columns_ = tile_columns() * (stage.tiles_stream ? 1 : scores_ + 1);
+    for (const Expr& read : stage.operands) {
+      const InputDecl* input = algorithm.find_input(read.name());
+      const DType dtype = input != nullptr ? input->dtype : algorithm.find_func(read.name())->dtype;
+      const auto bytes = static_cast<int64_t>(size_of(dtype));
+      has_mma_ = has_mma_ && (dtype == machine.native_dot || bytes == 1);
+      const int64_t width = width_of(read);
+      position_bytes_ += width * bytes;
+      if (bytes == 1 && machine.native_dot) converted_bytes_ += width * 2;
+      const auto is_it = [&](const Expr& e) { return e.same(read); };
+      const bool makes_scores =
+          std::ranges::any_of(stage.scores(), [&](const Expr& score) { return any_node(score, is_it); });
+      if (makes_scores || intersect(read.free_axes(), unite(stage.columns, {stage.tiled_column})).empty())
+        depth_ += width;
+    }
+  }
+
+  Schedule with_tiles(Schedule given) const override {
+    const bool is_cramped = shared_bytes({kStrip, kStrip, 1, 1}) > gpu_.shared_bytes;
+    const Sizes own = is_cramped                    ? Sizes{1, kWarpLanes, 1, 1}
+                      : given.lanes == Lanes::Width ? few_rows(width_rows())
+                                                    : many_rows(given.tile_rows, given.warps);
+    const Sizes few = stage_.row_multiple() > kFewRows
+                          ? many_rows(std::min(own.rows, stage_.row_multiple()), {})
+                          : few_rows(few_rows_tile(stage_, machine_));
+    given = given.over({.tile_rows = own.rows,
+                        .tile_stream = own.step,
+                        .tile_columns = tile_columns(),
+                        .few_stream = few.step,
+                        .warps = own.warps,
+                        .few_warps = few.warps,
+                        .stages = own.stages});
+    given.tile_tasks.reset();
+    return given;
+  }
+
+  /// One wave of blocks that just fills the machine is best, and failing that, many waves.
+  Schedule splitting(const Schedule& tiles) const override {
+    const double room = resident_blocks(tiles) / blocks(tiles);
+    const bool is_streaming = tiles.lanes != Lanes::Rows;
+    if (work_.ragged_stream && is_streaming && work_.stream > 2 * kShortestSplit) {
+      // Sequences of different lengths even out only if all their parts are of one length.
+      return {.split_length = std::clamp<int64_t>(power_above(work_.stream / (kWaves * room)), kShortestSplit,
+                                                  8 * kShortestSplit)};
+    }
+    const double wanted = room >= 1 ? std::floor(room) : is_streaming ? std::ceil(kWaves * room) : 1;
+    return {.splits = static_cast<int64_t>(
+                std::clamp(wanted, 1.0, std::max(2 * work_.stream / kShortestSplit, 1.0)))};
+  }
+
+  Schedule merging(const Schedule& split) const override {
+    const double count = split.split_length ? work_.stream / static_cast<double>(*split.split_length)
+                                            : static_cast<double>(split.splits.value_or(1));
+    return {.tile_splits = std::clamp<int64_t>(power_above(count), 4, 128)};
+  }
+
+  double most_splits(const Schedule& own) const override {
+    return std::min(4 * work_.stream / kShortestSplit, 2 * kWaves * resident_blocks(own) / blocks(own));
+  }
+
+  std::vector<Schedule> other_tiles(const Schedule& own) const override {
+    std::vector<Schedule> others;
+    if (own.lanes != Lanes::Width && !is_all_few(own)) add_many_rows(others, own);
+    if (own.lanes != Lanes::Rows) add_few_rows(others, own);
+    return others;
+  }
+
+ private:
+  int64_t tile_columns() const { return (has_mma_ ? 128 : 64) / (stage_.tiles_stream ? 1 : 2); }
+
+  /// The elements of an operand for each position of the stream, or of the tiled column if nothing streams.
+  int64_t width_of(const Expr& read) const {
+    int64_t width = 1;
+    for (const Expr& axis : subtract(read.free_axes(), unite(stage_.tasks, stage_.stream))) {
+      if (axis.same(stage_.tiled_column)) {
+        width *= stage_.stream.empty() || !stage_.tiles_stream ? 1 : tile_columns();
+      } else if (axis.extent().is_const()) {
+        width *= axis.extent().integer();
+      }
+    }
+    return width;
+  }
+
+  bool knows_rows() const {
+    return !work_.ragged_rows && (!work_.is_invariant || stage_.row_count().is_const());
+  }
+
+  int64_t width_rows() const {
+    if (!stage_.contracts) return stage_.rows.empty() ? 1 : kStrip;
+    const int64_t most = few_rows_tile(stage_, machine_);
+    return knows_rows() && !has_mma_ ? std::min(static_cast<int64_t>(work_.rows), kFewRows) : most;
+  }
+
+  /// How many warps must share a strip of rows for its accumulators to fit their registers.
+  int64_t warps_per_strip(int64_t rows) const {
+    return power_above(static_cast<double>(rows * columns_ * real_bytes_) /
+                       (4 * kWarpLanes * kAccumulatorRegisters));
+  }
+
+  int64_t shared_bytes(const Sizes& block) const {
+    const int64_t own = has_mma_ ? block.rows * depth_ * 2 : block.rows * (depth_ + block.step) * real_bytes_;
+    return own + block.step * (block.stages * position_bytes_ + converted_bytes_);
+  }
+
+  /// Shortens the step, and then gives up the second stage, until the block fits `budget`.
+  Sizes fitted(Sizes block, int64_t shortest_step, int64_t budget) const {
+    if (!gpu_.async_copies) block.stages = 1;
+    while (shared_bytes(block) > budget && block.step > shortest_step) block.step /= 2;
+    if (shared_bytes(block) > gpu_.shared_bytes) block.stages = 1;
+    return block;
+  }
+
+  /// A warp per split. Its step is short, so that many warps are resident, each with a step on its way.
+  Sizes few_rows(int64_t rows) const {
+    if (stage_.operands.empty()) return {rows, kWarpLanes, 4, 1};
+    const int64_t warps = std::min<int64_t>(warps_per_strip(has_mma_ ? kStrip : rows), 8);
+    return fitted({rows, 64, warps, 2}, (has_mma_ ? kStrip : kWarpLanes) * warps, gpu_.shared_bytes / 6);
+  }
+
+  Sizes many_rows(std::optional<int64_t> given_rows, std::optional<int64_t> given_warps) const {
+    const int64_t sharing = std::min<int64_t>(warps_per_strip(kStrip), 8);
+    // A second tile of scores takes the registers of a second strip, unless the accumulators are slim.
+    const bool is_narrow = warps_per_strip((scores_ > 1 ? 4 : 2) * kStrip) == 1;
+    const bool by_warpgroups = has_mma_ && gpu_.warpgroup_dots && sharing == 1;
+    const bool is_slim = warps_per_strip((scores_ > 1 ? 8 : 4) * kStrip) == 1;
+    // With two strips to a warp, each fragment that it loads serves twice. Two warpgroups with one each do
+    // better, if their registers leave room for a second block.
+    const int64_t strips = (by_warpgroups ? is_narrow && !is_slim : has_mma_ ? is_narrow : is_slim) ? 2 : 1;
+    // The sweep for the keys and values does better as two blocks of one warpgroup, which wait at different
+    // times.
+    int64_t rows = by_warpgroups
+                       ? (scores_ > 1 && stage_.is_backward && stage_.stores.size() > 1 ? 4 : 8) * kStrip
+                       : std::max<int64_t>(4 / sharing, 1) * strips * kStrip;
+    if (knows_rows()) rows = std::min(rows, std::max(power_above(work_.rows), kStrip));
+    while (rows > kStrip && shared_bytes({rows, kStrip, 1, 1}) > gpu_.shared_bytes) rows /= 2;
+    rows = given_rows.value_or(rows);
+
+    const int64_t row_warps = power_above(static_cast<double>(rows) /
+                                          static_cast<double>(kStrip * (rows > 4 * kStrip ? strips : 1)));
+    const int64_t warps = given_warps.value_or(std::min<int64_t>(row_warps * sharing, 8));
+    // A second block on the multiprocessor works through the first one's barriers, if there are registers for
+    // it.
+    const bool is_alone = warps >= 8 && !(by_warpgroups && is_narrow);
+    const int64_t step = !has_mma_ || (strips == 2 && !is_slim && !by_warpgroups) ? 32 : 64;
+    return fitted({rows, step, warps, 2}, kStrip * std::max<int64_t>(sharing, has_mma_ ? 2 : 1),
+                  gpu_.shared_bytes / (is_alone ? 1 : 2));
+  }
+
+  /// The kernel that a split count applies to.
+  Sizes split_block(const Schedule& own) const {
+    const int64_t stages = own.stages.value_or(1);
+    if (own.lanes != Lanes::Mixed)
+      return {own.tile_rows.value_or(1), own.tile_stream.value_or(1), own.warps.value_or(1), stages};
+    return {
+        std::max(few_rows_tile(stage_, machine_), std::min(stage_.row_multiple(), own.tile_rows.value_or(1))),
+        own.few_stream.value_or(1), own.few_warps.value_or(1), stages};
+  }
+
+  double blocks(const Schedule& own) const {
+    const double rows = own.lanes == Lanes::Mixed ? static_cast<double>(stage_.row_multiple()) : work_.rows;
+    return work_.tasks * std::ceil(rows / static_cast<double>(split_block(own).rows));
+  }
+
+  /// The machine's occupancy. Each block also costs 1 KiB of shared memory, and a thread needs about 100
+  /// registers besides its accumulators.
+  double resident_blocks(const Schedule& own) const {
+    const Sizes block = split_block(own);
+    const int64_t registers =
+        block.warps * kWarpLanes * 100 + block.rows * (columns_ + scores_ * block.step) * real_bytes_ / 4;
+    const int64_t each =
+        std::min((gpu_.shared_bytes + 1024) / (shared_bytes(block) + 1024), kRegisterFile / registers);
+    return static_cast<double>(machine_.cores * std::clamp<int64_t>(each, 1, 16));
+  }
+
+  void add_many_rows(std::vector<Schedule>& others, const Schedule& own) const {
+    const int64_t rows = own.tile_rows.value_or(1);
+    const int64_t step = own.tile_stream.value_or(1);
+    const int64_t warps = own.warps.value_or(1);
+    const std::pair<int64_t, int64_t> shapes[] = {
+        {rows, warps}, {rows / 2, warps / 2}, {rows / 2, warps}, {rows, warps * 2}, {rows * 2, warps * 2}};
+    for (const int64_t stages : {2, 3}) {
+      for (const auto& [count, team] : shapes) {
+        for (const int64_t length : {step, step / 2, step * 2}) {
+          const Sizes block{count, length, team, gpu_.async_copies ? stages : 1};
+          const int64_t registers = count * (columns_ + scores_ * length) * real_bytes_ /
+                                    (4 * kWarpLanes * std::max<int64_t>(team, 1));
+          const bool is_legal =
+              team >= 1 && team <= 16 && count >= kStrip * team / warps_per_strip(kStrip) && length >= kStrip;
+          if (!is_legal || registers > (team == 16 ? 96 : 192) || shared_bytes(block) > gpu_.shared_bytes)
+            continue;
+          others.push_back(
+              {.tile_rows = count, .tile_stream = length, .warps = team, .stages = block.stages});
+        }
+      }
+    }
+  }
+
+  void add_few_rows(std::vector<Schedule>& others, const Schedule& own) const {
+    if (own.split_length) {
+      for (const int64_t length : {*own.split_length / 2, *own.split_length * 2, *own.split_length * 4})
+        others.push_back({.split_length = length});
+    }
+    const Sizes estimate = split_block(own);
+    const int64_t granule = has_mma_ ? kStrip : kWarpLanes;
+    // Each is a step in granules per warp, the warps, and the stages.
+    constexpr int64_t kShapes[][3] = {{1, 4, 2}, {2, 1, 2}, {2, 1, 3}, {1, 1, 4}, {4, 1, 2},
+                                      {2, 4, 2}, {1, 4, 3}, {1, 2, 2}, {1, 1, 2}};
+    for (const auto& [granules, warps, stages] : kShapes) {
+      const Sizes block{estimate.rows, granules * granule * warps, warps, gpu_.async_copies ? stages : 1};
+      if (warps < warps_per_strip(estimate.rows) || shared_bytes(block) > gpu_.shared_bytes) continue;
+      others.push_back(own.lanes == Lanes::Mixed
+                           ? Schedule{.few_stream = block.step, .few_warps = warps, .stages = block.stages}
+                           : Schedule{.tile_stream = block.step, .warps = warps, .stages = block.stages});
+    }
+  }
+
+  Gpu gpu_;
+  int64_t real_bytes_;
+  bool has_mma_;
+  /// The tiles of scores that a step holds at once.
+  int64_t scores_;
+  /// For each row, the accumulators, and the elements of the operand that stays in shared memory.
+  int64_t columns_ = 0;
+  int64_t depth_ = 0;
+  /// For each streamed position, the bytes that are copied, and those that they are converted to.
+  int64_t position_bytes_ = 0;
+  int64_t converted_bytes_ = 0;
+};
+
+}  // namespace
+
+std::unique_ptr<Estimator> gpu_estimator(const Stage& stage, const Workload& work, const Machine& machine,
+                                         const Algorithm& algorithm) {
+  return std::make_unique<GpuEstimator>(stage, work, machine, algorithm);
+}
+
+}  // namespace attnc

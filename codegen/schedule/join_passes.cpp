@@ -1,0 +1,151 @@
+#include <algorithm>
+#include <numeric>
+#include <optional>
+
+#include "attnc/codegen/algorithm/reductions.h"
+#include "attnc/codegen/analysis/names.h"
+#include "attnc/codegen/analysis/simplify.h"
+#include "attnc/codegen/stage.h"
+#include "attnc/dsl/ops.h"
+#include "attnc/dsl/rewrite.h"
+
+namespace attnc {
+namespace {
+
+bool are_same_set(const Exprs& a, const Exprs& b) { return subtract(a, b).empty() && subtract(b, a).empty(); }
+
+/// Whether a stage only adds up terms that are made from scores.
+bool sums_scores(const Stage& stage) {
+  const auto is_plain_sum = [](const Expr& e) { return e.op() == Op::Sum && !online_weight(e).defined(); };
+  return stage.is_backward && !stage.tiled_column.defined() && !stage.scores().empty() &&
+         std::ranges::all_of(stage.reductions(), is_plain_sum);
+}
+
+Exprs mask_terms(const Expr& reduction, const ExprMap<Expr>& renamed = {}) {
+  return flatten(simplify(substitute(Reduction::of(reduction).where, renamed)), Op::And);
+}
+
+/// Names for the guest's axes, under which it has some of the host's scores and no wider a mask. The two may
+/// call an axis differently: a head of its own is a group to the keys.
+std::optional<ExprMap<Expr>> align_axes(const Stage& guest, const Stage& host) {
+  constexpr size_t kMostRenamed = 4;
+  const Exprs own = subtract(guest.outer_axes(), unite(host.tasks, host.stream));
+  const Exprs theirs = subtract(unite(host.tasks, host.stream), guest.outer_axes());
+  if (!are_same_set(guest.stream, host.rows) || own.size() != theirs.size() || own.size() > kMostRenamed)
+    return std::nullopt;
+  std::vector<size_t> order(own.size());
+  std::iota(order.begin(), order.end(), 0);
+  do {
+    ExprMap<Expr> renamed;
+    bool fits = true;
+    for (size_t n = 0; n < own.size(); ++n) {
+      renamed[own[n]] = theirs[order[n]];
+      fits = fits && own[n].extent().same(theirs[order[n]].extent());
+    }
+    const auto is_shared = [&](const Expr& score) {
+      return contains(host.scores(), simplify(substitute(score, renamed)));
+    };
+    const auto is_narrower = [&](const Expr& sum) {
+      return subtract(mask_terms(host.reductions()[0]), mask_terms(sum, renamed)).empty();
+    };
+    if (fits && std::ranges::any_of(guest.scores(), is_shared) &&
+        std::ranges::all_of(guest.reductions(), is_narrower))
+      return renamed;
+  } while (std::ranges::next_permutation(order).found);
+  return std::nullopt;
+}
+
+/// The work of one step, in columns that it adds to.
+int64_t width_of(const Stage& stage) {
+  int64_t width = 0;
+  for (const Expr& sum : stage.reductions()) {
+    for (const Expr& axis : intersect(stage.columns, sum.free_axes())) width += axis.extent().integer();
+  }
+  return width;
+}
+
+/// Whether the guest's sums can be done at the host's place in the order.
+bool can_move(const std::vector<Stage>& stages, size_t guest, size_t host) {
+  for (size_t n = std::min(guest, host); n <= std::max(guest, host); ++n) {
+    if (n != guest &&
+        (guest < host ? stages[n].reads_from(stages[guest]) : stages[guest].reads_from(stages[n])))
+      return false;
+  }
+  return true;
+}
+
+/// Whether each store has one element for each of its sums', so that a buffer of its shape can hold them.
+bool has_room_for_sums(const Stage& stage) {
+  return std::ranges::all_of(stage.stores, [](const Store& store) {
+    return std::ranges::all_of(streamed_reductions(store.value), [&](const Expr& sum) {
+      return are_same_set(sum.free_axes(), store.target.free_axes());
+    });
+  });
+}
+
+Stage clearing(const FuncDecl& buffer) {
+  Exprs indices;
+  for (const Expr& extent : buffer.shape)
+    indices.push_back(Axis("n" + std::to_string(indices.size()), extent));
+  return stage_for({Expr::make(Op::Read, Type::Real, indices, buffer.name), 0.0});
+}
+
+void join(Pipeline& pipeline, size_t guest_place, size_t host_place, const ExprMap<Expr>& renamed) {
+  auto& [algorithm, stages] = pipeline;
+  const Stage guest = stages[guest_place];
+  Stage& host = stages[host_place];
+  const auto in_host = [&](const Expr& e) { return simplify(substitute(e, renamed)); };
+  std::vector<Stage> before;
+  std::vector<Stage> after;
+  for (const auto& [target, value] : guest.stores) {
+    ExprMap<Expr> totals;
+    for (const Expr& sum : streamed_reductions(value)) {
+      const FuncDecl buffer{.name = Names(algorithm).fresh(target.name() + "_sum"),
+                            .placement = Placement::Stored,
+                            .dtype = algorithm.real_type(),
+                            .shape = algorithm.find_func(target.name())->shape};
+      algorithm.funcs.push_back(buffer);
+      totals[sum] = Expr::make(Op::Read, Type::Real, target.operands(), buffer.name, target.number());
+      const Reduction reduction = Reduction::of(sum);
+      host.side_sums.push_back({in_host(totals[sum]), in_host(reduction.value), in_host(reduction.where)});
+      before.push_back(clearing(buffer));
+    }
+    after.push_back(stage_for({target, substitute(value, totals)}));
+  }
+  host.columns = unite(host.columns, guest.columns);
+  before.push_back(host);
+  before.insert(before.end(), after.begin(), after.end());
+  std::vector<Stage> joined;
+  for (size_t n = 0; n < stages.size(); ++n) {
+    if (n == host_place) joined.insert(joined.end(), before.begin(), before.end());
+    if (n != host_place && n != guest_place) joined.push_back(stages[n]);
+  }
+  stages = std::move(joined);
+}
+
+bool join_a_pair(Pipeline& pipeline) {
+  const std::vector<Stage>& stages = pipeline.stages;
+  for (size_t host = stages.size(); host-- > 0;) {
+    for (size_t guest = 0; guest < stages.size(); ++guest) {
+      const bool may_join = guest != host && sums_scores(stages[host]) && sums_scores(stages[guest]) &&
+                            stages[guest].side_sums.empty() &&
+                            width_of(stages[guest]) <= width_of(stages[host]) &&
+                            has_room_for_sums(stages[guest]) && can_move(stages, guest, host);
+      if (const auto renamed = may_join ? align_axes(stages[guest], stages[host]) : std::nullopt) {
+        join(pipeline, guest, host, *renamed);
+        return true;
+      }
+    }
+  }
+  return false;
+}
+
+}  // namespace
+
+bool join_passes(Pipeline& pipeline) {
+  bool joined = false;
+  while (join_a_pair(pipeline)) joined = true;
+  return joined;
+}
+
+}  // namespace attnc

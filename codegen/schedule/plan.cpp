@@ -1,0 +1,231 @@
+#include "attnc/codegen/plan.h"
+
+#include <algorithm>
+
+#include <cmath>
+
+#include "attnc/codegen/analysis/bounds.h"
+#include "attnc/codegen/schedule/estimate.h"
+#include "attnc/dsl/rewrite.h"
+
+namespace attnc {
+namespace {
+
+constexpr int64_t kInvariantSplitLength = 1024;
+constexpr int64_t kInvariantMerge = 16;
+
+double typical_extent(const Expr& axis, const Algorithm& algorithm, const Symbols& sizes) {
+  const Expr most = limits(axis.extent(), algorithm).high;
+  // An extent may also come from a parameter, or from an input with no domain.
+  const auto is_unknown = [&](const Expr& e) { return e.op() == Op::Symbol && !sizes.contains(e.name()); };
+  double extent = most.defined() && !any_node(most, is_unknown) ? evaluate(most, sizes) : kShortestSplit;
+  // Runs that are packed end to end share their total.
+  const auto is_offset = [&](const Expr& e) {
+    return e.op() == Op::Read && algorithm.find_input(e.name())->domain.kind == Domain::Kind::Offsets;
+  };
+  if (any_node(axis.extent(), is_offset)) {
+    for (const Expr& run : axis.extent().free_axes()) extent /= typical_extent(run, algorithm, sizes);
+  }
+  return std::max(extent, 1.0);
+}
+
+Workload workload_of(const Stage& stage, const Algorithm& algorithm, const Symbols& sizes) {
+  Workload work;
+  for (const Expr& axis : stage.tasks) work.tasks *= typical_extent(axis, algorithm, sizes);
+  for (const Expr& axis : stage.rows) work.rows *= typical_extent(axis, algorithm, sizes);
+  for (size_t n = 0; n < stage.stream.size(); ++n) {
+    if (n == stage.split_level || stage.is_backward)
+      work.stream *= typical_extent(stage.stream[n], algorithm, sizes);
+  }
+  if (stage.scan) work.stream = typical_extent(stage.scan->time(), algorithm, sizes);
+  work.ragged_rows = !stage.row_count().free_axes().empty();
+  work.ragged_stream = !stage.stream.empty() && !stage.stream[stage.split_level].extent().free_axes().empty();
+  return work;
+}
+
+std::unique_ptr<Estimator> estimator_for(const Stage& stage, const Workload& work, const Plan& plan) {
+  if (stage.scan) return scan_estimator(stage, work, plan.machine);
+  return plan.machine.gpu ? gpu_estimator(stage, work, plan.machine, plan.pipeline.algorithm)
+                          : cpu_estimator(stage, work, plan.machine);
+}
+
+/// A product of matrices with no scores between its dots has nothing to gain from turning its rows into
+/// lanes.
+bool is_plain_product(const Stage& stage, const Machine& machine) {
+  const auto fills_lanes = [&](const Expr& axis) { return axis.extent().integer() >= 2 * machine.lanes; };
+  return !machine.gpu && stage.scores().empty() && std::ranges::any_of(stage.columns, fills_lanes);
+}
+
+Lanes estimate_lanes(const Stage& stage, const Workload& work, const Plan& plan) {
+  const bool has_pairs = plan.pipeline.algorithm.outputs()[0]->dtype == plan.machine.native_dot;
+  if (!stage.contracts || (is_plain_product(stage, plan.machine) && !has_pairs)) return Lanes::Width;
+  if (stage.is_backward && (work.ragged_rows || work.is_invariant || !stage.side_sums.empty()))
+    return Lanes::Rows;
+  if (work.ragged_rows || (work.is_invariant && !stage.row_count().is_const())) return Lanes::Mixed;
+  return work.rows <= kFewRows ? Lanes::Width : Lanes::Rows;
+}
+
+Schedule complete(Schedule schedule, const Stage& stage, const Plan& plan, const Symbols& sizes) {
+  Workload work = workload_of(stage, plan.pipeline.algorithm, sizes);
+  work.is_invariant = schedule.batch_invariant.value_or(false);
+  const std::unique_ptr<Estimator> estimator = estimator_for(stage, work, plan);
+  if (stage.scan)
+    return estimator->with_tiles(stage.rows.empty() ? Schedule{.lanes = Lanes::Width}.over(schedule)
+                                                    : schedule);
+  // Without rows there is only the width to put along the lanes.
+  schedule.lanes =
+      stage.rows.empty() ? Lanes::Width : schedule.lanes.value_or(estimate_lanes(stage, work, plan));
+  schedule = estimator->with_tiles(schedule);
+  if (schedule.lanes != Lanes::Mixed) schedule.few_stream = schedule.few_warps = std::nullopt;
+  if (!stage.tiled_column.defined()) schedule.tile_columns.reset();
+  if (stage.stream.empty()) {
+    schedule.tile_stream = schedule.few_stream = schedule.stages = schedule.tile_splits = schedule.splits =
+        schedule.split_length = std::nullopt;
+    return schedule;
+  }
+  if (!stage.tiles_stream) schedule.tile_stream = schedule.few_stream = schedule.stages = std::nullopt;
+  // The gradient of a weight sums over the whole batch, and has few elements to share out.
+  const bool may_split = &stage == &plan.pipeline.stages[plan.main] || stage.is_backward;
+  if (!may_split || (work.is_invariant && schedule.lanes == Lanes::Rows))
+    schedule = schedule.over({.splits = 1});
+  // The order of a merge must not follow the batch's longest sequence.
+  if (work.is_invariant)
+    return schedule.over({.tile_splits = plan.machine.gpu ? std::optional(kInvariantMerge) : std::nullopt,
+                          .split_length = kInvariantSplitLength});
+  Schedule split = estimator->splitting(schedule);
+  if (split.splits && stage.stream.size() > 1) {
+    const bool is_tiled = stage.tiles_stream && stage.split_level + 1 == stage.stream.size();
+    const double steps = typical_extent(stage.stream[stage.split_level], plan.pipeline.algorithm, sizes) /
+                         static_cast<double>(is_tiled ? schedule.tile_stream.value_or(1) : 1);
+    split.splits = std::min(*split.splits, static_cast<int64_t>(std::ceil(steps)));
+  }
+  schedule = schedule.over(split);
+  return schedule.over(estimator->merging(schedule));
+}
+
+bool has_softmax(const Stage& stage) {
+  return !stage.stream.empty() && stage.reductions()[0].op() == Op::Softmax;
+}
+
+size_t main_stage(const std::vector<Stage>& stages) {
+  const auto importance = [](const Stage& stage) -> size_t {
+    if (stage.scan) return 3;
+    if (stage.stream.empty()) return stage.is_padding() ? 0 : 1;
+    if (stage.is_backward && !stage.scores().empty())
+      return 4 + stage.reductions().size() + stage.side_sums.size();
+    return has_softmax(stage) ? 3 : 2;
+  };
+  return std::ranges::max_element(stages, {}, importance) - stages.begin();
+}
+
+/// Splits cut the longest streamed axis, unless no choice may depend on lengths.
+size_t split_level(const Stage& stage, const Algorithm& algorithm, const Symbols& sizes, bool is_invariant) {
+  if (!stage.is_backward || stage.stream.empty() || is_invariant) return 0;
+  // A split count is set before the stream starts, so the axis's extent may not use another of its axes.
+  const auto length = [&](const Expr& axis) {
+    return intersect(axis.extent().free_axes(), stage.stream).empty() ? typical_extent(axis, algorithm, sizes)
+                                                                      : 0;
+  };
+  return std::ranges::max_element(stage.stream, {}, length) - stage.stream.begin();
+}
+
+/// Joins a backward pass's two sweeps if the machine and the choices allow. Gives the choice, if there was
+/// one.
+std::optional<int64_t> choose_passes(Pipeline& pipeline, const Machine& machine, const Choices& choices) {
+  Pipeline joined = pipeline;
+  if (machine.gpu || !join_passes(joined)) return std::nullopt;
+  const int64_t passes = choices.pinned.over(choices.tuned).passes.value_or(1);
+  if (passes == 1) pipeline = std::move(joined);
+  return passes;
+}
+
+}  // namespace
+
+int64_t few_rows_tile(const Stage& stage, const Machine& machine) {
+  // Without matrix instructions, a GPU pays for every row of a tile, in use or not.
+  if (machine.gpu && !machine.native_dot) return std::min(stage.row_multiple(), kFewRows);
+  return stage.row_multiple() > kFewRows ? kFewRows : kFewRows - kFewRows % stage.row_multiple();
+}
+
+Plan make_plan(Pipeline pipeline, Strides strides, const Machine& machine, const Symbols& sizes,
+               const Choices& choices) {
+  Plan plan{std::move(pipeline), std::move(strides), machine};
+  std::vector<Stage>& stages = plan.pipeline.stages;
+  plan.choices = choices;
+  std::optional<bool> invariant = choices.pinned.batch_invariant;
+  for (const Stage& stage : stages) invariant = invariant ? invariant : stage.schedule.batch_invariant;
+  // Tuned schedules go by the batch's shape.
+  if (invariant == true) plan.choices.tuned = {};
+  const std::optional<int64_t> passes = choose_passes(plan.pipeline, machine, plan.choices);
+  plan.main = main_stage(stages);
+  const Schedule outside = plan.choices.pinned.over(plan.choices.tuned);
+  plan.origin = choices.pinned != Schedule{}       ? "pinned"
+                : plan.choices.tuned != Schedule{} ? "tuned"
+                                                   : "estimated";
+
+  for (Stage& stage : stages) {
+    const bool is_main = &stage == &stages[plan.main];
+    plan.written.push_back(stage.schedule);
+    Schedule given =
+        (is_main ? outside : Schedule{}).over({.batch_invariant = invariant}).over(stage.schedule);
+    const std::shared_ptr<const Derivation>& derivation = plan.pipeline.algorithm.derivation;
+    given.softmax = is_main && derivation ? std::optional(derivation->softmax) : std::nullopt;
+    given.passes = is_main ? passes : std::nullopt;
+    stage.split_level = split_level(stage, plan.pipeline.algorithm, sizes, invariant == true);
+    // Scores that are computed again must be summed in the same order, to match the maximum that was saved.
+    const Stage& first = *std::ranges::find_if(
+        stages, [&](const Stage& other) { return &other == &stage || has_softmax(other); });
+    if (&stage > &first && stage.stream.empty() && stage.contracts &&
+        stage.row_count().same(first.row_count()))
+      given = given.over({.lanes = first.schedule.lanes});
+    stage.schedule = complete(given, stage, plan, sizes);
+  }
+  return plan;
+}
+
+std::vector<std::string> scheduling_dims(const Pipeline& pipeline) {
+  std::vector<std::string> names;
+  for (const Stage& stage : pipeline.stages) {
+    const Exprs looped = stage.scan ? Exprs{stage.scan->time()} : stage.stream;
+    for (const Expr& axis : unite(stage.stores[0].target.free_axes(), looped)) {
+      const Expr most = limits(axis.extent(), pipeline.algorithm).high;
+      if (!most.defined()) continue;
+      for (const Expr& dim : collect(most, [](const Expr& e) { return e.op() == Op::Symbol; }))
+        names.push_back(dim.name());
+    }
+  }
+  return names;
+}
+
+std::vector<Schedule> other_splits(const Plan& plan, const Symbols& sizes) {
+  const Stage& stage = plan.pipeline.stages[plan.main];
+  if (!stage.schedule.splits) return {};
+  const int64_t estimate = *stage.schedule.splits;
+  const Workload work = workload_of(stage, plan.pipeline.algorithm, sizes);
+  const double most = estimator_for(stage, work, plan)->most_splits(stage.schedule);
+  std::vector<int64_t> counts;
+  for (int64_t count = 1; count == 1 || static_cast<double>(count) <= most; count *= 2) {
+    if (count != estimate) counts.push_back(count);
+  }
+  std::ranges::sort(counts, {}, [&](int64_t count) {
+    return std::pair(std::max(count / estimate, estimate / count), count);
+  });
+  std::vector<Schedule> others;
+  others.reserve(counts.size());
+  for (const int64_t count : counts) others.push_back({.splits = count});
+  return others;
+}
+
+std::vector<Schedule> other_tiles(const Plan& plan, const Symbols& sizes) {
+  const Stage& stage = plan.pipeline.stages[plan.main];
+  const Schedule& own = stage.schedule;
+  const Workload work = workload_of(stage, plan.pipeline.algorithm, sizes);
+  std::vector<Schedule> others = estimator_for(stage, work, plan)->other_tiles(own);
+  if (own.passes == 1) others.push_back({.passes = 2});
+  if (stage.contracts && own.lanes != Lanes::Mixed && 4 * work.rows > kFewRows && work.rows <= 4 * kFewRows) {
+    others.push_back({.lanes = own.lanes == Lanes::Rows ? Lanes::Width : Lanes::Rows});
+  }
+  return others;
+}
+
+}  // namespace attnc

@@ -1,0 +1,60 @@
+#include "attnc/codegen/stage.h"
+
+#include <algorithm>
+
+#include "attnc/codegen/algorithm/reductions.h"
+#include "attnc/codegen/analysis/simplify.h"
+#include "attnc/dsl/ops.h"
+#include "attnc/dsl/rewrite.h"
+
+namespace attnc {
+
+Exprs Stage::reductions() const {
+  if (scan) return {};
+  Exprs found;
+  for (const Store& store : stores) found = unite(found, streamed_reductions(store.value));
+  Exprs softmaxes = found;
+  std::erase_if(softmaxes, [](const Expr& e) { return e.op() != Op::Softmax; });
+  return unite(softmaxes, found);
+}
+
+Expr Stage::row_count() const {
+  Exprs extents;
+  for (const Expr& axis : rows) extents.push_back(axis.extent());
+  return simplify(product_of(extents, Type::Int));
+}
+
+int64_t Stage::row_multiple() const {
+  int64_t multiple = 1;
+  for (const Expr& axis : rows)
+    multiple *= axis.extent().is_const() ? std::max<int64_t>(axis.extent().integer(), 1) : 1;
+  return multiple;
+}
+
+Exprs Stage::scores() const {
+  Exprs found;
+  for (const Expr& e : reductions()) {
+    const Exprs nested =
+        collect(Reduction::of(e).value, [](const Expr& part) { return is_reduction(part.op()); });
+    found = unite(found, e.op() == Op::Softmax ? Exprs{e} : nested);
+  }
+  return found;
+}
+
+Exprs Stage::outer_axes() const {
+  return subtract(stores[0].target.free_axes(), unite(columns, {tiled_column}));
+}
+
+bool Stage::reads_from(const Stage& writer) const {
+  const auto is_written = [&](const Expr& e) {
+    const auto is_it = [&](const auto& store) { return store.target.name() == e.name(); };
+    return e.op() == Op::Read &&
+           (std::ranges::any_of(writer.stores, is_it) || std::ranges::any_of(writer.side_sums, is_it));
+  };
+  if (scan && any_node(scan->update.value + scan->initial, is_written)) return true;
+  return std::ranges::any_of(stores, [&](const Store& store) {
+    return any_node(store.value, is_written) || any_node(store.target, is_written);
+  });
+}
+
+}  // namespace attnc

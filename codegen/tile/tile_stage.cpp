@@ -1,0 +1,373 @@
+#include "attnc/codegen/tile/tile_stage.h"
+
+#include <algorithm>
+#include <bit>
+#include <numeric>
+
+#include "attnc/codegen/analysis/bounds.h"
+#include "attnc/codegen/analysis/linear.h"
+#include "attnc/codegen/analysis/simplify.h"
+#include "attnc/codegen/tile/accumulators.h"
+#include "attnc/codegen/tile/tile_scan.h"
+#include "attnc/codegen/tile/visibility.h"
+#include "attnc/dsl/ops.h"
+
+namespace attnc {
+namespace {
+
+using Rank = TileBuilder::Rank;
+
+/// One way to run a stage, for the sequences that satisfy `applies`.
+struct Tiling {
+  std::string name;
+  Lanes lanes;
+  int64_t rows;
+  int64_t step;
+  int64_t warps;
+  Expr applies = true;
+  /// A limit on the rows of those sequences, if there is one.
+  Expr most_rows;
+  /// Undefined if the stream is not split.
+  Expr splits;
+  /// Whether one task takes all the tiles of rows.
+  bool is_serial = false;
+};
+
+bool first_rows_see_most(const Stage& stage) {
+  if (stage.rows.empty() || stage.stream.empty()) return false;
+  int64_t growth = 0;
+  for (const Expr& term : flatten(Reduction::of(stage.reductions()[0]).where, Op::And)) {
+    if ((term.op() == Op::Less || term.op() == Op::LessEqual) && term[0].type() == Type::Int)
+      growth += slope(term[1] - term[0], stage.rows[0]).value_or(0);
+  }
+  return growth < 0;
+}
+
+/// Builds one kernel of a stage. Making it lays out the grid and moves the stage into a tile's coordinates.
+class StageTiler {
+ public:
+  StageTiler(const Stage& stage, const Tiling& tiling, const Machine& machine, Program& program)
+      : stage_(stage),
+        tiling_(tiling),
+        program_(program),
+        kernel_{.lanes = tiling.lanes,
+                .row_multiple = std::gcd(stage.row_multiple(), tiling.rows),
+                .warps = tiling.warps,
+                .stages = stage.schedule.stages.value_or(1),
+                .names = program.names},
+        builder_(kernel_, program, machine) {
+    for (const Expr& axis : stage.tasks) {
+      const bool is_tiled = axis.same(stage.interleaved) && tiling.lanes == Lanes::Width;
+      const int64_t size = is_tiled ? stage.schedule.tile_tasks.value_or(1) : 1;
+      place(axis,
+            size > 1 ? tile_across_grid(axis, size, Rank::Outer) : grid_axis(axis.name(), axis.extent()));
+    }
+    if (!tiling.is_serial) place_rows(row_tiles());
+    for (const Expr& axis : stage.columns) {
+      place(axis, builder_.whole_axis(axis, Rank::Column));
+    }
+    if (const Expr& axis = stage.tiled_column; axis.defined()) {
+      place(axis, tile_across_grid(axis, stage.schedule.tile_columns.value_or(1), Rank::Column));
+    }
+  }
+
+  TileKernel whole() && {
+    for_rows([&] {
+      if (stage_.scan) return tile_scan(stage_, positions_, tiling_.step, builder_);
+      Accumulators state = start();
+      if (!stage_.stream.empty()) stream(state, 0, {}, {});
+      store(state.finish());
+    });
+    return finish("");
+  }
+
+  /// Streams one split, and leaves its state in new workspace buffers, whose names are added to `partials`.
+  TileKernel partial(std::vector<std::string>& partials) && {
+    const Expr split = grid_axis("split", tiling_.splits);
+    for_rows([&] {
+      Accumulators state = start();
+      stream(state, 0, {}, split);
+      state.settle();
+      for (const Expr& tile : state.tiles()) {
+        const std::string name =
+            program_.names.fresh(kernel_.names.fresh(tiling_.name + "_" + tile.name() + "_parts"));
+        const Slot slot = slot_of(tile, split);
+        program_.buffers.push_back(
+            {name, Buffer::Role::Workspace, program_.algorithm.real_type(), slot.shape});
+        builder_.assign(Expr::make(Op::Read, Type::Real, slot.indices, name), tile);
+        partials.push_back(name);
+      }
+    });
+    return finish("_partial");
+  }
+
+  TileKernel merge(const std::vector<std::string>& partials) && {
+    Accumulators state = start();
+    const Expr split = natural(kernel_.names.fresh("split"));
+    const Expr count = here(tiling_.splits);
+    const int64_t step = stage_.schedule.tile_splits.value_or(1);
+    builder_.nest(Loop{split, 0, count, step}, [&] {
+      // A GPU has hundreds of splits and few rows, so a task takes one row, and the splits take the rows'
+      // place.
+      const Tiled parts = step > 1 ? tile_from("part", split, count, step, Rank::Row) : Tiled{{}, split};
+      if (step > 1) kernel_.row = parts.axis;
+      ExprMap<Expr> stored;
+      for (const Expr& tile : state.tiles()) {
+        const std::string& name = partials[stored.size()];
+        stored[tile] = Expr::make(Op::Read, Type::Real, slot_of(tile, parts.position).indices, name);
+      }
+      state.merge(stored, parts.axis);
+    });
+    store(state.finish());
+    return finish("_merge");
+  }
+
+ private:
+  struct Tiled {
+    Expr axis;
+    Expr position;
+  };
+
+  struct Slot {
+    Exprs indices;
+    Exprs shape;
+  };
+
+  Expr here(const Expr& e) const { return simplify(substitute(e, positions_)); }
+  void place(const Expr& axis, const Expr& position) { positions_[axis] = position; }
+
+  /// `extent` is in the stage's own terms, and so is `most` if it is given, which limits it more plainly.
+  Expr grid_axis(const std::string& hint, const Expr& extent, const Expr& most = {}) {
+    if (here(extent).is(1)) return 0;
+    const Expr limit = limits(most.defined() ? most : extent, program_.algorithm).high;
+    return kernel_.grid.emplace_back(GridAxis{natural(kernel_.names.fresh(hint)), here(extent), limit}).index;
+  }
+
+  /// The tile of up to `size` positions from `first`, which stops short at `end`.
+  Tiled tile_from(const std::string& name, const Expr& first, const Expr& end, int64_t size, Rank rank) {
+    const Expr origin = builder_.let(name + "0", first, true);
+    const Expr count = simplify(min(end - origin, size));
+    const bool is_full = end.is_const() && end.integer() % size == 0 && simplify(first % size).is(0);
+    const int64_t capacity = end.is_const() ? std::min(size, end.integer()) : size;
+    const Expr axis =
+        builder_.axis(name, is_full ? size : builder_.let(name + "_count", count, true), capacity, rank);
+    return {axis, origin + axis};
+  }
+
+  Expr tile_across_grid(const Expr& axis, int64_t size, Rank rank) {
+    const Expr first = grid_axis(axis.name() + "_tile", ceil_div(max(axis.extent(), 0), size)) * size;
+    return tile_from(axis.name(), first, here(axis.extent()), size, rank).position;
+  }
+
+  Expr row_tiles() {
+    const auto tiles_of = [&](const Expr& rows) { return ceil_div(max(rows, 0), tiling_.rows); };
+    const Expr rows = stage_.row_count();
+    const Expr tiles = select(tiling_.applies, tiles_of(rows), 0);
+    if (!any_node(rows, [](const Expr& e) { return e.op() == Op::Read || e.op() == Op::Axis; }))
+      return grid_axis("row_tile", tiles);
+    if (tiling_.most_rows.defined())
+      return grid_axis("row_tile", tiles, tiles_of(min(rows, tiling_.most_rows)));
+    Expr index = grid_axis("row_tile", tiles, tiles_of(rows));
+    // A run has at most one tile more than fit whole between its start and the next one's.
+    if (const auto runs = packed_runs(rows, program_.algorithm); runs && !here(runs->axis).is_const()) {
+      kernel_.grid.back().packing = {here(runs->axis), here(runs->start / tiling_.rows + runs->axis),
+                                     simplify(runs->total / tiling_.rows + runs->axis.extent())};
+    }
+    return index;
+  }
+
+  /// Builds `fill` for this task's tile of rows, or for each of them in turn.
+  void for_rows(const std::function<void()>& fill) {
+    if (!tiling_.is_serial) return fill();
+    const Expr index = natural(kernel_.names.fresh("row_tile"));
+    const Expr tiles = select(tiling_.applies, ceil_div(max(stage_.row_count(), 0), tiling_.rows), 0);
+    builder_.nest(Loop{index, 0, here(tiles), 1}, [&] {
+      place_rows(index);
+      fill();
+    });
+  }
+
+  /// The tiles with the most work start first. Under a causal mask those are the last queries, or the first
+  /// keys.
+  void place_rows(const Expr& turn) {
+    const Expr count = here(stage_.row_count());
+    const Expr tile =
+        turn.is(0) || first_rows_see_most(stage_) ? turn : ceil_div(count, tiling_.rows) - 1 - turn;
+    const Expr first = simplify(tile * tiling_.rows);
+    const Tiled rows = tile_from("row", first, count, tiling_.rows, Rank::Row);
+    kernel_.row = rows.axis;
+    // On a GPU, an axis of one position would take lanes from the others.
+    packed_row_ =
+        builder_.on_gpu() && tiling_.rows == 1 ? simplify(rows.position - rows.axis) : rows.position;
+    Expr rest = packed_row_;
+    for (size_t n = stage_.rows.size(); n-- > 0;) {
+      const Expr& axis = stage_.rows[n];
+      place(axis, n == 0 ? rest : rest % axis.extent());
+      if (n > 0) rest = rest / axis.extent();
+    }
+  }
+
+  Accumulators start() {
+    Exprs reductions;
+    for (const Expr& reduction : stage_.reductions()) add_unique(reductions, here(reduction));
+    std::vector<SideSum> side_sums;
+    for (const auto& [target, value, where] : stage_.side_sums)
+      side_sums.push_back({here(target), here(value), here(where)});
+    return {builder_, reductions, side_sums, program_.algorithm.real_type()};
+  }
+
+  /// Narrows a loop to one split. The parts are whole steps, counted from the first visible position. With
+  /// side sums they are counted from 0, so that no two tasks add to one element.
+  void narrow(Reach& reach, const Expr& axis, const Expr& split, int64_t step) {
+    const Expr begin = tiling_.is_serial ? 0 : builder_.let("first", reach.begin, true);
+    const Expr end = builder_.let("limit", tiling_.is_serial ? axis.extent() : reach.end);
+    const Expr even = ceil_div(ceil_div(max(end - begin, 0), step), tiling_.splits) * step;
+    const std::optional<int64_t>& fixed = stage_.schedule.split_length;
+    const Expr length = fixed ? Expr(*fixed) : builder_.let("split_length", even, true);
+    const Expr start = builder_.let("begin", begin + split * length, true);
+    reach.begin = tiling_.is_serial ? max(start, reach.begin) : start;
+    reach.end = min(tiling_.is_serial ? reach.end : end, start + length);
+  }
+
+  /// Builds the loop over streamed axis `level`, and those inside it.
+  void stream(Accumulators& state, size_t level, ExprMap<Expr> at, const Expr& split) {
+    const Expr bound = here(stage_.stream[level]);
+    const Expr axis = substitute(bound, at);
+    const bool is_last = level + 1 == stage_.stream.size();
+    const bool is_tiled = is_last && stage_.tiles_stream;
+    const int64_t step = is_tiled ? tiling_.step : 1;
+    const Expr mask = is_last ? substitute(state.common_mask(), at) : Expr(true);
+    Reach reach = find_reach(mask, axis, kernel_, builder_.block());
+    const bool ends_early = !reach.end.same(axis.extent());
+    if (split.defined() && level == stage_.split_level) narrow(reach, axis, split, step);
+
+    const Expr begin = builder_.let("begin", reach.begin, true);
+    const Expr end = builder_.let("end", reach.end);
+    const Expr index = natural(kernel_.names.fresh(axis.name() + (is_tiled ? "0" : "")));
+    Expr step_axis;
+    // Where a causal mask ends the loop, the nearest keys come last. They tend to score highest, and with the
+    // peak known early, more of the other steps turn out weightless.
+    const bool backwards =
+        is_tiled && state.skips_weightless_steps() && tiling_.lanes == Lanes::Rows && ends_early;
+    builder_.nest(Loop{.index = index, .begin = begin, .end = end, .step = step, .backwards = backwards},
+                  [&] {
+                    const Tiled tiled =
+                        is_tiled ? tile_from(axis.name(), index, end, step, Rank::Stream) : Tiled{{}, index};
+                    step_axis = tiled.axis;
+                    at[bound] = tiled.position;
+                    if (!is_last) return stream(state, level + 1, at, split);
+                    const auto in_step = [&](const Expr& e) {
+                      return simplify(substitute(e, {{axis, tiled.position}}));
+                    };
+                    const Coverage coverage =
+                        find_coverage(in_step(mask), in_step(reach.rest), kernel_, builder_.block());
+                    builder_.when(coverage.some, [&] { state.step(at, tiled.axis, coverage.all); });
+                  });
+    std::get<Loop>(builder_.block().back()).axis = step_axis;
+    if (level == 0) state.end_stream();
+  }
+
+  /// Where one split's copy of a state tile lies in the workspace.
+  Slot slot_of(const Expr& tile, const Expr& split) const {
+    const Algorithm& algorithm = program_.algorithm;
+    Slot slot;
+    // A tile that is the same along one of the kernel's axes is kept at that axis's first position. A GPU's
+    // merge has other rows to a tile, so there every row gets its copy.
+    const Exprs kept = builder_.on_gpu() ? unite(tile.operands(), {kernel_.row}) : tile.operands();
+    const auto add = [&](const Expr& position, const Expr& extent) {
+      ExprMap<Expr> absent;
+      for (const Expr& axis : subtract(position.free_axes(), kept)) absent[axis] = 0;
+      slot.indices.push_back(simplify(substitute(position, absent)));
+      slot.shape.push_back(simplify(extent));
+    };
+    const auto add_axis = [&](const Expr& axis) { add(positions_.at(axis), longest(axis, algorithm)); };
+    std::ranges::for_each(stage_.tasks, add_axis);
+    add(split, longest(Axis("split", tiling_.splits), algorithm));
+    const Expr rows = longest(Axis("row", stage_.row_count()), algorithm);
+    add(packed_row_, tiling_.most_rows.defined() ? min(rows, tiling_.most_rows) : rows);
+    if (stage_.tiled_column.defined()) add_axis(stage_.tiled_column);
+    for (const Expr& axis : stage_.columns) {
+      if (tile.depends_on(positions_.at(axis))) add_axis(axis);
+    }
+    return slot;
+  }
+
+  void store(const ExprMap<Expr>& finished) {
+    for (const Store& store : stage_.stores)
+      builder_.assign(here(store.target), substitute(here(store.value), finished));
+  }
+
+  TileKernel finish(std::string_view suffix) {
+    kernel_.name = program_.names.fresh(tiling_.name + std::string(suffix));
+    return std::move(kernel_);
+  }
+
+  const Stage& stage_;
+  const Tiling& tiling_;
+  Program& program_;
+  TileKernel kernel_;
+  TileBuilder builder_;
+  ExprMap<Expr> positions_;
+  Expr packed_row_;
+};
+
+Expr split_count(const Stage& stage, bool runtime_splits, Program& program) {
+  const Schedule& schedule = stage.schedule;
+  if (schedule.split_length)
+    return ceil_div(max(stage.stream[stage.split_level].extent(), 0), *schedule.split_length);
+  const int64_t count = schedule.splits.value_or(1);
+  if (count == 1) return {};
+  if (!runtime_splits) return count;
+  program.default_splits = count;
+  return program.splits = natural(program.names.fresh("splits"));
+}
+
+}  // namespace
+
+void tile_stage(const Stage& stage, const Machine& machine, bool runtime_splits, Program& program) {
+  const Store& widest = *std::ranges::max_element(
+      stage.stores, {}, [](const Store& store) { return store.target.free_axes().size(); });
+  const std::string name = (stage.is_padding() ? "pad_" : "compute_") + widest.target.name();
+  const Lanes lanes = stage.schedule.lanes.value_or(Lanes::Width);
+  const int64_t rows = stage.schedule.tile_rows.value_or(1);
+  const int64_t step = stage.schedule.tile_stream.value_or(1);
+  const int64_t warps = stage.schedule.warps.value_or(1);
+  const Expr splits = split_count(stage, runtime_splits, program);
+
+  std::vector<Tiling> tilings = {
+      {.name = name, .lanes = lanes, .rows = rows, .step = step, .warps = warps, .splits = splits}};
+  if (lanes == Lanes::Mixed) {
+    const int64_t most = std::max(kFewRows, stage.row_multiple());
+    const Expr few = stage.row_count() <= most;
+    const int64_t few_step = stage.schedule.few_stream.value_or(1);
+    // A large group of heads fills the lanes by itself, and still gains by splitting.
+    const bool is_wide = most > kFewRows;
+    tilings = {{name + "_many", Lanes::Rows, rows, step, warps, !few},
+               {name + "_few", is_wide ? Lanes::Rows : Lanes::Width,
+                !is_wide      ? few_rows_tile(stage, machine)
+                : machine.gpu ? std::min(rows, most)
+                              : rows,
+                few_step, stage.schedule.few_warps.value_or(1), few, most, splits}};
+  }
+  for (Tiling& tiling : tilings) {
+    tiling.is_serial = !stage.side_sums.empty();
+    if (simplify(tiling.applies).is(false)) continue;
+    if (!tiling.splits.defined()) {
+      program.kernels.push_back(StageTiler(stage, tiling, machine, program).whole());
+      continue;
+    }
+    std::vector<std::string> partials;
+    program.kernels.push_back(StageTiler(stage, tiling, machine, program).partial(partials));
+    Tiling merging = tiling;
+    merging.lanes = Lanes::Width;
+    merging.is_serial = false;
+    if (machine.gpu) {
+      merging.rows = 1;
+      merging.warps = static_cast<int64_t>(
+          std::bit_ceil(static_cast<uint64_t>(stage.schedule.tile_splits.value_or(1) + 7) / 8));
+    }
+    program.kernels.push_back(StageTiler(stage, merging, machine, program).merge(partials));
+  }
+}
+
+}  // namespace attnc

@@ -1,0 +1,160 @@
+#include "attnc/runtime/call/signature.h"
+
+#include <algorithm>
+#include <bit>
+#include <cstring>
+
+#include "attnc/codegen/abi.h"
+#include "attnc/dsl/error.h"
+#include "attnc/runtime/call/layout.h"
+#include "attnc/runtime/cuda/memory.h"
+
+namespace attnc {
+namespace {
+
+static_assert(std::size(attnc_tensor{}.shape) == kMaxRank && sizeof(attnc_tensor) % sizeof(int64_t) == 0);
+static_assert(ATTNC_F32 == static_cast<int>(DType::F32) && ATTNC_BOOL == static_cast<int>(DType::Bool));
+
+const Tensor* find(const Tensors& tensors, const std::string& name) {
+  const auto found = tensors.find(name);
+  return found == tensors.end() ? nullptr : &found->second;
+}
+
+void append(std::vector<int64_t>& words, const Tensor& tensor) {
+  attnc_tensor packed{tensor.data(), static_cast<int32_t>(tensor.dtype()),
+                      static_cast<int32_t>(tensor.rank())};
+  std::ranges::copy(tensor.shape(), packed.shape);
+  std::ranges::copy(tensor.strides(), packed.strides);
+  const size_t start = words.size();
+  words.resize(start + sizeof packed / sizeof(int64_t));
+  std::memcpy(&words[start], &packed, sizeof packed);
+}
+
+/// Whether a tensor has extent 1 where the input has a dimension. A spec writes another algorithm for that.
+bool broadcasts_more(const Tensor& tensor, const InputDecl& input) {
+  return !std::ranges::equal(tensor.shape(), input.shape, [](int64_t extent, const Expr& declared) {
+    return extent != 1 || declared.is(1);
+  });
+}
+
+}  // namespace
+
+Signature::Signature(const Problem& problem, const Call& call, bool tells_alignment)
+    : algorithm_(attnc::bind(problem.algorithm, problem.symbols)),
+      sources_(find_dim_sources(algorithm_)),
+      strides_(problem.strides),
+      device_(problem.device),
+      tells_alignment_(tells_alignment) {
+  for (const auto& [name, value] : call.options) {
+    if (std::ranges::find(algorithm_.params, name, &ParamDecl::name) == algorithm_.params.end()) {
+      refuse("'{}' is fixed when a kernel is made, so a call cannot set it", name);
+    }
+    call_options_.push_back(name);
+  }
+}
+
+bool Signature::fits(const std::string& name, const Tensor* tensor, DType dtype, const Exprs& shape,
+                     const Symbols& dims) const {
+  if (tensor != nullptr &&
+      (tensor->dtype() != dtype || tensor->rank() != shape.size() || tensor->device() != device_))
+    return false;
+  if (tells_alignment_ && (tensor != nullptr && is_misaligned(*tensor)) != strides_.is_misaligned(name))
+    return false;
+  for (size_t axis = 0; axis < shape.size(); ++axis) {
+    const Stride stride =
+        tensor != nullptr ? classify_stride(*tensor, axis) : usual_stride(axis, shape.size());
+    if (stride != strides_.of(name, axis, shape.size())) return false;
+    if (tensor != nullptr && static_cast<double>(tensor->shape()[axis]) != evaluate(shape[axis], dims))
+      return false;
+  }
+  return true;
+}
+
+bool Signature::matches(const Tensors& inputs, const Call& call, Symbols& dims) const {
+  if (inputs.size() != algorithm_.inputs.size()) return false;
+  if (!std::ranges::equal(call.options, call_options_, {}, &Options::value_type::first)) return false;
+  for (const InputDecl& input : algorithm_.inputs) {
+    const Tensor* tensor = find(inputs, input.name);
+    if (tensor == nullptr || tensor->rank() != input.shape.size()) return false;
+    if (input.broadcast && broadcasts_more(*tensor, input)) return false;
+  }
+  dims.clear();
+  for (const DimSource& source : sources_) {
+    const int64_t value = source.solve(inputs.at(source.input).shape()[source.axis], dims);
+    if (value < 0) return false;
+    dims[source.dim] = static_cast<double>(value);
+  }
+  for (const DimDecl& dim : algorithm_.dims) {
+    if (dim.given && dims.at(dim.name) != dim.example.number()) return false;
+  }
+  for (const InputDecl& input : algorithm_.inputs) {
+    if (!fits(input.name, find(inputs, input.name), input.dtype, input.shape, dims)) return false;
+  }
+  size_t supplied = 0;
+  for (const FuncDecl& func : algorithm_.funcs) {
+    if (func.placement != Placement::Output) continue;
+    supplied += call.outputs.count(func.name);
+    const Tensor* given = find(call.outputs, func.name);
+    const Tensor* tensor = func.in_place ? find(inputs, func.overwrites) : given;
+    if (given != nullptr && !given->is(*tensor)) return false;
+    if (!fits(func.name, tensor, func.dtype, func.shape, dims)) return false;
+  }
+  return supplied == call.outputs.size();
+}
+
+Tensor Signature::new_output(DType dtype, Shape shape, const Call& call) const {
+  return device_.is_host() ? Tensor::empty(dtype, std::move(shape))
+                           : cuda::empty_in_stream(dtype, std::move(shape), device_, call.stream);
+}
+
+Tensors Signature::outputs(const Tensors& inputs, const Call& call, const Symbols& dims,
+                           bool allocate) const {
+  Tensors all = call.outputs;
+  for (const FuncDecl& func : algorithm_.funcs) {
+    if (func.placement != Placement::Output || all.contains(func.name)) continue;
+    if (func.in_place) {
+      all.emplace(func.name, inputs.at(func.overwrites));
+      continue;
+    }
+    Shape shape = evaluate_shape(func.shape, dims);
+    all.emplace(func.name, allocate ? new_output(func.dtype, std::move(shape), call)
+                                    : Tensor(func.dtype, std::move(shape), nullptr));
+  }
+  return all;
+}
+
+std::vector<int64_t> Signature::pack(const Tensors& inputs, const Tensors& outputs,
+                                     const Options& options) const {
+  std::vector<int64_t> words;
+  words.reserve((inputs.size() + outputs.size()) * sizeof(attnc_tensor) / sizeof(int64_t) +
+                algorithm_.params.size());
+  for (const InputDecl& input : algorithm_.inputs) append(words, inputs.at(input.name));
+  for (const FuncDecl& func : algorithm_.funcs) {
+    if (func.placement == Placement::Output) append(words, outputs.at(func.name));
+  }
+  for (const ParamDecl& param : algorithm_.params) {
+    const auto given = options.find(param.name);
+    const Expr value =
+        given != options.end() ? param_value(param.name, param.type, given->second) : param.value;
+    words.push_back(param.type == Type::Int ? value.integer() : std::bit_cast<int64_t>(value.number()));
+  }
+  return words;
+}
+
+void Signature::check_overlap(const Tensors& inputs, const Call& call) const {
+  const auto scratch = reinterpret_cast<uintptr_t>(call.workspace.data());
+  const Footprint workspace{scratch, scratch + call.workspace.size()};
+  for (const Tensors* tensors : {&inputs, &call.outputs}) {
+    for (const auto& [name, tensor] : *tensors) {
+      const Footprint bytes = Footprint::of(tensor);
+      if (!call.workspace.empty() && bytes.overlaps(workspace)) refuse("the workspace overlaps '{}'", name);
+      for (const auto& [output_name, output] : call.outputs) {
+        if (&output == &tensor || !bytes.overlaps(Footprint::of(output))) continue;
+        if (!output.is(tensor) || algorithm_.find_func(output_name)->overwrites != name)
+          refuse("the output '{}' overlaps '{}'", output_name, name);
+      }
+    }
+  }
+}
+
+}  // namespace attnc

@@ -1,0 +1,49 @@
+#pragma once
+
+#include "attnc/codegen/algorithm/bind.h"
+#include "attnc/runtime/kernel.h"
+#include "attnc/runtime/problem.h"
+
+namespace attnc {
+
+/// The calls that one specialisation serves, in a form that is quick to test and to turn into C arguments.
+///
+/// It never explains a mismatch. Problem::of() does that, or else finds that the call needs another
+/// specialisation.
+class Signature {
+ public:
+  /// Generalises `problem`, which `call` posed, to all values of its run-time dimensions and parameters.
+  /// Only code for a GPU depends on alignment.
+  Signature(const Problem& problem, const Call& call, bool tells_alignment);
+
+  /// Whether it serves a call. If so, `dims` gets the run-time dimensions.
+  bool matches(const Tensors& inputs, const Call& call, Symbols& dims) const;
+
+  /// The caller's outputs, the inputs that are updated in place, and new tensors for the rest. With
+  /// `allocate` off those have a shape but no memory.
+  Tensors outputs(const Tensors& inputs, const Call& call, const Symbols& dims, bool allocate) const;
+
+  /// Refuses an output or a workspace that plainly shares memory with another tensor, unless the output is
+  /// the very input that it may overwrite. Views with gaps may be interleaved, so they pass.
+  void check_overlap(const Tensors& inputs, const Call& call) const;
+
+  /// Where the tensors of its calls lie.
+  Device device() const { return device_; }
+
+  /// The kernel's argument struct, as 64-bit words.
+  std::vector<int64_t> pack(const Tensors& inputs, const Tensors& outputs, const Options& options) const;
+
+ private:
+  Tensor new_output(DType dtype, Shape shape, const Call& call) const;
+  bool fits(const std::string& name, const Tensor* tensor, DType dtype, const Exprs& shape,
+            const Symbols& dims) const;
+
+  Algorithm algorithm_;
+  std::vector<DimSource> sources_;
+  Strides strides_;
+  Device device_;
+  bool tells_alignment_;
+  std::vector<std::string> call_options_;
+};
+
+}  // namespace attnc
