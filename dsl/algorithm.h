@@ -10,7 +10,7 @@
 #include "attnc/dsl/schedule.h"
 
 /// A spec as plain data: what `Spec` builds, and what the reference and the compiler read.
-namespace attnc {
+namespace [[gnu::visibility("default")]] attnc {
 
 struct DimDecl {
   std::string name;

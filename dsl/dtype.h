@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <string_view>
 
-namespace attnc {
+namespace [[gnu::visibility("default")]] attnc {
 
 /// How a tensor's elements are stored. Generated C headers use these numbers, so they never change.
 enum class DType : uint8_t {

@@ -30,8 +30,18 @@ size_t edit_distance(std::string_view a, std::string_view b) {
 
 }  // namespace
 
-UserError::UserError(const std::string& message) : Error(message), callers_(32) {
+UserError::UserError(const std::string& message, Kind kind) : Error(message), callers_(32), kind_(kind) {
   callers_.resize(backtrace(callers_.data(), static_cast<int>(callers_.size())));
+}
+
+std::string_view to_string(UserError::Kind kind) {
+  switch (kind) {
+    case UserError::Kind::Other: return "other";
+    case UserError::Kind::UnknownName: return "unknown_name";
+    case UserError::Kind::BadValue: return "bad_value";
+    case UserError::Kind::NoGradient: return "no_gradient";
+  }
+  internal_error("not a kind of mistake");
 }
 
 void refuse_unknown(std::string_view kind, std::string_view name, const std::vector<std::string>& known) {
@@ -44,7 +54,7 @@ void refuse_unknown(std::string_view kind, std::string_view name, const std::vec
     message += fmt::format("; did you mean '{}'?", *nearest);
   }
   if (!known.empty()) message += fmt::format("\n  known: {}", fmt::join(known, ", "));
-  throw UserError(message);
+  throw UserError(message, UserError::Kind::UnknownName);
 }
 
 void internal_error(std::string_view what, std::source_location where) {

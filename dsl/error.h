@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include <cstdint>
 #include <source_location>
 #include <stdexcept>
 #include <string>
@@ -9,7 +10,7 @@
 #include <utility>
 #include <vector>
 
-namespace attnc {
+namespace [[gnu::visibility("default")]] attnc {
 
 /// A failure that is not the caller's doing: the system refused, or attnc has a bug.
 class Error : public std::runtime_error {
@@ -20,19 +21,37 @@ class Error : public std::runtime_error {
 /// A mistake in what the caller passed: a spec, an option, a tensor or a file.
 class UserError : public Error {
  public:
-  explicit UserError(const std::string& message);
+  /// The mistakes that a program may want to tell apart. The message is for people, and its words may change.
+  enum class Kind : uint8_t {
+    Other,
+    UnknownName,  ///< an option, input, choice or the like that does not exist
+    BadValue,     ///< an option's value that is not of the option's type
+    NoGradient,   ///< a gradient that is asked of an input on which no output depends smoothly
+  };
 
+  explicit UserError(const std::string& message, Kind kind = Kind::Other);
+
+  Kind kind() const { return kind_; }
   /// The return addresses on the stack that threw it, innermost first. They lead to a line of a spec's file.
   const std::vector<void*>& callers() const { return callers_; }
 
  private:
   std::vector<void*> callers_;
+  Kind kind_;
 };
+
+/// As in "unknown_name".
+std::string_view to_string(UserError::Kind kind);
 
 /// Throws a UserError with a formatted message.
 template <typename... Args>
 [[noreturn]] void refuse(fmt::format_string<Args...> message, Args&&... args) {
   throw UserError(fmt::format(message, std::forward<Args>(args)...));
+}
+
+template <typename... Args>
+[[noreturn]] void refuse(UserError::Kind kind, fmt::format_string<Args...> message, Args&&... args) {
+  throw UserError(fmt::format(message, std::forward<Args>(args)...), kind);
 }
 
 /// Refuses a name that is not among `known`, offering the nearest one and listing the rest.

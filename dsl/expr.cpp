@@ -19,6 +19,8 @@ struct Node : std::enable_shared_from_this<Node> {
   std::string name;
   double number;
   Digest digest;
+  size_t depth = 1;
+  double unshared_size = 1;
   /// Axis nodes in this tree, so the operands keep them alive.
   std::vector<const Node*> free_axes;
 };
@@ -58,11 +60,17 @@ Expr Expr::make(Op op, Type type, Exprs operands, std::string name, double numbe
   absorb(node->digest, std::bit_cast<uint64_t>(number));
   for (const char letter : name) absorb(node->digest, letter);
   for (const Expr& operand : operands) {
+    node->depth = std::max(node->depth, operand.depth() + 1);
+    node->unshared_size += operand.unshared_size();
     for (const uint64_t word : operand.node().digest) absorb(node->digest, word);
     for (const Node* axis : operand.node().free_axes) {
       const bool bound = is_reduction(op) && axis->digest == operands[0].node().digest;
       if (!bound && !holds(node->free_axes, *axis)) node->free_axes.push_back(axis);
     }
+  }
+  if (node->depth > kMaxExpressionDepth) {
+    refuse("an expression is nested more than {} deep; read a long list of cases from an input instead",
+           kMaxExpressionDepth);
   }
   if (op == Op::Axis) node->free_axes.push_back(node.get());
   node->op = op;
@@ -83,6 +91,8 @@ Type Expr::type() const { return node().type; }
 const Exprs& Expr::operands() const { return node().operands; }
 const std::string& Expr::name() const { return node().name; }
 double Expr::number() const { return node().number; }
+size_t Expr::depth() const { return node().depth; }
+double Expr::unshared_size() const { return node().unshared_size; }
 size_t Expr::hash() const { return node().digest[0]; }
 
 Expr Expr::with(Exprs operands) const {

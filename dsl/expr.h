@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-namespace attnc {
+namespace [[gnu::visibility("default")]] attnc {
 
 /// The type of an expression. `Real` is f32 or f64, chosen once for the whole algorithm.
 enum class Type : uint8_t { Bool, Int, Real, SoftmaxState };
@@ -64,6 +64,9 @@ enum class Op : uint8_t {
 
 bool is_reduction(Op op);
 
+/// The deepest that operators may nest. Passes recurse, so this bounds the stack that they need.
+inline constexpr size_t kMaxExpressionDepth = 1024;
+
 struct Node;
 
 /// A handle to an immutable expression. Handles are cheap to copy, and trees share their nodes.
@@ -76,7 +79,7 @@ class Expr {
       : Expr(constant(std::same_as<T, bool> ? Type::Bool : Type::Int, static_cast<double>(value))) {}
 
   static Expr constant(Type type, double value);
-  /// Builds a node as it is given: no promotion, no checks, no folding.
+  /// Builds a node as it is given: no promotion, no folding, and no check but that of its depth.
   static Expr make(Op op, Type type, std::vector<Expr> operands, std::string name = {}, double number = 0);
 
   bool defined() const { return node_ != nullptr; }
@@ -98,6 +101,11 @@ class Expr {
   /// The axes that no reduction binds, in order of appearance. A ragged axis brings those of its extent.
   std::vector<Expr> free_axes() const;
   bool depends_on(const Expr& axis) const;
+
+  /// The nodes on the longest path from this one to a leaf.
+  size_t depth() const;
+  /// The nodes that it would have if none were shared, which is the work of a walk that remembers nothing.
+  double unshared_size() const;
 
   /// Whether two trees are the same. (`==` builds a comparison instead.)
   bool same(const Expr& other) const;

@@ -7,7 +7,7 @@
 
 /// The operators and functions of the language. An integer beside a real is promoted; other
 /// mismatches are refused.
-namespace attnc {
+namespace [[gnu::visibility("default")]] attnc {
 
 inline constexpr double kInfinity = std::numeric_limits<double>::infinity();
 

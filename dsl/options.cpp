@@ -26,7 +26,7 @@ std::optional<double> number_in(const Option& value) {
 }
 
 [[noreturn]] void refuse_value(std::string_view name, const Option& value, std::string_view wanted) {
-  refuse("'{}' is '{}', but it must be {}", name, to_string(value), wanted);
+  refuse(UserError::Kind::BadValue, "'{}' is '{}', but it must be {}", name, to_string(value), wanted);
 }
 
 }  // namespace
@@ -36,6 +36,13 @@ std::string to_string(const Option& value) {
 }
 
 std::string describe(const Option& value) { return is_absent(value) ? "none" : to_string(value); }
+
+void add_setting(Options& options, std::string_view kind, std::string_view setting) {
+  const size_t equals = setting.find('=');
+  if (equals == 0 || equals == std::string_view::npos)
+    refuse("the {} '{}' must have the form name=value", kind, setting);
+  options[std::string(setting.substr(0, equals))] = std::string(setting.substr(equals + 1));
+}
 
 bool as_bool(std::string_view name, const Option& value) {
   const std::string text = to_string(value);

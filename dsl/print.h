@@ -5,7 +5,7 @@
 #include "attnc/dsl/algorithm.h"
 #include "attnc/dsl/expr.h"
 
-namespace attnc {
+namespace [[gnu::visibility("default")]] attnc {
 
 /// How an operator is written, in the language and in C-like source alike.
 struct Notation {

@@ -8,7 +8,7 @@
 #include "attnc/dsl/scalar.h"
 #include "attnc/dsl/tensor.h"
 
-namespace attnc {
+namespace [[gnu::visibility("default")]] attnc {
 
 /// A position on each of some axes.
 using Point = ExprMap<int64_t>;

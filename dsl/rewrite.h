@@ -7,7 +7,7 @@
 #include "attnc/dsl/expr.h"
 
 /// Walking and rebuilding expressions. Each walk meets a shared subtree once.
-namespace attnc {
+namespace [[gnu::visibility("default")]] attnc {
 
 struct ExprHash {
   size_t operator()(const Expr& e) const { return e.hash(); }

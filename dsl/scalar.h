@@ -7,7 +7,7 @@
 #include "attnc/dsl/expr.h"
 
 /// What the operators mean, on single numbers. Integers and booleans are held exactly as doubles.
-namespace attnc {
+namespace [[gnu::visibility("default")]] attnc {
 
 /// The values of dimensions and parameters.
 using Symbols = std::map<std::string, double, std::less<>>;

@@ -5,6 +5,7 @@
 #include <sstream>
 
 #include "attnc/dsl/error.h"
+#include "attnc/dsl/ops.h"
 
 namespace attnc {
 namespace {
@@ -46,7 +47,9 @@ Enum parse_word(const std::string& choice, const Option& value, const std::vecto
 Schedule Schedule::from(const Options& choices) {
   Schedule schedule;
   for (const auto& [name, value] : choices) {
-    if (name == "lanes") {
+    if (const size_t dot = name.find('.'); dot != std::string::npos) {
+      schedule.by_stage[name.substr(0, dot)][name.substr(dot + 1)] = value;
+    } else if (name == "lanes") {
       schedule.lanes = parse_word<Lanes>(name, value, lanes_names());
     } else if (name == "softmax") {
       schedule.softmax = parse_word<Weights>(name, value, weights_names());
@@ -62,17 +65,15 @@ Schedule Schedule::from(const Options& choices) {
     }
   }
   schedule.check();
+  // Equal schedules hold equal values, however they were spelled.
+  for (auto& [tensor, made] : schedule.by_stage) made = from(made).choices();
   return schedule;
 }
 
 Schedule Schedule::parse(std::string_view text) {
   Options choices;
   std::istringstream words{std::string(text)};
-  for (std::string word; words >> word;) {
-    const size_t equals = word.find('=');
-    if (equals == std::string::npos) refuse("the schedule choice '{}' must have the form name=value", word);
-    choices[word.substr(0, equals)] = word.substr(equals + 1);
-  }
+  for (std::string word; words >> word;) add_setting(choices, "schedule choice", word);
   return from(choices);
 }
 
@@ -84,17 +85,38 @@ Options Schedule::choices() const {
   for (const Count& count : kCounts) {
     if (const auto& value = this->*count.field) made[std::string(count.name)] = *value;
   }
+  for (const auto& [tensor, own] : by_stage) {
+    for (const auto& [name, value] : own) made[tensor + "." + name] = value;
+  }
   return made;
 }
 
 Schedule Schedule::over(const Schedule& fallback) const {
-  Options open = fallback.choices();
+  Options open = fallback.unqualified().choices();
   // A count and a length are two ways to make one choice.
   if (splits || split_length)
     std::erase_if(open, [](const auto& choice) { return choice.first.starts_with("split"); });
   Options made = choices();
   made.merge(open);
-  return from(made);
+  Schedule both = from(made);
+  for (const auto& [tensor, others] : fallback.by_stage)
+    both.by_stage[tensor] = of_stage(tensor).over(from(others)).choices();
+  return both;
+}
+
+Schedule Schedule::of_stage(std::string_view tensor) const {
+  const auto found = by_stage.find(tensor);
+  return found == by_stage.end() ? Schedule{} : from(found->second);
+}
+
+Schedule Schedule::for_stage(const std::string& tensor) const {
+  return *this == Schedule{} ? *this : Schedule{.by_stage = {{tensor, choices()}}};
+}
+
+Schedule Schedule::unqualified() const {
+  Schedule plain = *this;
+  plain.by_stage.clear();
+  return plain;
 }
 
 void Schedule::check() const {
@@ -108,6 +130,16 @@ void Schedule::check() const {
       refuse("'{}' is {}, but it must be a power of two", name, *count);
   }
   if (splits && split_length) refuse("'splits' and 'split_length' both say how to split; give one of them");
+  for (const auto& [tensor, made] : by_stage) {
+    check_name("a stage", tensor);
+    const Schedule own = from(made);
+    if (own.batch_invariant || own.softmax || own.passes || !own.by_stage.empty()) {
+      refuse(
+          "'{}' is chosen for the stage '{}', but batch_invariant, softmax and passes are for the whole "
+          "kernel",
+          to_string(own), tensor);
+    }
+  }
 }
 
 std::string to_string(const Schedule& schedule) {

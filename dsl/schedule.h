@@ -1,12 +1,13 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <optional>
 #include <string>
 
 #include "attnc/dsl/options.h"
 
-namespace attnc {
+namespace [[gnu::visibility("default")]] attnc {
 
 /// What runs along the lanes of a vector.
 enum class Lanes : uint8_t {
@@ -56,6 +57,9 @@ struct Schedule {
   /// On a CPU, 1 has a stage take in the sums over its rows that would otherwise need a second pass over the
   /// same scores, as the gradient of the queries would.
   std::optional<int64_t> passes;
+  /// The choices above are for a kernel's main stage. These are for any stage, by the name of a tensor that
+  /// it writes, and are spelled as in "grad_q.tile_rows=64".
+  std::map<std::string, Options, std::less<>> by_stage;
 
   /// Reads choices by name. Refuses unknown names and values out of range.
   static Schedule from(const Options& choices);
@@ -66,6 +70,12 @@ struct Schedule {
   Options choices() const;
   /// These choices, and those of `fallback` where these are open.
   Schedule over(const Schedule& fallback) const;
+  /// The choices that name the stage which writes `tensor`, with that name taken off.
+  Schedule of_stage(std::string_view tensor) const;
+  /// These choices, with that name put on.
+  Schedule for_stage(const std::string& tensor) const;
+  /// The choices that name no stage.
+  Schedule unqualified() const;
   /// Refuses values out of range, and choices that contradict each other.
   void check() const;
 

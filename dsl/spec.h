@@ -9,7 +9,7 @@
 #include "attnc/dsl/tensor.h"
 
 /// The one header that a variant needs.
-namespace attnc {
+namespace [[gnu::visibility("default")]] attnc {
 
 /// What is known of an input when a spec is built.
 struct InputInfo {

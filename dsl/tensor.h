@@ -9,7 +9,7 @@
 
 #include "attnc/dsl/dtype.h"
 
-namespace attnc {
+namespace [[gnu::visibility("default")]] attnc {
 
 using Shape = std::vector<int64_t>;
 

@@ -17,7 +17,6 @@ inline constexpr size_t kMaxSpecBytes = size_t{4} << 20;
 /// Of each of the dimensions, parameters, inputs, funcs and requirements.
 inline constexpr size_t kMaxSpecDeclarations = 256;
 inline constexpr size_t kMaxSpecNodes = 16384;
-inline constexpr size_t kMaxExpressionDepth = 200;
 /// An expression's nodes, counting a shared one at each use, as printing does.
 inline constexpr size_t kMaxExpressionSize = size_t{1} << 20;
 

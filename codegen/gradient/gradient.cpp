@@ -55,7 +55,8 @@ void require_slope(const Algorithm& algorithm, const std::string& input) {
   for (const FuncDecl& func : algorithm.funcs) {
     for (const Expr& root : unite({func.value}, func.indices)) {
       for (const Expr& step : collect(root, is_step)) {
-        refuse("'{}' has no gradient: it reaches '{}' only through '{}', which has no derivative", input,
+        refuse(UserError::Kind::NoGradient,
+               "'{}' has no gradient: it reaches '{}' only through '{}', which has no derivative", input,
                func.name, to_string(step));
       }
     }

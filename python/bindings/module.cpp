@@ -23,8 +23,10 @@ void translate(const std::exception_ptr& thrown, void* /*payload*/) {
     error.original->restore();
   } catch (const UserError& error) {
     const std::string message = error.what();  // It may quote a file's bytes.
-    PyErr_SetObject(PyExc_ValueError,
-                    nb::steal(PyUnicode_DecodeUTF8(message.data(), std::ssize(message), "replace")).ptr());
+    const nb::object raised = nb::handle(PyExc_ValueError)(
+        nb::steal(PyUnicode_DecodeUTF8(message.data(), std::ssize(message), "replace")));
+    raised.attr("kind") = std::string(to_string(error.kind()));
+    PyErr_SetObject(PyExc_ValueError, raised.ptr());
   }
 }
 

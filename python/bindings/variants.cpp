@@ -42,19 +42,18 @@ Config config_with(const std::vector<std::string>& inputs, const nb::dict& optio
 
 /// Refuses a misspelt option or a malformed value. Whatever may depend on the inputs waits for them.
 void check_options(const Variant& variant, const nb::dict& given) {
-  const auto fault_in = [&](const Config& config) -> std::string {
+  const auto fault_in = [&](const Config& config) -> std::optional<UserError> {
     try {
       variant.instantiate(config);
     } catch (const UserError& error) {
-      const std::string_view message = error.what();
-      if (message.starts_with("unknown ") || message.find("', but it must be") != std::string_view::npos)
-        return error.what();
+      if (error.kind() == UserError::Kind::UnknownName || error.kind() == UserError::Kind::BadValue)
+        return error;
     }
-    return "";
+    return std::nullopt;
   };
-  const std::string fault = fault_in(config_with({}, given));
-  if (fault.empty() || !fault_in({}).empty()) return;
-  if (!fault_in(config_with(variant.instantiate({}).optional_inputs, given)).empty()) refuse("{}", fault);
+  const std::optional<UserError> fault = fault_in(config_with({}, given));
+  if (!fault || fault_in({})) return;
+  if (fault_in(config_with(variant.instantiate({}).optional_inputs, given))) throw UserError(*fault);
 }
 
 /// Works out extents from sizes that may be symbolic, as PyTorch's are while it compiles.

@@ -117,7 +117,7 @@ def chain(document, length, *, doubling=False):
         (lambda d: d["funcs"][0].update(value=10**6), "funcs[0]: a reference is 1000000"),
         (lambda d: d["funcs"][0]["indices"].pop(), "'out' has 2 axes, but is given 1 indices"),
         (lambda d: d["inputs"].pop(), "the tensor 'alpha' is not declared"),
-        (lambda d: chain(d, 200), "more than 200 nodes deep"),
+        (lambda d: chain(d, 1024), "more than 1024 nodes deep"),
         (lambda d: chain(d, 30, doubling=True), "written out, it has more than"),
         (lambda d: d["nodes"].extend([d["nodes"][0]] * 16384), "the limit is 16384"),
         (lambda d: d.update(fixed=[[[[[[[[[[]]]]]]]]]]), "nested too deeply"),

@@ -73,10 +73,11 @@ class Plan:
         return _core.interface_of(self.variant("forward"), self.all_options(), self.schedule, inputs)
 
     def refusal(self, outlines: Iterable[Outline]) -> str:
+        """The kind of refusal that these inputs meet, or nothing."""
         try:
             self.interface(outlines)
         except ValueError as error:
-            return str(error)
+            return getattr(error, "kind", "other")
         return ""
 
     def all_options(self) -> dict[str, Option]:
@@ -120,9 +121,7 @@ def make_plan(
     outputs, params, updated = plan.interface(cast)
     plan = replace(plan, outputs=outputs, updated=updated)
     # An input that only conditions read gets none, as in PyTorch.
-    sloped = [
-        name for name in learned if "has no gradient:" not in replace(plan, learned=[name]).refusal(cast)
-    ]
+    sloped = [name for name in learned if replace(plan, learned=[name]).refusal(cast) != "no_gradient"]
     # A spec with no gradients, such as a scan, still runs forward. Only a backward pass is an error.
     if sloped and not (training := replace(plan, learned=sloped)).refusal(cast):
         plan = training
