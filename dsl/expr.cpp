@@ -44,7 +44,7 @@ bool holds(const std::vector<const Node*>& axes, const Node& axis) {
 
 }  // namespace
 
-bool is_reduction(Op op) { return op == Op::Sum || op == Op::MaxOver || op == Op::Softmax; }
+bool is_reduction(Op op) { return op == Op::Sum || op == Op::MaxOver || op == Op::Softmax || op == Op::TopK; }
 
 Expr::Expr(double value) : Expr(constant(Type::Real, value)) {}
 

@@ -9,7 +9,7 @@
 namespace [[gnu::visibility("default")]] attnc {
 
 /// The type of an expression. `Real` is f32 or f64, chosen once for the whole algorithm.
-enum class Type : uint8_t { Bool, Int, Real, SoftmaxState };
+enum class Type : uint8_t { Bool, Int, Real, SoftmaxState, Ranking };
 
 enum class Op : uint8_t {
   // Leaves.
@@ -60,6 +60,21 @@ enum class Op : uint8_t {
   // Made by lowering only.
   Intrinsic,  ///< the target's function `name`
   Load,       ///< (offset, guard): the element of `name` at a flat offset, or 0 unless the guard holds
+  // Functions of reals, and of the bits of integers in two's complement.
+  Log1p,
+  Expm1,
+  Softplus,
+  Erf,
+  Pow,
+  StopGradient,  ///< its operand, as a constant to differentiation
+  BitAnd,
+  BitOr,
+  BitXor,
+  ShiftLeft,  ///< a count outside 0 to 63 shifts every bit out
+  ShiftRight,
+  // Selection.
+  TopK,    ///< a reduction, (axis, value, where, count): the ranking that the next one reads
+  Ranked,  ///< (ranking, rank): the position that has this rank, or -1
 };
 
 bool is_reduction(Op op);

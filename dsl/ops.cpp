@@ -4,6 +4,7 @@
 
 #include "attnc/dsl/error.h"
 #include "attnc/dsl/print.h"
+#include "attnc/dsl/rewrite.h"
 
 namespace attnc {
 namespace {
@@ -39,6 +40,17 @@ Expr logic(Op op, const Expr& a, const Expr& b, bool identity) {
   for (const Expr& operand : {a, b}) expect(operand, Type::Bool, "an operand of && or ||");
   if (a.is(identity)) return b;
   return b.is(identity) ? a : Expr::make(op, Type::Bool, {a, b});
+}
+
+Expr bitwise(Op op, const Expr& a, const Expr& b) {
+  for (const Expr& operand : {a, b}) expect(operand, Type::Int, "an operand of a bit operation");
+  return Expr::make(op, Type::Int, {a, b});
+}
+
+Expr integer_power(const Expr& base, int64_t exponent) {
+  if (exponent < 2) return exponent == 0 ? 1 : base;
+  const Expr root = integer_power(base, exponent / 2);
+  return exponent % 2 == 0 ? root * root : root * root * base;
 }
 
 Exprs reduction_operands(const Axis& axis, const Expr& value, const Expr& where) {
@@ -93,6 +105,39 @@ Expr sqrt(const Expr& x) { return real_function(Op::Sqrt, x); }
 Expr sin(const Expr& x) { return real_function(Op::Sin, x); }
 Expr cos(const Expr& x) { return real_function(Op::Cos, x); }
 Expr sigmoid(const Expr& x) { return 1.0 / (1.0 + exp(-x)); }
+Expr log1p(const Expr& x) { return real_function(Op::Log1p, x); }
+Expr expm1(const Expr& x) { return real_function(Op::Expm1, x); }
+Expr softplus(const Expr& x) { return real_function(Op::Softplus, x); }
+Expr log_sigmoid(const Expr& x) { return -softplus(-x); }
+Expr erf(const Expr& x) { return real_function(Op::Erf, x); }
+
+Expr pow(const Expr& base, const Expr& exponent) {
+  const Exprs operands = promote(base, exponent);
+  if (operands[0].type() == Type::Int && exponent.is_const() && exponent.integer() >= 0) {
+    if (exponent.integer() > 63)
+      refuse("the power {} of the integer '{}' overflows; use to_real()", exponent.integer(),
+             to_string(base));
+    return integer_power(base, exponent.integer());
+  }
+  return Expr::make(Op::Pow, Type::Real, {to_real(base), to_real(exponent)});
+}
+
+Expr stop_gradient(const Expr& x) { return x.type() == Type::Real ? real_function(Op::StopGradient, x) : x; }
+
+Expr operator&(const Expr& a, const Expr& b) {
+  return a.type() == Type::Bool ? a && b : bitwise(Op::BitAnd, a, b);
+}
+Expr operator|(const Expr& a, const Expr& b) {
+  return a.type() == Type::Bool ? a || b : bitwise(Op::BitOr, a, b);
+}
+Expr operator^(const Expr& a, const Expr& b) {
+  return a.type() == Type::Bool ? (a && !b) || (!a && b) : bitwise(Op::BitXor, a, b);
+}
+Expr operator~(const Expr& a) {
+  return a.type() == Type::Bool ? !a : -1 - expect(a, Type::Int, "the operand of ~");
+}
+Expr operator<<(const Expr& a, const Expr& count) { return bitwise(Op::ShiftLeft, a, count); }
+Expr operator>>(const Expr& a, const Expr& count) { return bitwise(Op::ShiftRight, a, count); }
 
 Expr operator<(const Expr& a, const Expr& b) { return compare(Op::Less, a, b); }
 Expr operator<=(const Expr& a, const Expr& b) { return compare(Op::LessEqual, a, b); }
@@ -158,5 +203,19 @@ Softmax softmax(const Axis& axis, const Expr& score, const Expr& where, const Ex
 Expr Softmax::max() const { return make(Op::SoftmaxMax, Type::Real, {operands()[0]}); }
 Expr Softmax::sum() const { return make(Op::SoftmaxSum, Type::Real, {operands()[0]}); }
 Expr Softmax::lse() const { return max() + log(sum()); }
+
+TopK top_k(const Axis& axis, const Expr& value, const Expr& k, const Expr& where) {
+  const Expr rank = k.op() == Op::Axis ? k : Axis("rank", expect(k, Type::Int, "the k of top_k()"));
+  if (any_node(rank.extent(), [](const Expr& e) { return e.op() == Op::Axis || e.op() == Op::Read; }))
+    refuse("the k of top_k() must be known at compile time, but it is '{}'", to_string(rank.extent()));
+  Exprs operands = reduction_operands(axis, expect_number(value), where);
+  operands.push_back(rank.extent());
+  return TopK(Expr::make(Op::Ranked, Type::Int, {Expr::make(Op::TopK, Type::Ranking, operands), rank}));
+}
+
+Axis TopK::rank() const { return {operands()[1].name(), operands()[1].extent()}; }
+Expr TopK::operator()(const Expr& rank) const {
+  return with({operands()[0], expect(rank, Type::Int, "a rank")});
+}
 
 }  // namespace attnc

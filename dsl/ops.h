@@ -43,6 +43,26 @@ Expr sqrt(const Expr& x);
 Expr sin(const Expr& x);
 Expr cos(const Expr& x);
 Expr sigmoid(const Expr& x);
+/// log(1 + x) and exp(x) - 1, which stay accurate near 0.
+Expr log1p(const Expr& x);
+Expr expm1(const Expr& x);
+/// log(1 + exp(x)) and log(sigmoid(x)), which neither overflow nor lose their tails.
+Expr softplus(const Expr& x);
+Expr log_sigmoid(const Expr& x);
+Expr erf(const Expr& x);
+/// A real, unless the base is an integer and the exponent is an integer constant that is not negative.
+Expr pow(const Expr& base, const Expr& exponent);
+/// The value of `x`, through which no gradient flows.
+Expr stop_gradient(const Expr& x);
+
+/// These work on the bits of integers, in two's complement. All but the shifts also join conditions.
+Expr operator&(const Expr& a, const Expr& b);
+Expr operator|(const Expr& a, const Expr& b);
+Expr operator^(const Expr& a, const Expr& b);
+Expr operator~(const Expr& a);
+/// A count outside 0 to 63 shifts every bit out. A shift to the right keeps the sign.
+Expr operator<<(const Expr& a, const Expr& count);
+Expr operator>>(const Expr& a, const Expr& count);
 
 Expr operator<(const Expr& a, const Expr& b);
 Expr operator<=(const Expr& a, const Expr& b);
@@ -89,6 +109,24 @@ class Softmax : public Expr {
 /// Normalises `score` over the positions at which `where` holds. `sink` is one more score, which takes
 /// its share of the weight and has no position. Hidden positions, and all those of an empty row, weigh 0.
 Softmax softmax(const Axis& axis, const Expr& score, const Expr& where = true, const Expr& sink = -kInfinity);
+
+/// The positions of the largest values along an axis. As an expression, it is the position at rank().
+class TopK : public Expr {
+ public:
+  /// The axis of ranks, on which 0 is the largest value.
+  Axis rank() const;
+  /// The position that has this rank, or -1 if too few positions are visible or the rank is not below k.
+  Expr operator()(const Expr& rank) const;
+
+ private:
+  friend TopK top_k(const Axis& axis, const Expr& value, const Expr& k, const Expr& where);
+  explicit TopK(Expr position) : Expr(std::move(position)) {}
+};
+
+/// Ranks the positions of `axis` at which `where` holds, the largest `value` first and the earliest among
+/// ties. A value of -inf or NaN hides its position. `k` is a compile-time count, or an axis of ranks with
+/// that extent.
+TopK top_k(const Axis& axis, const Expr& value, const Expr& k, const Expr& where = true);
 
 /// Refuses a name that is not a letter followed by letters, digits and single underscores.
 void check_name(std::string_view kind, std::string_view name);

@@ -25,6 +25,7 @@ std::string print_reduction(const Expr& e) {
   std::string text = fmt::format("{}({}: {}", notation(e.op()).text, e[0].name(), to_string(e[1]));
   if (!e[2].is(true)) text += " where " + to_string(e[2]);
   if (e.op() == Op::Softmax && !e[3].is(-kInfinity)) text += " with sink " + to_string(e[3]);
+  if (e.op() == Op::TopK) text += " keeping " + to_string(e[3]);
   return text + ")";
 }
 
@@ -63,6 +64,19 @@ Notation notation(Op op) {
     case Op::Sqrt: return {"sqrt", kAtom};
     case Op::Sin: return {"sin", kAtom};
     case Op::Cos: return {"cos", kAtom};
+    case Op::Log1p: return {"log1p", kAtom};
+    case Op::Expm1: return {"expm1", kAtom};
+    case Op::Softplus: return {"softplus", kAtom};
+    case Op::Erf: return {"erf", kAtom};
+    case Op::Pow: return {"pow", kAtom};
+    case Op::StopGradient: return {"stop_gradient", kAtom};
+    case Op::BitAnd: return {"bit_and", kAtom};
+    case Op::BitOr: return {"bit_or", kAtom};
+    case Op::BitXor: return {"bit_xor", kAtom};
+    case Op::ShiftLeft: return {"shift_left", kAtom};
+    case Op::ShiftRight: return {"shift_right", kAtom};
+    case Op::TopK: return {"top_k", kAtom};
+    case Op::Ranked: return {"ranked", kAtom};
     case Op::Decay: return {"decay", kAtom};
     case Op::Hash: return {"hash", kAtom};
     case Op::Uniform: return {"uniform", kAtom};
@@ -92,6 +106,7 @@ std::string_view to_string(Type type) {
     case Type::Int: return "an integer";
     case Type::Real: return "a real";
     case Type::SoftmaxState: return "a softmax";
+    case Type::Ranking: return "a ranking";
   }
   internal_error("not a type");
 }

@@ -186,6 +186,7 @@ class Reference::Evaluator {
 
   Slot& slot(const Expr& e) {
     if (const auto found = slots_.find(e); found != slots_.end()) return found->second;
+    if (const Expr stable = as_softplus(e); stable.defined()) return slot(stable);
     Slot made{.op = e.op(), .expr = e};
     for (const Expr& operand : e.operands()) made.operands.push_back(&slot(operand));
     if (is_reduction(e.op())) made.operands[2] = &slot(taking_part(e));
@@ -388,6 +389,8 @@ class Reference::Evaluator {
       case Op::SoftmaxMax: return {value(*operands[0])};
       case Op::SoftmaxSum: return {softmax_sum(*operands[0])};
       case Op::SoftmaxWeight: return {weight(slot)};
+      case Op::TopK: return {rank(slot)};
+      case Op::Ranked: return {ranked(slot)};
       default: return {pointwise(slot)};
     }
   }
@@ -437,12 +440,33 @@ class Reference::Evaluator {
     return sum == 0 ? 0 : share(value(*slot.operands[1]), value(softmax)) / sum;
   }
 
+  /// Adds the best positions to `rankings_`, and gives their place there.
+  double rank(const Slot& top) {
+    std::vector<std::pair<double, int64_t>> entries;
+    for_each_term(top, [&](double term) {
+      if (term > -kInfinity) entries.emplace_back(-term, top.operands[0]->position());
+    });
+    std::ranges::sort(entries);
+    entries.resize(std::clamp<int64_t>(integer(*top.operands[3]), 0, std::ssize(entries)));
+    Shape& ranking = rankings_.emplace_back();
+    for (const auto& [negated, position] : entries) ranking.push_back(position);
+    return static_cast<double>(rankings_.size() - 1);
+  }
+
+  double ranked(const Slot& slot) {
+    const int64_t place = integer(*slot.operands[0]);
+    const int64_t rank = integer(*slot.operands[1]);
+    const Shape& ranking = rankings_[place];
+    return rank >= 0 && rank < std::ssize(ranking) ? static_cast<double>(ranking[rank]) : -1;
+  }
+
   Algorithm algorithm_;
   Symbols symbols_;
   Tensors inputs_;
   // Slots and definitions point at each other, which node-based maps allow.
   ExprMap<Slot> slots_;
   std::map<std::string, Definition, std::less<>> definitions_;
+  std::vector<Shape> rankings_;
   int64_t steps_ = 0;
 };
 

@@ -6,6 +6,7 @@
 
 #include "attnc/dsl/dtype.h"
 #include "attnc/dsl/error.h"
+#include "attnc/dsl/ops.h"
 #include "attnc/dsl/print.h"
 
 namespace attnc {
@@ -25,6 +26,22 @@ double round_trip(DType dtype, double value) {
 
 uint64_t word_of(double integer) { return static_cast<int64_t>(std::clamp(integer, -0x1p62, 0x1p62)); }
 
+int64_t bits_of(double integer) { return static_cast<int64_t>(word_of(integer)); }
+bool is_shift(double count) { return count >= 0 && count < 64; }
+
+/// The y of 1 + exp(y), if `e` has that form.
+Expr exponent_beside_one(const Expr& e) {
+  for (size_t n = 0; n < 2 && e.op() == Op::Add; ++n) {
+    if (e[n].is(1) && e[1 - n].op() == Op::Exp) return e[1 - n][0];
+  }
+  return {};
+}
+
+/// The y of 1 / (1 + exp(y)), if `e` has that form.
+Expr exponent_of_sigmoid(const Expr& e) {
+  return e.op() == Op::Div && e[0].is(1) ? exponent_beside_one(e[1]) : Expr();
+}
+
 // Users' seeds must keep their meaning, so these two never change. Each target's prelude has them too.
 
 uint64_t next_key(uint64_t key, uint64_t word) {
@@ -43,7 +60,9 @@ double draw(uint32_t low, uint32_t high, uint32_t counter) {
 
 }  // namespace
 
-bool is_pointwise(Op op) { return op >= Op::Add && op <= Op::RoundTo; }
+bool is_pointwise(Op op) {
+  return (op >= Op::Add && op <= Op::RoundTo) || (op >= Op::Log1p && op <= Op::ShiftRight);
+}
 
 double apply_op(const Expr& e, std::span<const double> operands) {
   const double a = operands[0];
@@ -65,6 +84,17 @@ double apply_op(const Expr& e, std::span<const double> operands) {
     case Op::Sqrt: return std::sqrt(a);
     case Op::Sin: return std::sin(a);
     case Op::Cos: return std::cos(a);
+    case Op::Log1p: return std::log1p(a);
+    case Op::Expm1: return std::expm1(a);
+    case Op::Softplus: return std::max(a, 0.0) + std::log1p(std::exp(-std::abs(a)));
+    case Op::Erf: return std::erf(a);
+    case Op::Pow: return std::pow(a, b);
+    case Op::StopGradient: return a;
+    case Op::BitAnd: return static_cast<double>(bits_of(a) & bits_of(b));
+    case Op::BitOr: return static_cast<double>(bits_of(a) | bits_of(b));
+    case Op::BitXor: return static_cast<double>(bits_of(a) ^ bits_of(b));
+    case Op::ShiftLeft: return is_shift(b) ? static_cast<double>(bits_of(a) << bits_of(b)) : 0;
+    case Op::ShiftRight: return static_cast<double>(bits_of(a) >> (is_shift(b) ? bits_of(b) : 63));
     case Op::Hash: return static_cast<double>(next_key(word_of(a), word_of(b)));
     case Op::Uniform: return draw(word_of(a), word_of(b), word_of(operands[2]));
     case Op::Less: return a < b;
@@ -88,6 +118,8 @@ double apply_op(const Expr& e, std::span<const double> operands) {
     case Op::SoftmaxMax:
     case Op::SoftmaxSum:
     case Op::SoftmaxWeight:
+    case Op::TopK:
+    case Op::Ranked:
     case Op::Intrinsic:
     case Op::Load: break;
   }
@@ -105,6 +137,15 @@ double evaluate(const Expr& e, const Symbols& symbols) {
   std::array<double, 3> operands{};
   for (size_t n = 0; n < e.operands().size(); ++n) operands[n] = evaluate(e[n], symbols);
   return apply_op(e, operands);
+}
+
+Expr as_softplus(const Expr& e) {
+  if (e.op() != Op::Log && e.op() != Op::Log1p) return {};
+  const Expr x = e.op() == Op::Log ? e[0] : e[0].op() == Op::Neg ? 1.0 - e[0][0] : 1.0 + e[0];
+  if (const Expr y = exponent_beside_one(x); y.defined()) return softplus(y);
+  if (const Expr y = exponent_of_sigmoid(x); y.defined()) return -softplus(y);
+  const Expr y = x.op() == Op::Sub && x[0].is(1) ? exponent_of_sigmoid(x[1]) : Expr();
+  return y.defined() ? -softplus(-y) : Expr();
 }
 
 }  // namespace attnc

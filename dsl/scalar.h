@@ -21,4 +21,8 @@ double apply_op(const Expr& e, std::span<const double> operands);
 /// The value of an expression made of constants, symbols and pointwise operators.
 double evaluate(const Expr& e, const Symbols& symbols);
 
+/// For a logarithm whose operand would overflow or vanish, as that of a sigmoid does, the same function as a
+/// softplus. Undefined for any other node.
+Expr as_softplus(const Expr& e);
+
 }  // namespace attnc

@@ -60,6 +60,10 @@ struct Schedule {
   /// The choices above are for a kernel's main stage. These are for any stage, by the name of a tensor that
   /// it writes, and are spelled as in "grad_q.tile_rows=64".
   std::map<std::string, Options, std::less<>> by_stage;
+  /// On a CPU, the sums that a dot keeps in registers: this many vectors along its lanes, by this many
+  /// positions of its other axis.
+  std::optional<int64_t> register_vectors;
+  std::optional<int64_t> register_rows;
 
   /// Reads choices by name. Refuses unknown names and values out of range.
   static Schedule from(const Options& choices);

@@ -37,11 +37,19 @@ size_t arity_of(Op op) {
     case Op::Symbol: return 0;
     case Op::Min:
     case Op::Max:
+    case Op::Pow:
+    case Op::BitAnd:
+    case Op::BitOr:
+    case Op::BitXor:
+    case Op::ShiftLeft:
+    case Op::ShiftRight:
+    case Op::Ranked:
     case Op::Hash: return 2;
     case Op::Select:
     case Op::Uniform:
     case Op::Sum:
     case Op::MaxOver: return 3;
+    case Op::TopK:
     case Op::Softmax: return 4;
     default: return notation(op).precedence < kUnary ? 2 : 1;
   }
@@ -54,6 +62,13 @@ Expr of_one_type(Op op, Type type, const Exprs& args) {
       refuse("'{}' is {}, but it must be {}", to_string(arg), to_string(arg.type()), to_string(type));
   }
   return Expr::make(op, type, args);
+}
+
+/// A "top_k" node stands for its positions, and a "ranked" node picks one of them.
+Expr position_at(const Expr& positions, const Expr& rank) {
+  if (positions.op() != Op::Ranked) refuse("'{}' is not a top_k", printable(to_string(positions)));
+  if (rank.type() != Type::Int) refuse("the rank '{}' is not an integer", printable(to_string(rank)));
+  return positions.with({positions[0], rank});
 }
 
 }  // namespace
@@ -132,6 +147,17 @@ Expr SpecNodes::build(const Value& node, const Exprs& a) const {
     case Op::Sqrt: return sqrt(a[0]);
     case Op::Sin: return sin(a[0]);
     case Op::Cos: return cos(a[0]);
+    case Op::Log1p: return log1p(a[0]);
+    case Op::Expm1: return expm1(a[0]);
+    case Op::Softplus: return softplus(a[0]);
+    case Op::Erf: return erf(a[0]);
+    case Op::StopGradient: return stop_gradient(a[0]);
+    case Op::Pow: return pow(a[0], a[1]);
+    case Op::BitAnd: return a[0] & a[1];
+    case Op::BitOr: return a[0] | a[1];
+    case Op::BitXor: return a[0] ^ a[1];
+    case Op::ShiftLeft: return a[0] << a[1];
+    case Op::ShiftRight: return a[0] >> a[1];
     case Op::Hash: return of_one_type(op, Type::Int, a);
     case Op::Uniform: return of_one_type(op, Type::Real, a);
     case Op::Less: return a[0] < a[1];
@@ -152,6 +178,8 @@ Expr SpecNodes::build(const Value& node, const Exprs& a) const {
     case Op::SoftmaxSum:
       if (a[0].op() != Op::SoftmaxWeight) refuse("'{}' is not a softmax", printable(to_string(a[0])));
       return Expr::make(op, Type::Real, {a[0][0]});
+    case Op::TopK: return top_k(as_axis(a[0]), a[1], a[3], a[2]);
+    case Op::Ranked: return position_at(a[0], a[1]);
     case Op::Decay:
     case Op::SoftmaxWeight:
     case Op::Intrinsic:

@@ -49,7 +49,10 @@ Algorithm bind(const Algorithm& algorithm, const Symbols& symbols) {
     values[symbol(dim.name)] =
         is_constant(dim) ? Expr::constant(Type::Int, symbols.at(dim.name)) : natural(dim.name);
   }
-  Algorithm bound = algorithm.map([&](const Expr& e) { return simplify(substitute(e, values)); });
+  // Gradients are derived before binding, so nothing is left to stop.
+  const auto unstop = [](const Expr& e) { return e.op() == Op::StopGradient ? e[0] : Expr(); };
+  Algorithm bound =
+      algorithm.map([&](const Expr& e) { return simplify(rewrite(substitute(e, values), {}, unstop)); });
   std::erase_if(bound.dims, is_constant);
   std::erase_if(bound.requirements,
                 [](const Requirement& requirement) { return requirement.condition.is(true); });

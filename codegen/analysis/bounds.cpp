@@ -1,6 +1,7 @@
 #include "attnc/codegen/analysis/bounds.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "attnc/codegen/analysis/linear.h"
 #include "attnc/codegen/analysis/simplify.h"
@@ -73,6 +74,12 @@ Interval scaled_bounds(const Expr& e, const Interval& a, const Interval& b) {
   return {select(wraps, 0, a.low % scale), select(wraps, last, a.high % scale)};
 }
 
+Interval constant_bounds(const Expr& e) {
+  const auto end = [](double x) { return std::abs(x) <= 0x1p53 ? Expr::constant(Type::Int, x) : Expr(); };
+  const Range range = range_of(e);
+  return {end(range.low), end(range.high)};
+}
+
 Interval integer_bounds(const Expr& e, const Scope& scope) {
   if (const Linear sum = Linear::of(e); sum.terms.size() != 1 || !sum.terms[0].atom.same(e)) {
     return sum_bounds(sum, scope);
@@ -95,6 +102,14 @@ Interval integer_bounds(const Expr& e, const Scope& scope) {
       const Interval b = of(2);
       return {both(min, a.low, b.low), both(max, a.high, b.high)};
     }
+    case Op::ShiftRight: {
+      const Interval a = of(0);
+      if (!e[1].is_const()) return constant_bounds(e);
+      return {both(operator>>, a.low, e[1]), both(operator>>, a.high, e[1])};
+    }
+    case Op::BitAnd:
+    case Op::BitOr:
+    case Op::BitXor: return constant_bounds(e);
     default: return {};
   }
 }

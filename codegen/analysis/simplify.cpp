@@ -40,6 +40,31 @@ Expr simplify_division(const Expr& e) {
   return Linear::of(e.op() == Op::Div ? whole.to_expr() + result : result).to_expr();
 }
 
+/// On positions, shifts and masks of low bits are the arithmetic that the other analyses know. On loaded
+/// words they stay as they are, which is cheaper and cannot overflow.
+Expr simplify_bits(const Expr& e) {
+  constexpr int64_t kLongestShift = 30;
+  if (e.op() == Op::BitAnd && e[0].is_const()) return simplify(e.with({e[1], e[0]}));
+  const auto is_word = [](const Expr& part) {
+    return part.op() == Op::Read || part.op() == Op::Load || part.op() == Op::Hash || part.op() == Op::BitXor;
+  };
+  if (!e[1].is_const() || e[1].integer() < 0 || any_node(e[0], is_word)) return {};
+  const int64_t n = e[1].integer();
+  if (e.op() == Op::BitAnd) return (n & (n + 1)) == 0 ? simplify(e[0] % (n + 1)) : Expr();
+  if (n > kLongestShift) return {};
+  return simplify(e.op() == Op::ShiftLeft ? e[0] * (int64_t{1} << n) : e[0] / (int64_t{1} << n));
+}
+
+/// Small constant powers are products and roots.
+Expr simplify_power(const Expr& e) {
+  const Expr& x = e[0];
+  if (!e[1].is_const()) return {};
+  if (e[1].is(0)) return 1.0;
+  const double n = std::abs(e[1].number());
+  const Expr power = n == 0.5 ? sqrt(x) : n == 1 ? x : n == 2 ? x * x : n == 3 ? x * x * x : Expr();
+  return power.defined() && e[1].number() < 0 ? 1.0 / power : power;
+}
+
 Expr simplify_integer(const Expr& e) {
   switch (e.op()) {
     case Op::Add:
@@ -48,6 +73,9 @@ Expr simplify_integer(const Expr& e) {
     case Op::Neg: return Linear::of(e).to_expr();
     case Op::Div:
     case Op::Mod: return simplify_division(e);
+    case Op::BitAnd:
+    case Op::ShiftLeft:
+    case Op::ShiftRight: return simplify_bits(e);
     case Op::Abs: return range_of(e[0]).low >= 0 ? e[0] : Expr();
     case Op::Min:
     case Op::Max: {
@@ -89,6 +117,9 @@ Expr simplify_node(const Expr& e) {
     case Op::LessEqual:
     case Op::Equal:
     case Op::NotEqual: return e[0].type() == Type::Int ? simplify_comparison(e) : Expr();
+    case Op::Log:
+    case Op::Log1p: return as_softplus(e);
+    case Op::Pow: return simplify_power(e);
     default: break;
   }
   if (e.type() == Type::Int) return simplify_integer(e);
@@ -119,6 +150,12 @@ Range range_of(const Expr& e) {
     case Op::Max: return {std::max(a.low, b.low), std::max(a.high, b.high)};
     case Op::Abs: return {0, std::max(-a.low, a.high)};
     case Op::Select: return {std::min(a.low, b.low), std::max(a.high, b.high)};
+    case Op::BitAnd:
+      if (a.low < 0 && b.low < 0) return kAnything;
+      return {0, a.low < 0 ? b.high : b.low < 0 ? a.high : std::min(a.high, b.high)};
+    case Op::BitOr:
+    case Op::BitXor: return a.low >= 0 && b.low >= 0 ? Range{0, a.high + b.high} : kAnything;
+    case Op::ShiftRight: return {std::min(a.low, 0.0), std::max(a.high, -1.0)};
     case Op::Mod: return b.low >= 0 ? Range{0, std::max(b.high - 1, 0.0)} : kAnything;
     case Op::Div:
       if (b.low > 0 && b.low == b.high) return {std::floor(a.low / b.low), std::floor(a.high / b.low)};

@@ -28,6 +28,7 @@ constexpr std::string_view kReserved =
     " prefetch real round_to round_to_fp8 round_up run run_tasks scatter sin splat splat_mask sqrt square"
     " store sum_each sum_of_lanes sums tanh task tiles to_int totals transpose u8 vectors vmask vreal widen"
     " load_between next_key to_fp8 to_i8 uniform workers workspace"
+    " erf expm1 less_one log1p positive_power pow shift_left shift_right softplus"
     // Those of CUDA code, and macros of its compiler's headers.
     " advance any_differs as await_all_copies await_copies await_dot barrier begin_dot commit_copies "
     "commit_dot"
@@ -142,6 +143,15 @@ CPrinter::Code CPrinter::code(const Expr& e) {
     case Op::Min: return call(is_int ? "min" : "lesser", e.operands());
     case Op::Max: return call(is_int ? "max" : "greater", e.operands());
     case Op::Abs: return is_int ? call("distance", e.operands()) : function(e);
+    case Op::BitAnd:
+    case Op::BitOr:
+    case Op::BitXor: {
+      const char sign = e.op() == Op::BitAnd ? '&' : e.op() == Op::BitOr ? '|' : '^';
+      return {fmt::format("({} {} {})", code(e[0]).within(kUnary), sign, code(e[1]).within(kUnary))};
+    }
+    case Op::ShiftLeft:
+    case Op::ShiftRight: return call(notation(e.op()).text, e.operands());
+    case Op::StopGradient: return code(e[0]);
     case Op::Hash: return call("next_key", e.operands());
     case Op::ToReal: return call("real", e.operands());
     case Op::ToInt: return call("to_int", e.operands());
@@ -151,12 +161,19 @@ CPrinter::Code CPrinter::code(const Expr& e) {
     case Op::Sqrt:
     case Op::Sin:
     case Op::Cos:
+    case Op::Log1p:
+    case Op::Expm1:
+    case Op::Softplus:
+    case Op::Erf:
+    case Op::Pow:
     case Op::Decay:
     case Op::Uniform:
     case Op::RoundTo:
     case Op::Intrinsic: return function(e);
     case Op::Sum:
     case Op::MaxOver:
+    case Op::TopK:
+    case Op::Ranked:
     case Op::Softmax:
     case Op::SoftmaxMax:
     case Op::SoftmaxSum:

@@ -28,6 +28,12 @@ inline i64 to_int(real x) {
   return i64(limited) - (real(i64(limited)) > limited);
 }
 
+//@ shift_left
+inline i64 shift_left(i64 a, i64 count) { return count >= 0 && count < 64 ? i64((a + 0ull) << count) : 0; }
+
+//@ shift_right
+inline i64 shift_right(i64 a, i64 count) { return a >> (count >= 0 && count < 64 ? count : 63); }
+
 //@ next_key
 inline i64 next_key(i64 key, i64 word) {
   unsigned long long x = (key + 1ull) * 0x9e3779b97f4a7c15ull + word;

@@ -33,7 +33,8 @@ class Activity {
     bool found = false;
     visit(e, [&](const Expr& part) {
       found = found || (part.op() == Op::Read && of(part.name()));
-      return part.type() == Type::Real || part.type() == Type::SoftmaxState;
+      return part.op() != Op::StopGradient &&
+             (part.type() == Type::Real || part.type() == Type::SoftmaxState);
     });
     return found;
   }

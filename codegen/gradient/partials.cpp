@@ -1,5 +1,7 @@
 #include "attnc/codegen/gradient/partials.h"
 
+#include <numbers>
+
 #include "attnc/codegen/analysis/simplify.h"
 #include "attnc/dsl/error.h"
 #include "attnc/dsl/ops.h"
@@ -53,8 +55,14 @@ class Differentiator {
       case Op::Sqrt: return times(0.5 / e, x);
       case Op::Sin: return times(cos(x), x);
       case Op::Cos: return times(-sin(x), x);
+      case Op::Log1p: return times(1.0 / (1.0 + x), x);
+      case Op::Expm1: return times(exp(x), x);
+      case Op::Softplus: return times(sigmoid(x), x);
+      case Op::Erf: return times(2 * std::numbers::inv_sqrtpi * exp(-(x * x)), x);
+      case Op::Pow: return of_power(e);
       case Op::Select: return either(x, of(e[1]), of(e[2]));
       case Op::RoundTo: return of(x);
+      case Op::StopGradient:
       case Op::ToReal:
       case Op::Uniform: return {};
       default: internal_error("a real operator has no derivative rule");
@@ -62,6 +70,12 @@ class Differentiator {
   }
 
   Expr of_quotient(const Expr& e) { return plus(times(1.0 / e[1], e[0]), times(-e / e[1], e[1])); }
+
+  /// Where the base or the exponent is 0, the usual formulas would give 0 * inf for a power that is constant.
+  Expr of_power(const Expr& e) {
+    return plus(times(select(e[1] == 0.0, 0.0, e[1] * pow(e[0], e[1] - 1.0)), e[0]),
+                times(select(e[0] == 0.0, 0.0, e * log(e[0])), e[1]));
+  }
 
   /// By the quotient rule, 1 / (1 + exp(y)) would have the derivative 0 * inf for a large y.
   static bool is_sigmoid(const Expr& e) {
@@ -82,7 +96,9 @@ Expr softmax_of_lse(const Expr& e) {
 Exprs leaves_of(const Expr& e) {
   Exprs leaves;
   visit(e, [&](const Expr& part) {
-    if (part.type() != Type::Real || part.is_const() || part.op() == Op::Symbol) return false;
+    if (part.type() != Type::Real || part.is_const() || part.op() == Op::Symbol ||
+        part.op() == Op::StopGradient)
+      return false;
     if (is_leaf(part)) leaves.push_back(part);
     return !is_leaf(part);
   });

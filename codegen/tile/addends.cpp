@@ -30,8 +30,10 @@ Factored factor(const Addend& addend, const Expr& visible, TileBuilder& builder)
 
 /// Whether a tile in memory costs less than computing `e` twice.
 bool is_dear(const Expr& e) {
-  return e.type() == Type::Real && e.free_axes().size() > 1 &&
-         any_node(e, [](const Expr& part) { return part.op() >= Op::Exp && part.op() <= Op::Uniform; });
+  return e.type() == Type::Real && e.free_axes().size() > 1 && any_node(e, [](const Expr& part) {
+           return (part.op() >= Op::Exp && part.op() <= Op::Uniform) ||
+                  (part.op() >= Op::Log1p && part.op() <= Op::Pow);
+         });
 }
 
 /// The largest dear parts that two terms have in common.

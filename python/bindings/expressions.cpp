@@ -19,7 +19,11 @@ void bind_operators(nb::class_<Expr>& expr) {
       {"add", attnc::operator+ },
        {"sub", attnc::operator- },
         {"mul", attnc::operator* }, {"truediv", true_quotient}, {"floordiv", floor_quotient},
-         {"mod", attnc::operator% }, {"and", attnc::operator&& }, {"or", attnc::operator|| } };
+         {"mod", attnc::operator% },
+          {"and", attnc::operator& },
+           {"or", attnc::operator| },
+            {"xor", attnc::operator^ },
+             {"lshift", attnc::operator<< }, {"rshift", attnc::operator>> }, {"pow", pow}};
   for (const auto& [name, apply] : arithmetic) {
     expr.def(("__" + name + "__").c_str(),
              [apply = apply](const Expr& a, nb::handle b) { return apply(a, expr_of(b)); });
@@ -34,18 +38,30 @@ void bind_operators(nb::class_<Expr>& expr) {
   for (const auto& [name, apply] : comparisons)
     expr.def(name, [apply = apply](const Expr& a, nb::handle b) { return apply(a, expr_of(b)); });
   const std::pair<const char*, Unary> signs[] = {
-      {"__neg__", attnc::operator- }, {"__invert__", attnc::operator!}, {"__abs__", abs}};
+      {"__neg__", attnc::operator- }, {"__invert__", attnc::operator~}, {"__abs__", abs}};
   for (const auto& [name, apply] : signs) expr.def(name, apply);
 }
 
 void bind_functions(nb::module_& m) {
-  const std::pair<const char*, Unary> unary[] = {
-      {"exp", exp}, {"log", log},         {"tanh", tanh},       {"sqrt", sqrt},    {"sin", sin},
-      {"cos", cos}, {"sigmoid", sigmoid}, {"to_real", to_real}, {"to_int", to_int}};
+  const std::pair<const char*, Unary> unary[] = {{"exp", exp},
+                                                 {"log", log},
+                                                 {"tanh", tanh},
+                                                 {"sqrt", sqrt},
+                                                 {"sin", sin},
+                                                 {"cos", cos},
+                                                 {"sigmoid", sigmoid},
+                                                 {"to_real", to_real},
+                                                 {"to_int", to_int},
+                                                 {"log1p", log1p},
+                                                 {"expm1", expm1},
+                                                 {"softplus", softplus},
+                                                 {"log_sigmoid", log_sigmoid},
+                                                 {"erf", erf},
+                                                 {"stop_gradient", stop_gradient}};
   for (const auto& [name, apply] : unary)
     m.def(name, [apply = apply](nb::handle x) { return apply(expr_of(x)); }, "x"_a);
   const std::pair<const char*, Binary> binary[] = {
-      {"minimum", min}, {"maximum", max}, {"ceil_div", ceil_div}};
+      {"minimum", min}, {"maximum", max}, {"ceil_div", ceil_div}, {"pow", pow}};
   for (const auto& [name, apply] : binary)
     m.def(
         name, [apply = apply](nb::handle a, nb::handle b) { return apply(expr_of(a), expr_of(b)); }, "a"_a,
@@ -84,6 +100,12 @@ void bind_functions(nb::module_& m) {
         return softmax(axis, expr_of(score), expr_of(where), expr_of(sink));
       },
       "axis"_a, "score"_a, "where"_a = true, "sink"_a = -kInfinity);
+  m.def(
+      "top_k",
+      [](const Axis& axis, nb::handle value, nb::handle k, nb::handle where) {
+        return top_k(axis, expr_of(value), expr_of(k), expr_of(where));
+      },
+      "axis"_a, "x"_a, "k"_a, "where"_a = true);
 }
 
 }  // namespace
@@ -115,6 +137,9 @@ void bind_expressions(nb::module_& m) {
       .def("max", &Softmax::max)
       .def("sum", &Softmax::sum)
       .def("lse", &Softmax::lse);
+  nb::class_<TopK, Expr>(m, "TopK")
+      .def_prop_ro("rank", &TopK::rank)
+      .def("__getitem__", [](const TopK& top, nb::handle rank) { return top(expr_of(rank)); });
   bind_functions(m);
 }
 

@@ -66,7 +66,8 @@ double typical_magnitude(const std::vector<double>& values) {
 bool has_slopes(const Algorithm& algorithm) {
   if (!algorithm.derivation || algorithm.derivation->pass != Pass::Both) return false;
   return std::ranges::none_of(algorithm.derivation->original.funcs, [](const FuncDecl& func) {
-    return any_node(func.value, [](const Expr& e) { return e.op() == Op::RoundTo; });
+    return any_node(func.value,
+                    [](const Expr& e) { return e.op() == Op::RoundTo || e.op() == Op::StopGradient; });
   });
 }
 

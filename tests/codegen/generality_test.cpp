@@ -120,10 +120,24 @@ struct Function {
   double units_per_argument = 0;
 };
 
+long double exact_softplus(long double x) { return std::max(x, 0.0L) + log1pl(expl(-fabsl(x))); }
+
 TEST(Functions, AreAccurateOverTheirWholeRange) {
   // Rounding the argument of exp already moves the result by half a unit for each unit of that argument.
-  const Function functions[] = {
-      {"exp", exp, expl, 8, 1}, {"log", log, logl, 4}, {"tanh", tanh, tanhl, 8}, {"sqrt", sqrt, sqrtl, 1}};
+  const Function functions[] = {{"exp", exp, expl, 8, 1},
+                                {"log", log, logl, 4},
+                                {"tanh", tanh, tanhl, 8},
+                                {"sqrt", sqrt, sqrtl, 1},
+                                {"log1p", log1p, log1pl, 4},
+                                {"expm1", expm1, expm1l, 8, 1},
+                                {"erf", erf, erfl, 4},
+                                {"softplus", softplus, exact_softplus, 10, 1},
+                                {"log of sigmoid", [](const Expr& x) { return log(sigmoid(x)); },
+                                 [](long double x) { return -exact_softplus(-x); }, 10, 1},
+                                {"power of 1.5", [](const Expr& x) { return pow(1.5, x); },
+                                 [](long double x) { return powl(1.5, x); }, 1},
+                                {"to the power -5", [](const Expr& x) { return pow(x, -5); },
+                                 [](long double x) { return powl(x, -5); }, 1}};
   for (const DType dtype : {DType::F32, DType::F64}) {
     const double epsilon = dtype == DType::F32 ? 0x1p-23 : 0x1p-52;
     const double smallest = dtype == DType::F32 ? 0x1p-149 : 0x1p-1074;
@@ -144,6 +158,46 @@ TEST(Functions, AreAccurateOverTheirWholeRange) {
       }
     }
   }
+}
+
+/// The gradient of the sum of `function` over the elements of `x`.
+std::vector<double> slopes(const std::function<Expr(const Expr&)>& function, const std::vector<double>& x) {
+  const Variant variant{"map", "", [&](Spec& s) {
+                          const Axis n("n", s.dim("count", 1));
+                          const Input input = s.input("x", {n});
+                          s.output("y", DType::F32, {n})(n) = function(input(n));
+                        }};
+  const Shape shape = {std::ssize(x)};
+  const Tensors inputs = {{"x", Tensor::of(DType::F32, shape, x)},
+                          {"grad_y", Tensor::of(DType::F32, shape, std::vector(x.size(), 1.0))}};
+  return Kernel(with_gradients(variant, {"x"}), {}, {.target = native_target()})(inputs)
+      .at("grad_x")
+      .values();
+}
+
+TEST(Functions, HaveFiniteSlopesWhereTheirPartsOverflow) {
+  using Values = std::vector<double>;
+  EXPECT_EQ(slopes([](const Expr& x) { return log(sigmoid(x)); }, {-1000, 0, 1000}), Values({1, 0.5, 0}));
+  EXPECT_EQ(slopes([](const Expr& x) { return log(1 - sigmoid(x)); }, {-1000, 0, 1000}),
+            Values({0, -0.5, -1}));
+  EXPECT_EQ(slopes([](const Expr& x) { return pow(x, 4); }, {-2, 0, 10}), Values({-32, 0, 4000}));
+  EXPECT_EQ(slopes([](const Expr& x) { return pow(0.0, x); }, {0.5, 2}), Values({0, 0}));
+}
+
+TEST(Functions, StopGradientKeepsTheValueAndDropsTheSlope) {
+  const auto function = [](const Expr& x) { return x * stop_gradient(x * x); };
+  EXPECT_EQ(map(function, Tensor::of(DType::F32, {2}, {2, -3}), DType::F32), std::vector<double>({8, -27}));
+  EXPECT_EQ(slopes(function, {2, -3}), std::vector<double>({4, 9}));
+}
+
+TEST(Functions, OfBitsFollowTwosComplement) {
+  const Tensor x = Tensor::of(DType::I32, {3}, {-7, 5, 70});
+  const auto of = [&](const std::function<Expr(const Expr&)>& function) {
+    return map(function, x, DType::F64);
+  };
+  EXPECT_EQ(of([](const Expr& n) { return ((n & 12) | 1) ^ ~n; }), std::vector<double>({15, -1, -68}));
+  EXPECT_EQ(of([](const Expr& n) { return (n >> 1) + (1 << n); }), std::vector<double>({-4, 34, 35}));
+  EXPECT_EQ(of([](const Expr& n) { return -64 >> n; }), std::vector<double>({-1, -2, -1}));
 }
 
 Tensor every_value_of(DType dtype) {

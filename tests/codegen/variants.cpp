@@ -48,6 +48,14 @@ void sigmoid_attention(const Attention& a) {
   a.output(sum(a.j, sigmoid(a.score() - log(a.j.extent())) * a.v(a.h, a.j, a.e), a.causal()));
 }
 
+/// Every function that is not in another variant, and a mask that is made of bits.
+void special_functions(const Attention& a) {
+  const Expr x = a.score();
+  const Expr score =
+      erf(x) + log_sigmoid(x) * expm1(0.1 * x) + pow(softplus(x), a.q(a.h, a.i, 0)) / 9 + log1p(x * x);
+  a.attend(score, ((a.i >> 3) == (a.j >> 3)) ^ (((a.i ^ a.j) & 5) == (1 << a.h)));
+}
+
 void differential(const Attention& a) {
   const auto& [s, h, i, j, d, e, q, k, v] = a;
   const Axis half("half", d.extent() / 2);
@@ -363,6 +371,7 @@ const std::vector<Variant>& user_variants() {
                                                 NAMED(counts),
                                                 NAMED(funcs),
                                                 NAMED(scattered_outputs),
+                                                NAMED(special_functions),
                                                 NAMED(integer_arithmetic)};
 #undef NAMED
   return variants;

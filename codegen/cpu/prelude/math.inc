@@ -52,12 +52,20 @@ inline vreal exp(vreal x) {
   return root * root;
 }
 
+//@ less_one
+// e^x - 1 for x from -40 to 40, formed so that nothing cancels near 0.
+inline vreal less_one(vreal x) {
+  const Exponential e(greater(splat(-40), lesser(splat(40), x)));
+  return exp2_parts(e.fraction) * e.fraction * e.power + (e.power - 1);
+}
+
+//@ expm1
+inline vreal expm1(vreal x) { return x > 40 ? exp(x) : less_one(x); }
+
 //@ tanh
-// (e^2x - 1) / (e^2x + 1), with e^2x - 1 formed so that nothing cancels near 0.
 inline vreal tanh(vreal x) {
-  const Exponential e(greater(splat(-40), lesser(splat(40), x + x)));
-  const vreal less_one = exp2_parts(e.fraction) * e.fraction * e.power + (e.power - 1);
-  return less_one / (less_one + 2);
+  const vreal rise = less_one(x + x);
+  return rise / (rise + 2);
 }
 
 //@ log
@@ -75,6 +83,64 @@ inline vreal log(vreal x) {
   const vreal special = x == 0 ? splat(-kInfinity) : x < 0 ? splat(__builtin_nan("")) : x;
   return ((x > 0) & (x < kInfinity)) ? result : special;
 }
+
+//@ log1p
+// The second term puts back what rounding 1 + x has lost.
+inline vreal log1p(vreal x) {
+  const vreal sum = x + 1;
+  return log(sum) + (((sum > 0) & (sum < kInfinity)) ? (x - (sum - 1)) / sum : vreal{});
+}
+
+//@ softplus
+inline vreal softplus(vreal x) { return greater(x, vreal{}) + log1p(exp(-magnitude(x))); }
+
+//@ erf f32
+// Minimax fits of erf(x) / x below 1, and of log(1 - erf(x)) from there to 4, where erf rounds to 1.
+inline vreal erf(vreal x) {
+  const vreal s = x * x, a = lesser(splat(4), magnitude(x));
+  const vreal ratio = (((((s * 7.85367550e-5f - 8.01014397e-4f) * s + 5.18832280e-3f) * s - 2.68538098e-2f) * s
+      + 1.12835851e-1f) * s - 3.76126258e-1f) * s + 1.12837917f;
+  const vreal tail = (((((a * 1.54242834e-4f - 2.63914180e-3f) * a + 2.06315271e-2f) * a - 1.00644183e-1f) * a
+      - 6.40914176e-1f) * a - 1.12546051f) * a - 7.33291872e-4f;
+  const vreal size = 1 - Exponential(tail).value();
+  return a >= 1 ? (x < 0 ? -size : size) : x * ratio;
+}
+
+//@ erf
+inline vreal erf(vreal x) { return per_lane(0, kLanes, [&](i64 n) { return __builtin_erf(x[n]); }); }
+
+//@ positive_power
+// 2^(y log2 x) for a finite, positive x. Doubles keep the exponent's error out of the result, so pow(10, 2) is 100.
+inline vreal positive_power(vreal x, vreal y) {
+  typedef double vwide __attribute__((vector_size(8 * kLanes)));
+  typedef unsigned long long vwords __attribute__((vector_size(8 * kLanes)));
+  constexpr double kLn2 = 0.6931471805599453, kRounder = 0x1.8p52 + 1023;
+  constexpr unsigned long long kOne = 1023ull << 52, kRootOfHalf = 0x3fe6a09e667f3bcd;
+  const vwords bits = (vwords)__builtin_convertvector(x, vwide), exponent = (bits + (kOne - kRootOfHalf)) >> 52;
+  const vwide m = (vwide)(bits - (exponent << 52) + kOne), s = (m - 1) / (m + 1);
+  vwide series = {};
+  UNROLL for (int k = 13; k > 0; k -= 2) series = series * (s * s) + 2 / kLn2 / k;
+  const vwide whole = (vwide)(exponent | 0x4338ull << 48) - kRounder;
+  const vwide t = (whole + s * series) * __builtin_convertvector(y, vwide), shifted = t + kRounder;
+  const vwide fraction = t + (kRounder - shifted);
+  vwide sum = vwide{} + 1;
+  UNROLL for (int n = 9; n > 0; --n) sum = sum * (fraction * (kLn2 / n)) + 1;
+  const vreal rough = __builtin_convertvector(t, vreal);
+  const vreal power = __builtin_convertvector(sum * (vwide)((vwords)shifted << 52), vreal);
+  return rough < -200 ? vreal{} : rough > 200 ? splat(kInfinity) : power;
+}
+
+//@ pow f32
+// The library has the rules for zeros, infinities and negative bases.
+inline vreal pow(vreal x, vreal y) {
+  const vreal is_special = ((x > 0) & (x < kInfinity) & (magnitude(y) < kInfinity)) ? vreal{} : splat(1);
+  if (max_of_lanes(is_special) == 0) return positive_power(x, y);
+  const vreal special = per_lane(0, kLanes, [&](i64 n) { return is_special[n] != 0 ? __builtin_powf(x[n], y[n]) : 0; });
+  return is_special != 0 ? special : positive_power(x, y);
+}
+
+//@ pow
+inline vreal pow(vreal x, vreal y) { return per_lane(0, kLanes, [&](i64 n) { return __builtin_pow(x[n], y[n]); }); }
 
 //@ sqrt
 inline vreal sqrt(vreal x) { return per_lane(0, kLanes, [&](i64 n) { return real(__builtin_sqrt(x[n])); }); }

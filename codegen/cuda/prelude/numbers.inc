@@ -57,8 +57,17 @@ DEVICE real larger(real a, real b) { return fmax(a, b); }
 //@ magnitude
 DEVICE real magnitude(real x) { return fabs(x); }
 
+//@ softplus
+DEVICE real softplus(real x) { return greater(x, 0) + log1p(exp(-fabs(x))); }
+
 //@ to_int
 DEVICE i64 to_int(real x) { return x != x ? 0 : i64(floor(fmin(fmax(x, real(-0x1p53)), real(0x1p53)))); }
+
+//@ shift_left
+DEVICE i64 shift_left(i64 a, i64 count) { return count >= 0 && count < 64 ? i64((a + 0ull) << count) : 0; }
+
+//@ shift_right
+DEVICE i64 shift_right(i64 a, i64 count) { return a >> (count >= 0 && count < 64 ? count : 63); }
 
 //@ next_key
 DEVICE i64 next_key(i64 key, i64 word) {

@@ -27,7 +27,7 @@ class HostPrinter : public CPrinter {
   }
 
   Code function(const Expr& e) override {
-    if (e.op() == Op::RoundTo)
+    if (e.op() == Op::RoundTo || e.op() == Op::Softplus)
       refuse("a CUDA launcher cannot check a requirement that uses '{}'", to_string(e));
     return call(fmt::format("std::{}", e.op() == Op::Abs ? "fabs" : notation(e.op()).text), e.operands());
   }

@@ -2,6 +2,7 @@
 
 #include "attnc/codegen/tile/lower.h"
 #include "attnc/codegen/tile/print.h"
+#include "attnc/dsl/error.h"
 #include "attnc/dsl/print.h"
 #include "attnc/dsl/rewrite.h"
 #include "attnc/specs/catalogue.h"
