@@ -282,7 +282,7 @@ using UnmodelledPtx = SimulatorTest;
 TEST_F(UnmodelledPtx, IsRefusedWithItsLine) {
   EXPECT_THAT(refusal_of_module("sad.s32 %r0, %r1, %r2, %r3;"), HasSubstr("line 6: sad.s32 is not modelled"));
   EXPECT_THAT(refusal_of_module("add.sat.s32 %r0, %r1, %r2;"), HasSubstr("the modifier .sat"));
-  EXPECT_THAT(refusal_of_module("bar.sync 1, 64;"), HasSubstr("too many operands"));
+  EXPECT_THAT(refusal_of_module("bar.sync 1, 64, 0;"), HasSubstr("too many operands"));
   EXPECT_THAT(refusal_of_module("mov.u32 %r0, %clock;"),
               AllOf(HasSubstr("%clock"), HasSubstr("not modelled")));
   EXPECT_THAT(refusal_of_module("add.s64 %r0, %r1, %r2;"), HasSubstr("%r0 is too narrow"));

@@ -112,6 +112,10 @@ Result cuLaunchKernel(Entry* entry, unsigned grid_x, unsigned grid_y, unsigned g
                       unsigned block_y, unsigned block_z, unsigned shared_bytes, Stream* stream,
                       void** parameters, void** extra);
 Result cuLaunchKernelEx(const LaunchConfig* config, Entry* entry, void** parameters, void** extra);
+Result cuTensorMapEncodeTiled(void* map, unsigned type, unsigned rank, Pointer address,
+                              const uint64_t* extents, const uint64_t* strides, const unsigned* box,
+                              const unsigned* steps, unsigned interleave, unsigned swizzle,
+                              unsigned l2_promotion, unsigned fill);
 
 Result cuStreamCreate(Stream** stream, unsigned flags);
 Result cuStreamDestroy_v2(Stream* stream);

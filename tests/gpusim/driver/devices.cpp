@@ -27,11 +27,8 @@ std::vector<Device> devices_from_environment() {
     }
     models.push_back(*model);
   }
-  const std::string text = setting("GPUSIM_DEVICES", std::to_string(models.size()));
-  uint8_t count = 0;
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), count);
-  if (error != std::errc() || *end != '\0')
-    refuse(InvalidValue, "GPUSIM_DEVICES is '" + text + "', not a count");
+  const uint64_t count = number_in_environment("GPUSIM_DEVICES", models.size());
+  if (count > 255) refuse(InvalidValue, "GPUSIM_DEVICES is more than 255");
   std::vector<Device> devices;
   for (size_t i = 0; i < count; ++i) devices.push_back({models[i % models.size()]});
   return devices;
@@ -61,6 +58,14 @@ int attribute_of(const Model& model, int attribute) {
 }
 
 }  // namespace
+
+uint64_t number_in_environment(const char* name, uint64_t fallback) {
+  const std::string text = setting(name, std::to_string(fallback));
+  uint64_t number = 0;
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number);
+  if (error != std::errc() || *end != '\0') refuse(InvalidValue, name + (" is '" + text + "', not a count"));
+  return number;
+}
 
 Device& Driver::device(int ordinal) {
   if (ordinal < 0 || ordinal >= std::ssize(devices)) refuse(InvalidDevice);

@@ -81,6 +81,10 @@ Result cuLaunchKernelEx(const LaunchConfig* config, Entry* entry, void** paramet
                   config->shared_bytes};
     check_limits(*entry, launch);
     check_attributes(*config, d.device(launch.device).model);
+    cuOccupancyMaxActiveBlocksPerMultiprocessor(&launch.resident_blocks, entry, volume(launch.block),
+                                                launch.dynamic_shared_bytes);
+    launch.resident_blocks = kMultiprocessors * std::max(launch.resident_blocks, 1);
+    launch.seed = number_in_environment("GPUSIM_SEED", 0);
     launch.parameters.resize(kernel->parameter_bytes);
     for (size_t i = 0; i < kernel->parameters.size(); ++i) {
       std::memcpy(&launch.parameters[kernel->parameters[i].offset], parameters[i],

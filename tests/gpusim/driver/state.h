@@ -12,6 +12,8 @@ namespace gpusim {
 /// Ends a driver call with an error. An explanation goes to stderr, since a Result has no room for one.
 [[noreturn]] void refuse(Result result, const std::string& explanation = "");
 
+uint64_t number_in_environment(const char* name, uint64_t fallback);
+
 /// The limits of a generation of GPUs.
 struct Model {
   std::string_view name;

@@ -34,11 +34,32 @@ Action decode_copy(Decoder& d) {
   };
 }
 
+/// The lanes' copies so far become part of an mbarrier's phase.
+Action decode_arrival(Decoder& d) {
+  d.require({"arrive", "b64"});
+  d.synchronizes(Reach::Block);
+  return [is_counted = d.accept("noinc"), address = d.shared_address()](Warp& warp, Mask mask) {
+    Lanes<Mbarrier*> barriers{};
+    for_lanes(mask, [&](int lane) {
+      barriers[lane] = &Mbarrier::at(warp, lane, get_address(warp, address, lane));
+    });
+    warp.copies.hand_over(mask, [&](int lane, SharedRange range) {
+      warp.block.shared.land(range.address, range.size, barriers[lane]->track_copy() | kGenericProxy);
+    });
+    for_lanes(mask, [&](int lane) {
+      if (!is_counted) barriers[lane]->expect_arrival();
+      barriers[lane]->arrive(warp, lane, 1);
+    });
+    warp.outcome = Outcome::Signalled;
+  };
+}
+
 }  // namespace
 
 Action decode_async_copy(Decoder& d) {
   if (d.opcode() != "cp") return {};
   d.require({"async"});
+  if (d.accept("mbarrier")) return decode_arrival(d);
   if (d.accept("commit_group")) return [](Warp& warp, Mask mask) { warp.copies.commit(mask); };
   if (d.accept("wait_group"))
     return [newest = d.integer()](Warp& warp, Mask mask) { wait(warp, mask, newest); };

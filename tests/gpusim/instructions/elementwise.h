@@ -113,6 +113,11 @@ inline void set_bits(Warp& warp, Destination destination, Mask mask, const Lanes
   warp.set(destination.row, mask, make_lanes([&](int lane) { return static_cast<uint32_t>(values[lane]); }));
 }
 
+inline uint64_t get_address(const Warp& warp, const Address& address, int lane) {
+  if (address.is_wide) return warp.get<uint64_t>(address.base, lane) + address.offset;
+  return static_cast<uint32_t>(warp.get<uint32_t>(address.base, lane) + address.offset);
+}
+
 inline Lanes<uint64_t> get_addresses(const Warp& warp, const Address& address) {
   const Lanes<uint64_t> bases = get_bits(warp, address.base, address.is_wide);
   const uint64_t kept = address.is_wide ? ~uint64_t{0} : ~uint32_t{0};

@@ -56,10 +56,22 @@ void multiply_add(Type type, std::span<const Fragment> a, std::span<const Fragme
   type.kind == Type::BFloat ? multiply_add_as<kBFloat>(a, b, sums) : multiply_add_as<kHalf>(a, b, sums);
 }
 
-Type decode_factor_type(Decoder& d) {
+std::array<Fragment, 2> split_fp8(Type type, const Fragment& block) {
+  const Minifloat format = format_of(type);
+  const auto pairs = std::bit_cast<std::array<uint16_t, 64>>(block);
+  std::array<std::array<uint16_t, 64>, 2> halves;
+  for (int odd = 0; odd < 2; ++odd) {
+    for (int i = 0; i < 64; ++i)
+      halves[odd][i] = std::bit_cast<uint32_t>(format.decode(pairs[i] >> 8 * odd)) >> 16;
+  }
+  return std::bit_cast<std::array<Fragment, 2>>(halves);
+}
+
+std::array<Type, 2> decode_factor_types(Decoder& d) {
   const Type result = d.type(), left = d.type(), right = d.type();
-  if (result != kF32 || left != right || !left.is_real() || left.bytes() != 2) d.refuse("its types");
-  return left;
+  const bool match = left.bytes() == 2 ? left == right : left.bytes() == 1 && right.bytes() == 1;
+  if (result != kF32 || !match || !left.is_real() || !right.is_real()) d.refuse("its types");
+  return {left, right};
 }
 
 }  // namespace gpusim

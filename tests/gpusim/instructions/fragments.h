@@ -23,7 +23,10 @@ Fragment transposed(const Fragment& block);
 /// Adds A B to `sums`. A's blocks go down and then across, and B's are stored transposed.
 void multiply_add(Type type, std::span<const Fragment> a, std::span<const Fragment> b, Accumulator& sums);
 
-/// Takes the types of the result, A and B, and returns the one that A and B share.
-Type decode_factor_type(Decoder& decoder);
+/// An 8 x 16 block of an 8-bit type as two blocks of bf16: its even columns, and its odd ones.
+std::array<Fragment, 2> split_fp8(Type type, const Fragment& block);
+
+/// Takes the types of the result, A and B, and returns the last two. Only 8-bit types may differ.
+std::array<Type, 2> decode_factor_types(Decoder& decoder);
 
 }  // namespace gpusim

@@ -1,15 +1,12 @@
 #include "instructions/reals.h"
 
 namespace gpusim {
-namespace {
 
 Minifloat format_of(Type type) {
   if (type.kind == Type::E4M3) return {4, 3, false};
   if (type.kind == Type::E5M2) return {5, 2, true};
   return type.kind == Type::BFloat ? kBFloat : kHalf;
 }
-
-}  // namespace
 
 Lanes<double> get_reals(const Warp& warp, Row row, Type type, int element) {
   if (type == kF64) return warp.get<double>(row);

@@ -32,6 +32,8 @@ struct Minifloat {
 constexpr Minifloat kHalf{5, 10, true};
 constexpr Minifloat kBFloat{8, 7, true};
 
+Minifloat format_of(Type type);
+
 /// One element of each lane's register, of any real type, exactly.
 Lanes<double> get_reals(const Warp& warp, Row row, Type type, int element = 0);
 

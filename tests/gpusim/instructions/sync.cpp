@@ -84,37 +84,73 @@ Action warp_barrier(Decoder& d) {
   d.require({"sync"});
   return [members = decode_members(d)](Warp& warp, Mask mask) {
     get_members(warp, members, mask);
-    warp.block.shared.sync_warp(warp.index);
+    warp.block.order.sync_warp(warp.index);
   };
 }
 
-/// Only barriers of the whole block are modelled, so the barrier's number does not matter.
+Action elect(Decoder& d) {
+  d.require({"sync"});
+  const std::vector<Operand> results = d.list();
+  if (results.size() != 2) d.refuse("its results");
+  const Row leader = d.destination(results[0], kB32).row,
+            is_leader = d.destination(results[1], kPredicate).row;
+  return [=, members = decode_members(d)](Warp& warp, Mask mask) {
+    const Lanes<Mask> allowed = get_members(warp, members, mask);
+    const Lanes<int> first = make_lanes([&](int lane) { return std::countr_zero(allowed[lane] & mask); });
+    warp.set(leader, mask, first);
+    warp.set(is_leader, mask, make_lanes([&](int lane) { return first[lane] == lane ? ~0U : 0; }));
+  };
+}
+
+void decode_barrier_operands(Decoder& d, size_t operands_after) {
+  Instruction::Barrier& barrier = d.instruction().barrier;
+  barrier.number = d.input(kB32);
+  if (d.operands_left() > operands_after || !barrier.waits) barrier.threads = d.input(kB32);
+  if (barrier.threads != kNoRow) d.instruction().reach = Reach::Block;
+}
+
 Action block_barrier(Decoder& d) {
-  d.ignore({"cta", "aligned"});
+  d.accept("cta");
   d.needs_whole_warp();
-  d.instruction().flow = Instruction::Flow::Barrier;
-  if (d.accept("sync")) {
-    d.integer();
+  Instruction& instruction = d.instruction();
+  instruction.flow = Instruction::Flow::Barrier;
+  instruction.barrier = {.waits = !d.accept("arrive"),
+                         .is_aligned = d.accept("aligned") || d.opcode() == "bar"};
+  if (!instruction.barrier.waits || d.accept("sync")) {
+    decode_barrier_operands(d, 0);
     return do_nothing;
   }
   enum Mode : uint8_t { Count, All, Any };
   d.require({"red"});
   const int mode = d.require_one({"popc", "and", "or"});
-  d.instruction().on_release = [mode, result = d.output(d.type())](Warp& warp, Mask mask) {
-    const int votes = warp.block.votes;
-    const int value = mode == Count ? votes : -(mode == All ? votes == warp.block.threads : votes != 0);
+  instruction.on_release = [mode, result = d.output(d.type())](Warp& warp, Mask mask) {
+    const int value = mode == Count ? warp.votes : -((warp.votes != 0) == (mode == Any));
     warp.set(result, mask, make_lanes([&](int) { return value; }));
   };
-  d.integer();
-  return [predicate = d.input(kPredicate)](Warp& warp, Mask mask) {
-    warp.block.votes += std::popcount(warp.where(predicate) & mask);
+  decode_barrier_operands(d, 1);
+  // For `and`, the votes are those against.
+  return [flip = mode == All ? kAllLanes : 0, predicate = d.input(kPredicate)](Warp& warp, Mask mask) {
+    warp.votes = std::popcount((warp.where(predicate) ^ flip) & mask);
   };
 }
 
 Action proxy_fence(Decoder& d) {
   d.require({"async"});
-  d.accept("shared::cta");
-  return [](Warp& warp, Mask mask) { warp.block.shared.fence_proxy(warp.index, mask); };
+  // Only shared memory is checked for these fences.
+  if (d.space() == Space::Global) return do_nothing;
+  return [](Warp& warp, Mask mask) { warp.block.order.fence_proxy(warp.index, mask); };
+}
+
+Action memory_fence(Decoder& d) {
+  if (d.accept("proxy")) return proxy_fence(d);
+  const bool acquires = !d.accept("release"), releases = !d.accept("acquire");
+  d.ignore({"sc", "acq_rel", "mbarrier_init"});
+  if (d.accept_one({"cta", "cluster"})) return do_nothing;
+  d.require_one({"gl", "gpu", "sys"});
+  return [=](Warp& warp, Mask) {
+    if (acquires) warp.block.order.acquire_from_grid(warp.index);
+    if (releases) warp.block.order.release_to_grid(warp.index);
+  };
 }
 
 }  // namespace
@@ -130,10 +166,16 @@ Action decode_sync(Decoder& d) {
       warp.set(result, mask, make_lanes([&](int) { return mask; }));
     };
   }
-  if (d.opcode() == "fence" && d.accept("proxy")) return proxy_fence(d);
-  // Launches and blocks run one at a time, so these have nothing to order.
-  if (d.is_one_of({"griddepcontrol", "membar", "fence"})) {
-    d.ignore({"wait", "launch_dependents", "sc", "acq_rel", "cta", "gl", "gpu", "sys"});
+  if (d.opcode() == "elect") return elect(d);
+  if (d.is_one_of({"membar", "fence"})) return memory_fence(d);
+  // The loop around it has a load or a wait, which gives others their turn.
+  if (d.opcode() == "nanosleep") {
+    d.input(d.type());
+    return do_nothing;
+  }
+  // Launches run one at a time, so it has nothing to order.
+  if (d.opcode() == "griddepcontrol") {
+    d.require_one({"wait", "launch_dependents"});
     return do_nothing;
   }
   return {};

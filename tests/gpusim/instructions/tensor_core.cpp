@@ -1,4 +1,4 @@
-// mma, ldmatrix and movmatrix.
+// mma, ldmatrix, stmatrix and movmatrix.
 
 #include "instructions/fragments.h"
 #include "machine/access.h"
@@ -27,8 +27,8 @@ struct Mma {
 Action decode_mma(Decoder& d) {
   d.require({"row", "col"});
   const int steps = 1 + d.require_one({"m16n8k8", "m16n8k16"});
-  const Type type = decode_factor_type(d);
-  if (d.type() != kF32) d.refuse("its types");
+  const Type type = decode_factor_types(d)[0];
+  if (type.bits != 16 || d.type() != kF32) d.refuse("its types");
   return Mma{type, d.rows(4, kF32), d.rows(2 * steps, kB32), d.rows(steps, kB32), d.rows(4, kF32)};
 }
 
@@ -52,6 +52,23 @@ Action decode_ldmatrix(Decoder& d) {
   };
 }
 
+Action decode_stmatrix(Decoder& d) {
+  d.require({"m8n8", "b16"});
+  const int count = 1 << d.require_one({"x1", "x2", "x4"});
+  const bool transposes = d.accept("trans");
+  const Address address = d.address(d.space());
+  return [=, sources = d.rows(count, kB32)](Warp& warp, Mask mask) {
+    require_whole_warp(warp, mask);
+    std::array<Fragment, 4> blocks{};
+    for (int i = 0; i < count; ++i) {
+      const Fragment& block = warp.registers[sources[i]].lanes;
+      blocks[i] = transposes ? transposed(block) : block;
+    }
+    store_for_warp(warp, {address.space, kAllLanes >> (kLanes - 8 * count), 16, get_addresses(warp, address)},
+                   std::bit_cast<Lanes<Chunk>>(blocks));
+  };
+}
+
 Action decode_movmatrix(Decoder& d) {
   d.require({"m8n8", "trans", "b16"});
   const Row result = d.output(kB32), source = d.input(kB32);
@@ -64,11 +81,12 @@ Action decode_movmatrix(Decoder& d) {
 }  // namespace
 
 Action decode_tensor_core(Decoder& d) {
-  if (!d.is_one_of({"mma", "ldmatrix", "movmatrix"})) return {};
+  if (!d.is_one_of({"mma", "ldmatrix", "stmatrix", "movmatrix"})) return {};
   d.require({"sync", "aligned"});
   d.needs_whole_warp();
   return d.opcode() == "mma"        ? decode_mma(d)
          : d.opcode() == "ldmatrix" ? decode_ldmatrix(d)
+         : d.opcode() == "stmatrix" ? decode_stmatrix(d)
                                     : decode_movmatrix(d);
 }
 

@@ -1,7 +1,9 @@
-// wgmma. Each warp computes its own 16 of the 64 rows, at once, and WarpgroupPart holds it to the waits.
+// wgmma and setmaxnreg. Each warp computes its own 16 of the 64 rows, at once, and WarpgroupPart holds it to
+// the waits.
 
 #include "instructions/fragments.h"
 #include "machine/access.h"
+#include "machine/tensor_map.h"
 
 namespace gpusim {
 namespace {
@@ -31,8 +33,8 @@ class SharedMatrix {
                        : start_ + outer * stride_ + k * 16;
     std::array<Chunk, 8> lines;
     for (uint32_t line = 0; line < 8; ++line) {
-      const uint32_t address = swizzled(first + line * line_chunks_ * 16);
-      lines[line] = borrow(warp_, address);
+      const uint32_t address = swizzled(first + line * line_chunks_ * 16, line_chunks_ * 16);
+      lines[line] = borrow(warp_, address, whole_warp(warp_.index), SharedMemory::Wgmma);
       borrowed_.push_back(address);
     }
     const auto stored = std::bit_cast<Fragment>(lines);
@@ -41,8 +43,6 @@ class SharedMatrix {
 
  private:
   static uint32_t bytes_in(uint64_t field) { return (field & 0x3fff) * 16; }
-
-  uint32_t swizzled(uint32_t address) const { return address ^ (address / 128 & (line_chunks_ - 1)) * 16; }
 
   Warp& warp_;
   std::vector<uint32_t>& borrowed_;
@@ -56,7 +56,7 @@ struct Wgmma {
     bool is_transposed = false;
   };
 
-  Type type;
+  std::array<Type, 2> types;
   std::vector<Row> d;
   /// Empty if A has a descriptor.
   std::vector<Row> a_registers;
@@ -67,6 +67,13 @@ struct Wgmma {
     WarpgroupPart::Product product{d, a_registers};
     const std::array<Fragment, 4> left = fetch_left(warp, product.chunks);
     const SharedMatrix right(warp, descriptor_of(warp, b, 1), b.is_transposed, product.chunks);
+    const bool is_fp8 = types[0].bits == 8;
+    std::array<Fragment, 8> wide_left;
+    for (int i = 0; is_fp8 && i < 4; ++i) {
+      const auto [even, odd] = split_fp8(types[0], left[i]);
+      wide_left[i / 2 * 4 + i % 2] = even;
+      wide_left[i / 2 * 4 + i % 2 + 2] = odd;
+    }
     const Mask adding = warp.where(adds);
     for (size_t column = 0; column < d.size() / 4; ++column) {
       Accumulator sums;
@@ -74,10 +81,17 @@ struct Wgmma {
         const Lanes<float> old = warp.get<float>(d[4 * column + i]);
         sums[i] = make_lanes([&](int lane) { return adding & kLaneBits[lane] ? old[lane] : 0.0F; });
       }
-      multiply_add(type, left, std::array{right.block(column, 0), right.block(column, 1)}, sums);
+      const std::array blocks{right.block(column, 0), right.block(column, 1)};
+      if (is_fp8) {
+        const std::array wide_right{split_fp8(types[1], blocks[0]), split_fp8(types[1], blocks[1])};
+        multiply_add({Type::BFloat, 16}, wide_left, std::bit_cast<std::array<Fragment, 4>>(wide_right), sums);
+      } else {
+        multiply_add(types[0], left, blocks, sums);
+      }
       for (int i = 0; i < 4; ++i) warp.set(d[4 * column + i], kAllLanes, sums[i]);
-      ++warp.counts->mma;
     }
+    warp.counts->mma += d.size() / (is_fp8 ? 2 : 4);
+    if (is_fp8) warp.counts->fp8_mma += d.size() / 2;
     warp.warpgroup.issue(warp, product);
   }
 
@@ -101,16 +115,17 @@ struct Wgmma {
   }
 };
 
-int decode_columns(Decoder& d) {
+int decode_columns(Decoder& d, int depth) {
   for (int columns = 8; columns <= 256; columns += 8) {
-    if (d.accept("m64n" + std::to_string(columns) + "k16")) return columns;
+    if (d.accept("m64n" + std::to_string(columns) + "k" + std::to_string(depth))) return columns;
   }
   d.refuse("its shape");
 }
 
 Action decode_product(Decoder& d) {
   constexpr Type kDescriptor{Type::Bits, 64};
-  Wgmma wgmma{decode_factor_type(d), d.rows(decode_columns(d) / 2, kF32)};
+  const std::array<Type, 2> types = decode_factor_types(d);
+  Wgmma wgmma{types, d.rows(decode_columns(d, 256 / types[0].bits) / 2, kF32)};
   if (d.peek().kind == Operand::List) {
     wgmma.a_registers = d.rows(4, kB32);
   } else {
@@ -121,8 +136,10 @@ Action decode_product(Decoder& d) {
   for (int factor = 0; factor < 2; ++factor) {
     if (d.integer() != 1) d.refuse("a negated factor");
   }
-  if (wgmma.a_registers.empty()) wgmma.a.is_transposed = d.integer() != 0;
-  wgmma.b.is_transposed = d.integer() != 0;
+  if (types[0].bits == 16) {
+    if (wgmma.a_registers.empty()) wgmma.a.is_transposed = d.integer() != 0;
+    wgmma.b.is_transposed = d.integer() != 0;
+  }
   // Its own registers follow other rules than an ordinary instruction's.
   d.instruction().registers.clear();
   return wgmma;
@@ -137,13 +154,29 @@ Action decode_step(Decoder& d) {
   return decode_product(d);
 }
 
+/// A warp that asks for more registers waits until others have given up enough.
+Action decode_setmaxnreg(Decoder& d) {
+  d.require({"u32"});
+  d.require_one({"inc", "dec"});
+  const int budget = d.integer();
+  if (budget < 24 || budget > 256 || budget % 8 != 0) d.refuse("that number of registers");
+  d.synchronizes(Reach::Block);
+  return [=](Warp& warp, Mask) {
+    const int spare = warp.block.spare_registers + warp.register_budget - budget;
+    warp.outcome = spare < 0 ? Outcome::Blocked : Outcome::Signalled;
+    if (spare < 0) return warp.warpgroup.steps.pop_back();
+    warp.block.spare_registers = spare;
+    warp.register_budget = budget;
+  };
+}
+
 }  // namespace
 
 Action decode_warpgroup(Decoder& d) {
-  if (d.opcode() != "wgmma") return {};
+  if (!d.is_one_of({"wgmma", "setmaxnreg"})) return {};
   d.require({"sync", "aligned"});
   d.needs_whole_warp();
-  return [step = decode_step(d)](Warp& warp, Mask mask) {
+  return [step = d.opcode() == "wgmma" ? decode_step(d) : decode_setmaxnreg(d)](Warp& warp, Mask mask) {
     require_whole_warp(warp, mask);
     warp.warpgroup.steps.push_back({warp.instruction});
     step(warp, mask);

@@ -28,12 +28,8 @@ void check_alignment(const Warp& warp, const Access& access) {
   uint64_t any = 0;
   for (const uint64_t address : access.addresses) any |= address;
   if ((any & (access.size - 1)) == 0) return;
-  for_lanes(access.mask, [&](int lane) {
-    if (access.addresses[lane] % access.size == 0) return;
-    throw Fault(
-        Fault::Misaligned, warp.thread(lane),
-        "misaligned access of " + std::to_string(access.size) + " bytes at " + hex(access.addresses[lane]));
-  });
+  for_lanes(access.mask,
+            [&](int lane) { require_aligned(warp, lane, access.addresses[lane], access.size, access.size); });
 }
 
 int count_sectors(const Access& access) {
@@ -92,23 +88,52 @@ void read_unwritten(int thread, const GlobalMemory::Allocation& allocation, uint
   }
 }
 
-enum class Use : uint8_t { Read, Write };
-
-[[gnu::always_inline]] inline uint8_t* global_bytes(Warp& warp, int lane, uint64_t address, int size, Use use,
-                                                    int spare = 0) {
-  static constexpr Chunk kWritten = {1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1};
-  const int thread = warp.thread(lane);
+[[gnu::always_inline]] inline GlobalMemory::Allocation& allocation_of(Warp& warp, int lane, uint64_t address,
+                                                                      int size) {
   GlobalMemory::Allocation* allocation = warp.block.global.nearest(address);
-  if (!allocation || allocation->device != warp.block.device) stray_address(thread, address, allocation);
-  const uint64_t offset =
-      within(thread, address - allocation->address, size, allocation->size, "an allocation");
-  uint8_t* written = allocation->written.get() + offset;
-  if (use == Use::Write) {
-    std::memset(written, 1, size);
-  } else if (std::memcmp(written, kWritten.data(), size) != 0) {
-    read_unwritten(thread, *allocation, offset, size, spare);
-  }
-  return allocation->data.get() + offset;
+  if (!allocation || allocation->device != warp.block.device)
+    stray_address(warp.thread(lane), address, allocation);
+  within(warp.thread(lane), address - allocation->address, size, allocation->size, "an allocation");
+  return *allocation;
+}
+
+[[gnu::always_inline]] inline uint8_t* written_bytes(int thread, GlobalMemory::Allocation& allocation,
+                                                     uint64_t address, int size, int spare) {
+  static constexpr Chunk kWritten = {1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1};
+  const uint64_t offset = address - allocation.address;
+  if (std::memcmp(allocation.written.get() + offset, kWritten.data(), size) != 0)
+    read_unwritten(thread, allocation, offset, size, spare);
+  return allocation.data.get() + offset;
+}
+
+[[gnu::always_inline]] inline const uint8_t* read_global(Warp& warp, int lane, uint64_t address, int size,
+                                                         int spare = 0, Stamp flags = 0) {
+  GlobalMemory::Allocation& allocation = allocation_of(warp, lane, address, size);
+  warp.block.races.read(warp.accessor(lane, flags), allocation, address, size - spare);
+  return written_bytes(warp.thread(lane), allocation, address, size, spare);
+}
+
+[[gnu::always_inline]] inline void write_global(Warp& warp, int lane, uint64_t address, int size,
+                                                const uint8_t* value, Stamp flags) {
+  GlobalMemory::Allocation& allocation = allocation_of(warp, lane, address, size);
+  warp.block.races.write(warp.accessor(lane, flags), allocation, address, size, value);
+  std::memset(allocation.written.get() + (address - allocation.address), 1, size);
+  std::memcpy(allocation.data.get() + (address - allocation.address), value, size);
+}
+
+uint8_t* update_global(Warp& warp, int lane, uint64_t address, int size, Stamp flags) {
+  GlobalMemory::Allocation& allocation = allocation_of(warp, lane, address, size);
+  warp.block.races.write(warp.accessor(lane, kAtomic | flags), allocation, address, size, nullptr);
+  return written_bytes(warp.thread(lane), allocation, address, size, 0);
+}
+
+/// Takes in what the signals at an access's addresses carry, or adds to it, or both.
+void exchange_signals(Warp& warp, const Access& access, bool observes, bool signals) {
+  for_lanes(access.mask, [&](int lane) {
+    GridClock& flag = warp.block.races.flag(access.addresses[lane]);
+    if (observes) warp.block.order.observe(warp.index, flag);
+    if (signals) warp.block.order.signal(warp.index, flag);
+  });
 }
 
 uint32_t shared_offset(const Warp& warp, int lane, uint64_t address, int size) {
@@ -130,7 +155,7 @@ template <class Visit>
 void for_spaces(const Warp& warp, const Access& access, Visit visit) {
   if (access.space == Space::Generic) {
     for (const Space space : {Space::Global, Space::Shared, Space::Local, Space::Param}) {
-      Access part{space, 0, access.size};
+      Access part{space, 0, access.size, {}, access.spare, access.is_strong};
       for_lanes(access.mask, [&](int lane) {
         if (space_of(access.addresses[lane]) == space) part.mask |= kLaneBits[lane];
         part.addresses[lane] = access.addresses[lane] - window_of(space);
@@ -157,8 +182,10 @@ void load_as(Warp& warp, const Access& access, uint32_t reader_flags, Lanes<Chun
       });
     };
     if (part.space == Space::Global) {
-      gather(
-          [&](int lane, uint64_t at) { return global_bytes(warp, lane, at, Size, Use::Read, access.spare); });
+      gather([&](int lane, uint64_t at) {
+        return read_global(warp, lane, at, Size, access.spare, access.is_strong ? kAtomic : 0);
+      });
+      if (access.is_strong) exchange_signals(warp, part, true, false);
       warp.counts->sectors_read += count_sectors(part);
     } else if (part.space == Space::Shared) {
       gather([&](int lane, uint64_t at) {
@@ -174,12 +201,33 @@ void load_as(Warp& warp, const Access& access, uint32_t reader_flags, Lanes<Chun
   });
 }
 
+void store_as(Warp& warp, const Access& access, uint32_t writer_flags, const Lanes<Chunk>& values) {
+  for_spaces(warp, access, [&]<int Size>(const Access& part, std::integral_constant<int, Size>) {
+    if (part.space == Space::Param) warp.fail(part.mask, "a kernel cannot write its parameters");
+    for_lanes(part.mask, [&](int lane) {
+      const uint64_t at = part.addresses[lane];
+      const uint8_t* value = values[lane].data();
+      if (part.space == Space::Shared) {
+        warp.block.shared.write<Size>(shared_offset(warp, lane, at, Size), warp.thread(lane) | writer_flags,
+                                      value);
+      } else if (part.space == Space::Global) {
+        write_global(warp, lane, at, Size, value, access.is_strong ? kAtomic : 0);
+      } else {
+        std::memcpy(local_bytes(warp, lane, at, Size), value, Size);
+      }
+    });
+    if (part.space == Space::Global && access.is_strong) exchange_signals(warp, part, false, true);
+    if (part.space == Space::Global) warp.counts->sectors_written += count_sectors(part);
+    if (part.space == Space::Shared) warp.counts->bank_conflicts += count_bank_conflicts<Size>(part);
+  });
+}
+
 }  // namespace
 
 void load(Warp& warp, const Access& access, Lanes<Chunk>& values) { load_as(warp, access, 0, values); }
 
 void load_for_warp(Warp& warp, const Access& access, Lanes<Chunk>& values) {
-  load_as(warp, access, SharedMemory::kSeveralLanes, values);
+  load_as(warp, access, kSeveralLanes, values);
 }
 
 void load_prefixes(Warp& warp, const Access& access, const Lanes<uint32_t>& sizes, Lanes<Chunk>& values) {
@@ -193,8 +241,7 @@ void load_prefixes(Warp& warp, const Access& access, const Lanes<uint32_t>& size
   for_spaces(warp, reading, [&]<int Size>(const Access& part, std::integral_constant<int, Size>) {
     for_lanes(part.mask, [&](int lane) {
       const auto copy = [&](auto size) {
-        std::memcpy(values[lane].data(), global_bytes(warp, lane, part.addresses[lane], size, Use::Read),
-                    size);
+        std::memcpy(values[lane].data(), read_global(warp, lane, part.addresses[lane], size), size);
       };
       // The usual case is much faster with a constant size.
       sizes[lane] == Size ? copy(std::integral_constant<int, Size>()) : copy(sizes[lane]);
@@ -204,30 +251,50 @@ void load_prefixes(Warp& warp, const Access& access, const Lanes<uint32_t>& size
 }
 
 void store(Warp& warp, const Access& access, const Lanes<Chunk>& values) {
-  for_spaces(warp, access, [&]<int Size>(const Access& part, std::integral_constant<int, Size>) {
-    if (part.space == Space::Param) warp.fail(part.mask, "a kernel cannot write its parameters");
-    for_lanes(part.mask, [&](int lane) {
-      const uint64_t at = part.addresses[lane];
-      const uint8_t* value = values[lane].data();
-      if (part.space == Space::Shared) {
-        warp.block.shared.write<Size>(shared_offset(warp, lane, at, Size), warp.thread(lane), value);
-      } else if (part.space == Space::Global) {
-        std::memcpy(global_bytes(warp, lane, at, Size, Use::Write), value, Size);
-      } else {
-        std::memcpy(local_bytes(warp, lane, at, Size), value, Size);
-      }
-    });
-    if (part.space == Space::Global) warp.counts->sectors_written += count_sectors(part);
-    if (part.space == Space::Shared) warp.counts->bank_conflicts += count_bank_conflicts<Size>(part);
-  });
+  store_as(warp, access, 0, values);
 }
 
-Chunk borrow(Warp& warp, uint32_t address) {
+void store_for_warp(Warp& warp, const Access& access, const Lanes<Chunk>& values) {
+  store_as(warp, access, kSeveralLanes, values);
+}
+
+void require_aligned(const Warp& warp, int lane, uint64_t address, uint64_t size, int alignment) {
+  if (address % alignment == 0) return;
+  throw Fault(Fault::Misaligned, warp.thread(lane),
+              "misaligned access of " + std::to_string(size) + " bytes at " + hex(address) +
+                  ", which is not a multiple of " + std::to_string(alignment));
+}
+
+uint32_t locate_shared(const Warp& warp, int lane, uint64_t address, uint64_t size, int alignment) {
+  require_aligned(warp, lane, address, size, alignment);
+  return within(warp.thread(lane), address, size, warp.block.shared.size(), "shared memory");
+}
+
+Chunk borrow(Warp& warp, uint32_t address, uint32_t thread, SharedMemory::Borrower borrower) {
   Chunk chunk;
-  std::memcpy(chunk.data(),
-              warp.block.shared.borrow(shared_offset(warp, 0, address, sizeof(chunk)), warp.index),
-              sizeof(chunk));
+  const uint32_t offset = shared_offset(warp, thread % kLanes, address, sizeof(chunk));
+  std::memcpy(chunk.data(), warp.block.shared.borrow(offset, thread, borrower), sizeof(chunk));
   return chunk;
+}
+
+Chunk load_in_bulk(Warp& warp, int lane, GlobalRange range) {
+  Chunk chunk{};
+  if (range.size == 0) return chunk;
+  GlobalMemory::Allocation& allocation = allocation_of(warp, lane, range.address, range.size);
+  warp.block.races.read(warp.accessor(lane), allocation, range.address, range.size);
+  std::memcpy(chunk.data(),
+              written_bytes(warp.thread(lane), allocation, range.address, range.size, range.size),
+              range.size);
+  return chunk;
+}
+
+void store_in_bulk(Warp& warp, int lane, GlobalRange range, Chunk chunk, bool adds) {
+  if (!adds) return write_global(warp, lane, range.address, range.size, chunk.data(), kCopied);
+  uint8_t* bytes = update_global(warp, lane, range.address, range.size, kCopied);
+  std::array<float, 4> sums{};
+  std::memcpy(sums.data(), bytes, range.size);
+  for (int i = 0; i < 4; ++i) sums[i] += element_of<float>(chunk, i);
+  std::memcpy(bytes, sums.data(), range.size);
 }
 
 void update(Warp& warp, const Access& access, const std::function<void(int lane, uint8_t* bytes)>& change) {
@@ -237,10 +304,11 @@ void update(Warp& warp, const Access& access, const std::function<void(int lane,
       warp.fail(part.mask, "atomics need global or shared memory");
     for_lanes(part.mask, [&](int lane) {
       const uint64_t at = part.addresses[lane];
-      change(lane, is_global ? global_bytes(warp, lane, at, size, Use::Read)
+      change(lane, is_global ? update_global(warp, lane, at, size, 0)
                              : warp.block.shared.update(shared_offset(warp, lane, at, size), size,
                                                         warp.thread(lane)));
     });
+    if (is_global) exchange_signals(warp, part, true, true);
     if (is_global) warp.counts->sectors_written += count_sectors(part);
   });
 }

@@ -27,6 +27,22 @@ class AsyncGroups {
     });
   }
 
+  /// The same for all of their operations, committed or not.
+  template <class Complete>
+  void hand_over(Mask mask, Complete complete) {
+    std::erase_if(pending_, [&](const Pending& pending) {
+      if ((mask & kLaneBits[pending.lane]) == 0) return false;
+      complete(pending.lane, pending.operation);
+      return true;
+    });
+  }
+
+  Mask busy_lanes() const {
+    Mask lanes = 0;
+    for (const Pending& pending : pending_) lanes |= kLaneBits[pending.lane];
+    return lanes;
+  }
+
   void clear() { pending_.clear(); }
 
  private:

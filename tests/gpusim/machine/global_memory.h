@@ -28,6 +28,8 @@ class GlobalMemory {
     std::unique_ptr<uint8_t, Free> data;
     /// 1 for each byte that has been written.
     std::unique_ptr<uint8_t, Free> written;
+    /// Whether GlobalRaces has a record of some part of it.
+    bool is_watched = false;
 
     bool holds(uint64_t first, uint64_t bytes) const {
       return bytes <= size && first - address <= size - bytes;

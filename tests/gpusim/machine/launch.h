@@ -14,9 +14,13 @@ struct Launch {
   Dim3 grid, block;
   uint32_t dynamic_shared_bytes;
   std::vector<uint8_t> parameters;
+  /// How many blocks the device holds at once.
+  int resident_blocks = 1;
+  /// Decides how warps and blocks interleave.
+  uint64_t seed = 0;
 };
 
-/// Runs one block after another, and returns the counts of each instruction. Throws a Fault that names the
+/// Runs the blocks, and returns the counts of each instruction. Throws a Fault that names the
 /// kernel, the block, the thread and the line.
 std::vector<Counts> execute(const Launch& launch, GlobalMemory& memory);
 

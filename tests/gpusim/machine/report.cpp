@@ -7,8 +7,9 @@ namespace gpusim {
 namespace {
 
 std::ostream& operator<<(std::ostream& out, const Counts& counts) {
-  return out << R"("instructions":)" << counts.instructions << R"(,"mma":)" << counts.mma
-             << R"(,"sectors_read":)" << counts.sectors_read << R"(,"sectors_written":)"
+  return out << R"("instructions":)" << counts.instructions << R"(,"mma":)" << counts.mma << R"(,"fp8_mma":)"
+             << counts.fp8_mma << R"(,"bulk_loads":)" << counts.bulk_loads << R"(,"bulk_stores":)"
+             << counts.bulk_stores << R"(,"sectors_read":)" << counts.sectors_read << R"(,"sectors_written":)"
              << counts.sectors_written << R"(,"bank_conflicts":)" << counts.bank_conflicts;
 }
 

@@ -5,7 +5,8 @@
 #include "machine/async_groups.h"
 #include "machine/counts.h"
 #include "machine/fault.h"
-#include "machine/global_memory.h"
+#include "machine/global_races.h"
+#include "machine/mbarrier.h"
 #include "machine/shared_memory.h"
 #include "machine/warpgroup.h"
 
@@ -14,17 +15,32 @@ namespace gpusim {
 /// What the warps of a block have in common.
 struct Block {
   GlobalMemory& global;
+  GlobalRaces& races;
   int device;
   std::span<const uint8_t> parameters;
+  Ordering order;
   SharedMemory shared;
-  int threads;
-  /// How many threads have brought a true predicate to the current barrier.
-  int votes = 0;
+  std::vector<Mbarrier> mbarriers;
+  /// What setmaxnreg has given up and not taken again, summed over the warps.
+  int spare_registers = 0;
 };
 
 struct SharedRange {
   uint32_t address;
   int size;
+};
+
+struct GlobalRange {
+  uint64_t address;
+  int size;
+};
+
+/// How an instruction that synchronises has gone.
+enum class Outcome : uint8_t {
+  Passed,
+  Signalled,  ///< It has changed something that others may be waiting for.
+  Polled,     ///< It may be in a loop that waits for others, so they get a turn.
+  Blocked,    ///< It must run again.
 };
 
 /// What instructions work on.
@@ -39,12 +55,26 @@ struct Warp {
   /// One lane's after another's.
   std::vector<uint8_t> local;
   AsyncGroups<SharedRange> copies;
+  /// For each bulk store, the chunks of shared memory that it reads and the bytes that it writes.
+  AsyncGroups<std::vector<uint32_t>> bulk_reads;
+  AsyncGroups<std::vector<GlobalRange>> bulk_writes;
   WarpgroupPart warpgroup;
+  /// The registers that each thread may use.
+  int register_budget = 0;
+  /// How many true predicates it brings to a barrier, and once that opens, how many all have brought.
+  int votes = 0;
+  Outcome outcome = Outcome::Passed;
+  /// The index of the mbarrier that its last poll found unfinished, or -1.
+  int polled_mbarrier = -1;
   /// The instruction that is running, and its counts.
   const Instruction* instruction = nullptr;
   Counts* counts = nullptr;
 
   int thread(int lane) const { return index * kLanes + lane; }
+
+  GlobalRaces::Accessor accessor(int lane, Stamp flags = 0) const {
+    return {block.order, thread(lane) | flags};
+  }
 
   [[noreturn]] void fail(Mask lanes, const std::string& message) const {
     throw Fault(Fault::Other, thread(std::countr_zero(lanes)), message);

@@ -29,7 +29,8 @@ void WarpgroupPart::issue(const Warp& warp, const Product& product) {
 void WarpgroupPart::wait(Warp& warp, uint32_t newest) {
   pending_.wait(kOneLane, newest, [&](int, const std::vector<uint32_t>& chunks) {
     ++finished_;
-    for (const uint32_t address : chunks) warp.block.shared.give_back(address, warp.index);
+    for (const uint32_t address : chunks)
+      warp.block.shared.give_back(address, whole_warp(warp.index), SharedMemory::Wgmma);
   });
 }
 

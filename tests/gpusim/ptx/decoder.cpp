@@ -140,6 +140,14 @@ Address Decoder::address(Space space) {
           operand.value};
 }
 
+Address Decoder::shared_address() {
+  Address result = address(space());
+  if (result.space != Space::Shared && result.space != Space::Generic) refuse("its space");
+  // The low half of a generic address is the offset in its window.
+  result.is_wide = false;
+  return result;
+}
+
 void Decoder::finish() const {
   if (!modifiers_.empty()) refuse("the modifier ." + std::string(modifiers_[0]));
   if (has_operand()) refuse("too many operands");

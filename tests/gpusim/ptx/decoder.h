@@ -40,7 +40,8 @@ class Decoder {
   Type type();
   Space space();
 
-  bool has_operand() const { return next_operand_ < statement_.operands.size(); }
+  size_t operands_left() const { return statement_.operands.size() - next_operand_; }
+  bool has_operand() const { return operands_left() > 0; }
   const Operand& peek() const;
   const Operand& next();
   /// The next operand's items. One that is not a list counts as a list of one.
@@ -54,9 +55,17 @@ class Decoder {
   std::vector<Row> rows(size_t count, Type type);
   uint64_t integer();
   Address address(Space space);
+  /// One that is in shared memory, though it may be given as a generic address.
+  Address shared_address();
 
   /// Makes the instruction wait for every lane of the warp.
   void needs_whole_warp() { instruction_.members = symbols_.literal(kAllLanes); }
+
+  /// Lets other warps run after the instruction.
+  void synchronizes(Reach reach) {
+    instruction_.flow = Instruction::Flow::Synchronize;
+    instruction_.reach = reach;
+  }
 
   void finish() const;
   [[noreturn]] void refuse(const std::string& detail = "") const;
@@ -72,10 +81,12 @@ class Decoder {
 
 /// Each file in instructions/ has one of these. It returns no action for an opcode that belongs to another.
 Action decode_async_copy(Decoder& decoder);
+Action decode_bulk_copy(Decoder& decoder);
 Action decode_compare(Decoder& decoder);
 Action decode_convert(Decoder& decoder);
 Action decode_integer(Decoder& decoder);
 Action decode_logic(Decoder& decoder);
+Action decode_mbarrier(Decoder& decoder);
 Action decode_memory(Decoder& decoder);
 Action decode_move(Decoder& decoder);
 Action decode_floating(Decoder& decoder);

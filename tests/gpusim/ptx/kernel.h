@@ -27,8 +27,20 @@ struct Warp;
 /// Does an instruction's work in some lanes of a warp.
 using Action = std::function<void(Warp&, Mask)>;
 
+/// How far an instruction's signals go, not counting the barriers at which the whole block stops.
+enum class Reach : uint8_t { None, Block, Grid };
+
 struct Instruction {
-  enum class Flow : uint8_t { Next, Branch, Exit, Barrier };
+  /// After `Synchronize`, the warp's `outcome` says whether others get a turn.
+  enum class Flow : uint8_t { Next, Branch, Exit, Barrier, Synchronize };
+
+  struct Barrier {
+    /// With no count of threads, it is for the whole block.
+    Row number = kNoRow, threads = kNoRow;
+    bool waits = true;
+    /// Whether the whole block must meet at one instruction.
+    bool is_aligned = true;
+  };
 
   Action action;
   Flow flow = Flow::Next;
@@ -43,6 +55,8 @@ struct Instruction {
   std::vector<Row> registers;
   /// Whether it only copies the second of those to the first.
   bool is_copy = false;
+  Reach reach = Reach::None;
+  Barrier barrier;
   /// Runs when a barrier opens.
   Action on_release;
   /// The outermost loop that holds it, counted from 1; 0 outside loops.
@@ -83,6 +97,9 @@ struct Kernel {
   /// Dynamic shared memory starts here.
   uint64_t static_shared_bytes = 0;
   bool has_wgmma = false;
+  Reach reach = Reach::None;
+  /// The registers that each thread starts with, if ptxas uses all that the launch bounds allow.
+  int register_budget = 0;
   int min_threads;
   int max_threads;
 };

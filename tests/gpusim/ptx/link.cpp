@@ -10,9 +10,9 @@ namespace {
 using Flow = Instruction::Flow;
 
 Action decode_action(Decoder& decoder) {
-  for (const auto family :
-       {decode_move, decode_memory, decode_async_copy, decode_tensor_core, decode_warpgroup, decode_sync,
-        decode_compare, decode_convert, decode_logic, decode_integer, decode_floating}) {
+  for (const auto family : {decode_move, decode_memory, decode_bulk_copy, decode_async_copy, decode_mbarrier,
+                            decode_tensor_core, decode_warpgroup, decode_sync, decode_compare, decode_convert,
+                            decode_logic, decode_integer, decode_floating}) {
     if (Action action = family(decoder)) return action;
   }
   decoder.refuse();
@@ -137,9 +137,15 @@ class Linker {
 Kernel link(const Source& source, const Function& entry, const std::map<std::string, uint64_t>& globals) {
   Kernel kernel{.name = entry.name, .min_threads = entry.min_threads, .max_threads = entry.max_threads};
   Linker(source, kernel, globals).add_entry(entry);
-  kernel.has_wgmma = std::ranges::any_of(
-      kernel.code, [](const Instruction& instruction) { return instruction.opcode.starts_with("wgmma"); });
-  if (kernel.has_wgmma && source.target != "sm_90a") throw PtxError(1, "wgmma needs the target sm_90a");
+  for (const Instruction& instruction : kernel.code) {
+    kernel.reach = std::max(kernel.reach, instruction.reach);
+    const bool is_wgmma = instruction.opcode.starts_with("wgmma");
+    kernel.has_wgmma |= is_wgmma;
+    if (is_wgmma && source.target != "sm_90a") throw PtxError(1, "wgmma needs the target sm_90a");
+  }
+  constexpr int kRegisterFile = 1 << 16;
+  kernel.register_budget =
+      std::min(entry.max_registers, kRegisterFile / (entry.max_threads * entry.min_blocks)) / 8 * 8;
   return kernel;
 }
 

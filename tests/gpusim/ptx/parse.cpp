@@ -157,6 +157,10 @@ class Parser : Lexer {
     if (accept("[")) {
       Operand address = operand();
       address.kind = Operand::Address;
+      if (accept(",")) {
+        expect("{");
+        address.items = list("}").items;
+      }
       expect("]");
       return address;
     }
@@ -247,8 +251,10 @@ class Parser : Lexer {
         function.max_threads = std::min(product(), function.max_threads);
       } else if (accept(".reqntid")) {
         function.min_threads = function.max_threads = product();
-      } else if (accept(".minnctapersm") || accept(".maxnreg")) {
-        number();
+      } else if (accept(".minnctapersm")) {
+        function.min_blocks = std::max<int>(number(), 1);
+      } else if (accept(".maxnreg")) {
+        function.max_registers = number();
       } else if (!accept(".noreturn")) {
         fail("the directive " + std::string(peek()) + " is not modelled");
       }
@@ -315,6 +321,8 @@ std::optional<Type> find_type(std::string_view name) {
                                                          {"f64", kF64},
                                                          {"bf16", {BFloat, 16}},
                                                          {"bf16x2", {BFloat, 16, 2}},
+                                                         {"e4m3", {E4M3, 8}},
+                                                         {"e5m2", {E5M2, 8}},
                                                          {"e4m3x2", {E4M3, 8, 2}},
                                                          {"e5m2x2", {E5M2, 8, 2}},
                                                          {"f16x2", {Float, 16, 2}}};
@@ -324,8 +332,8 @@ std::optional<Type> find_type(std::string_view name) {
 std::optional<Space> find_space(std::string_view name) {
   using enum Space;
   static const std::map<std::string_view, Space> spaces = {
-      {"global", Global}, {"const", Global}, {"shared", Shared}, {"shared::cta", Shared},
-      {"local", Local},   {"param", Param},  {"reg", Register}};
+      {"global", Global},          {"const", Global}, {"shared", Shared}, {"shared::cta", Shared},
+      {"shared::cluster", Shared}, {"local", Local},  {"param", Param},   {"reg", Register}};
   return look_up(spaces, name);
 }
 

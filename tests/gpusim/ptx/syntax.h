@@ -48,7 +48,7 @@ struct Operand {
     Integer,  ///< -3
     Single,   ///< 0f3F800000
     Double,   ///< 0d3FF0000000000000
-    Address,  ///< [%rd1+16], or [16]
+    Address,  ///< [%rd1+16], [16], or [%rd1, {%r1, %r2}]
     List,     ///< {%r1, %r2}, (param0, param1), or %r1|%p1
   };
 
@@ -102,6 +102,9 @@ struct Function {
   /// From .maxntid and .reqntid.
   int min_threads = 1;
   int max_threads = 1024;
+  /// From .minnctapersm and .maxnreg.
+  int min_blocks = 1;
+  int max_registers = 256;
   Scope body;
 };
 

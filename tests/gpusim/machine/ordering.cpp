@@ -1,0 +1,100 @@
+#include "machine/ordering.h"
+
+#include <algorithm>
+
+#include "machine/fault.h"
+
+namespace gpusim {
+namespace {
+
+template <size_t Size>
+void raise(std::array<Stamp, Size>& times, const std::array<Stamp, Size>& others) {
+  std::array<Stamp, Size> result;
+  for (size_t i = 0; i < Size; ++i) result[i] = std::max(times[i], others[i]);
+  times = result;
+}
+
+}  // namespace
+
+GridClock::GridClock(uint32_t block, const Times& times)
+    : blocks_(std::make_shared<const std::map<uint32_t, Times>>(std::map<uint32_t, Times>{{block, times}})) {}
+
+void GridClock::join(const GridClock& other) {
+  if (!blocks_) blocks_ = other.blocks_;
+  if (!other.blocks_ || blocks_ == other.blocks_) return;
+  auto both = std::make_shared<std::map<uint32_t, Times>>(*blocks_);
+  for (const auto& [block, times] : *other.blocks_) raise((*both)[block], times);
+  if (*both != *blocks_) blocks_ = *both == *other.blocks_ ? other.blocks_ : both;
+}
+
+bool GridClock::covers(uint32_t block, Stamp stamp) const {
+  if (!blocks_) return false;
+  const auto found = blocks_->find(block);
+  return found != blocks_->end() && stamp < found->second[warp_of(stamp)];
+}
+
+void Clock::join(const Clock& other) {
+  raise(known, other.known);
+  raise(fenced, other.fenced);
+  grid.join(other.grid);
+}
+
+void Ordering::start_block(uint32_t index) {
+  std::ranges::fill(warps_, WarpState());
+  block_ = index;
+  now_ = barrier_ = kTick;
+}
+
+Stamp Ordering::tick() {
+  if (now_ >= kCopied - 2 * kTick)
+    throw Fault(Fault::Other, 0, "half a million synchronisations in a block are not modelled");
+  return now_ += kTick;
+}
+
+void Ordering::release(int warp, Clock& into) {
+  into.join(clock(warp));
+  into.known[warp] = tick();
+}
+
+void Ordering::sync_warps(Mask warps, Clock arrived) {
+  tick();
+  for_lanes(warps, [&](int warp) {
+    arrived.join(clock(warp));
+    arrived.known[warp] = now_;
+  });
+  for_lanes(warps, [&](int warp) { warps_[warp].clock = arrived; });
+  if (std::popcount(warps) == std::ssize(warps_)) barrier_ = now_;
+}
+
+void Ordering::fence_proxy(int warp, Mask lanes) {
+  Clock& own = warps_[warp].clock;
+  raise(own.fenced, own.known);
+  if (lanes == kAllLanes) {
+    own.fenced[warp] = tick();
+  } else {
+    warps_[warp].partial_fences.push_back({tick(), lanes});
+  }
+}
+
+bool Ordering::is_fenced(Stamp write, int warp) const {
+  const uint32_t writer = agent_of(write);
+  if (time_of(write) < clock(warp).fenced[writer]) return true;
+  if (write & kCopied) return (write & kGenericProxy) == 0;
+  const Stamp horizon = static_cast<int>(writer) == warp ? now_ : clock(warp).known[writer];
+  const std::vector<PartialFence>& fences = warps_[writer].partial_fences;
+  return std::any_of(std::ranges::upper_bound(fences, write, {}, &PartialFence::time), fences.end(),
+                     [&](const PartialFence& fence) {
+                       return fence.time <= horizon && (fence.lanes & kLaneBits[write % kLanes]) != 0;
+                     });
+}
+
+void Ordering::release_to_grid(int warp) {
+  WarpState& state = warps_[warp];
+  GridClock::Times times;
+  std::copy_n(state.clock.known.begin(), kMaxWarps, times.begin());
+  times[warp] = tick();
+  state.released = GridClock(block_, times);
+  state.released.join(state.clock.grid);
+}
+
+}  // namespace gpusim
