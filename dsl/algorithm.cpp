@@ -28,7 +28,10 @@ bool FuncDecl::is_total() const {
   return free_axes(indices).size() == indices.size();
 }
 
-Expr FuncDecl::element() const { return Expr::make(Op::Read, Type::Real, indices, name); }
+Expr FuncDecl::element() const {
+  return Expr::make(Op::Read, value.defined() && value.type() == Type::Int ? Type::Int : Type::Real, indices,
+                    name);
+}
 
 bool FuncDecl::reads(std::string_view other) const {
   return std::ranges::any_of(unite({value, initial}, indices), [&](const Expr& root) {
@@ -59,6 +62,12 @@ const FuncDecl* Algorithm::find_func(std::string_view wanted) const {
   return found == funcs.end() ? nullptr : &*found;
 }
 
+const Domain* Algorithm::find_domain(std::string_view wanted) const {
+  if (const InputDecl* input = find_input(wanted)) return &input->domain;
+  const FuncDecl* func = find_func(wanted);
+  return func != nullptr ? &func->domain : nullptr;
+}
+
 Algorithm Algorithm::map(const std::function<Expr(const Expr&)>& change) const {
   const auto one = [&](Expr& e) {
     if (e.defined()) e = change(e);
@@ -80,6 +89,8 @@ Algorithm Algorithm::map(const std::function<Expr(const Expr&)>& change) const {
     all(func.indices);
     one(func.value);
     one(func.initial);
+    one(func.domain.low);
+    one(func.domain.high);
   }
   return copy;
 }

@@ -75,10 +75,15 @@ struct InputDecl {
 
 enum class Placement : uint8_t {
   Output,
-  Auto,  ///< stored if it holds a reduction, otherwise inlined
+  Auto,  ///< stored or inlined, whichever costs less
   Stored,
   Inlined,
   Scan,  ///< never stored: its first index is a time, and each step is made from the one before
+  // Made by the compiler only. The last two sort the values of their last index, and `value` is the key of
+  // each. Those with a negative key are left out.
+  Operand,  ///< stored, but so cheap that a backward pass computes it again instead of having it saved
+  Starts,   ///< element n is the number of them whose key is below n
+  Sorted,   ///< holds them in the order of their keys, and the earliest first among equal keys
 };
 
 /// `name(indices) = value`, for every value of the axes in `indices`. No element is defined twice.
@@ -101,7 +106,11 @@ struct FuncDecl {
   Expr initial;
   /// Whether it belongs to a backward pass.
   bool is_backward = false;
+  /// For a func of integers: the values that it holds.
+  Domain domain;
 
+  /// Whether its elements come from sorting its values.
+  bool sorts() const { return placement == Placement::Starts || placement == Placement::Sorted; }
   /// Whether the definition plainly reaches every element: each index is its own full-length axis.
   bool is_total() const;
   /// The element that the definition writes.
@@ -146,6 +155,8 @@ struct Algorithm {
   // Each gives null for an unknown name.
   const InputDecl* find_input(std::string_view wanted) const;
   const FuncDecl* find_func(std::string_view wanted) const;
+  /// The domain of an input or a func.
+  const Domain* find_domain(std::string_view wanted) const;
 
   /// A copy in which `change` has been applied to every expression.
   Algorithm map(const std::function<Expr(const Expr&)>& change) const;

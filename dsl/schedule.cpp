@@ -55,11 +55,13 @@ Schedule Schedule::from(const Options& choices) {
       schedule.softmax = parse_word<Weights>(name, value, weights_names());
     } else if (name == "batch_invariant") {
       schedule.batch_invariant = as_bool(name, value);
+    } else if (name == "deterministic") {
+      schedule.deterministic = as_bool(name, value);
     } else if (const auto* count = std::ranges::find(kCounts, name, &Count::name);
                count != std::end(kCounts)) {
       schedule.*count->field = as_int(name, value);
     } else {
-      std::vector<std::string> known = {"lanes", "softmax", "batch_invariant"};
+      std::vector<std::string> known = {"lanes", "softmax", "batch_invariant", "deterministic"};
       for (const Count& other : kCounts) known.emplace_back(other.name);
       refuse_unknown("schedule choice", name, known);
     }
@@ -82,6 +84,7 @@ Options Schedule::choices() const {
   if (lanes) made["lanes"] = lanes_names()[static_cast<size_t>(*lanes)];
   if (softmax) made["softmax"] = weights_names()[static_cast<size_t>(*softmax)];
   if (batch_invariant) made["batch_invariant"] = *batch_invariant;
+  if (deterministic) made["deterministic"] = *deterministic;
   for (const Count& count : kCounts) {
     if (const auto& value = this->*count.field) made[std::string(count.name)] = *value;
   }

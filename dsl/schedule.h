@@ -64,6 +64,8 @@ struct Schedule {
   /// positions of its other axis.
   std::optional<int64_t> register_vectors;
   std::optional<int64_t> register_rows;
+  /// False permits sums to be added in any order, so that two calls may give different bits.
+  std::optional<bool> deterministic;
 
   /// Reads choices by name. Refuses unknown names and values out of range.
   static Schedule from(const Options& choices);

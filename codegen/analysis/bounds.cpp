@@ -128,11 +128,10 @@ Expr limit(Expr e, Expr Interval::* end, const Algorithm& algorithm) {
                [&](const Expr& part) -> std::optional<Interval> {
                  if (part.op() == Op::Axis) return Interval{0, part.extent() - 1};
                  if (!varies(part) || (part.op() == Op::Read && has_axis)) return Interval{part, part};
-                 const InputDecl* input = part.op() == Op::Read ? algorithm.find_input(part.name()) : nullptr;
-                 if (input == nullptr || part.type() != Type::Int) return std::nullopt;
-                 const Domain& domain = input->domain;
-                 if (domain.kind == Domain::Kind::Any) return std::nullopt;
-                 const Interval held{to_int(domain.low), to_int(domain.high)};
+                 const Domain* domain = part.op() == Op::Read ? algorithm.find_domain(part.name()) : nullptr;
+                 if (domain == nullptr || part.type() != Type::Int || domain->kind == Domain::Kind::Any)
+                   return std::nullopt;
+                 const Interval held{to_int(domain->low), to_int(domain->high)};
                  // A read that may fall outside its tensor may give zero.
                  return part.number() == 0 ? held : Interval{min(held.low, 0), max(held.high, 0)};
                }).*
