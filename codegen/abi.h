@@ -82,3 +82,8 @@ typedef struct attnc_context {
 
 /* NOLINTEND */
 #endif
+
+/* Types that came later stand outside it, since an older header may have been included first. */
+#ifndef ATTNC_E5M2
+#define ATTNC_E5M2 10
+#endif

@@ -29,16 +29,23 @@ inline Stride classify_stride(const Tensor& tensor, size_t axis) {
 /// The bytes that a GPU moves in one piece.
 inline constexpr int64_t kChunkBytes = 16;
 
-/// Whether a tensor's rows are a whole number of chunks long, and yet do not all start on one. The rows of a
-/// freshly allocated tensor never are.
+/// What a GPU's tensor map can describe. The limit on a stride is in bytes.
+inline constexpr int64_t kMostMapExtent = int64_t{1} << 31;
+inline constexpr int64_t kMapStrideLimit = int64_t{1} << 40;
+inline constexpr std::string_view kMapLimits = "extents up to 2^31, and strides from 0 to below 2^40 bytes";
+
+/// Whether a tensor's rows are a whole number of chunks long, and yet a GPU cannot move them as such: they do
+/// not all start on a chunk, or no tensor map can describe them. That is never so for a fresh allocation.
 inline bool is_misaligned(const Tensor& tensor) {
   if (tensor.rank() == 0 || tensor.size() == 0) return false;
-  const auto is_whole = [&](int64_t elements) {
-    return elements * static_cast<int64_t>(size_of(tensor.dtype())) % kChunkBytes == 0;
-  };
+  const auto element = static_cast<int64_t>(size_of(tensor.dtype()));
+  const auto is_whole = [&](int64_t elements) { return elements * element % kChunkBytes == 0; };
   bool starts_whole = reinterpret_cast<uintptr_t>(tensor.data()) % kChunkBytes == 0;
   for (size_t axis = 0; axis + 1 < tensor.rank(); ++axis) {
-    starts_whole = starts_whole && (tensor.shape()[axis] == 1 || is_whole(tensor.strides()[axis]));
+    const int64_t extent = tensor.shape()[axis];
+    const int64_t stride = tensor.strides()[axis];
+    const bool can_map = extent <= kMostMapExtent && stride >= 0 && stride < kMapStrideLimit / element;
+    starts_whole = starts_whole && (extent == 1 || (can_map && is_whole(stride)));
   }
   return is_whole(tensor.shape().back()) && !starts_whole;
 }

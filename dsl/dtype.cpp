@@ -48,6 +48,8 @@ struct SmallFloat {
 constexpr SmallFloat kF16{5, 10, true};
 constexpr SmallFloat kBF16{8, 7, true};
 constexpr SmallFloat kF8{4, 3, false};
+constexpr SmallFloat kE5M2{5, 2, true};
+constexpr double kLargestE5M2 = 57344;
 
 template <typename T>
 T get(const void* address) {
@@ -82,6 +84,7 @@ std::string_view to_string(DType dtype) {
     case DType::I32: return "i32";
     case DType::I64: return "i64";
     case DType::Bool: return "bool";
+    case DType::E5M2: return "e5m2";
   }
   internal_error("not a type");
 }
@@ -104,13 +107,14 @@ size_t size_of(DType dtype) {
     case DType::F16:
     case DType::BF16: return 2;
     case DType::F8:
+    case DType::E5M2:
     case DType::I8:
     case DType::Bool: return 1;
   }
   internal_error("not a type");
 }
 
-bool is_float(DType dtype) { return dtype <= DType::F8; }
+bool is_float(DType dtype) { return dtype <= DType::F8 || dtype == DType::E5M2; }
 
 DType accumulator_of(DType dtype) { return dtype == DType::F64 ? DType::F64 : DType::F32; }
 
@@ -121,6 +125,7 @@ double decode(DType dtype, const void* address) {
     case DType::F16: return kF16.decode(get<uint16_t>(address));
     case DType::BF16: return kBF16.decode(get<uint16_t>(address));
     case DType::F8: return kF8.decode(get<uint8_t>(address));
+    case DType::E5M2: return kE5M2.decode(get<uint8_t>(address));
     case DType::I8: return get<int8_t>(address);
     case DType::I32: return get<int32_t>(address);
     case DType::I64: return static_cast<double>(get<int64_t>(address));
@@ -136,6 +141,8 @@ void encode(DType dtype, double value, void* address) {
     case DType::F16: return put(address, static_cast<uint16_t>(kF16.encode(value)));
     case DType::BF16: return put(address, static_cast<uint16_t>(kBF16.encode(value)));
     case DType::F8: return put(address, static_cast<uint8_t>(kF8.encode(value)));
+    case DType::E5M2:
+      return put(address, static_cast<uint8_t>(kE5M2.encode(std::clamp(value, -kLargestE5M2, kLargestE5M2))));
     case DType::I8: return put(address, saturate<int8_t>(value));
     case DType::I32: return put(address, saturate<int32_t>(value));
     case DType::I64: return put(address, saturate<int64_t>(value));

@@ -16,11 +16,12 @@ enum class DType : uint8_t {
   I8 = 6,
   I32 = 7,
   I64 = 8,
-  Bool = 9,  ///< one byte; anything but zero is true
+  Bool = 9,   ///< one byte; anything but zero is true
+  E5M2 = 10,  ///< the upper byte of an f16: finite values up to 57344, infinities and NaN
 };
 
 inline constexpr DType kAllDTypes[] = {DType::F32, DType::F64, DType::F16, DType::BF16, DType::F8,
-                                       DType::I8,  DType::I32, DType::I64, DType::Bool};
+                                       DType::I8,  DType::I32, DType::I64, DType::Bool, DType::E5M2};
 
 std::string_view to_string(DType dtype);
 /// The type called `name` ("f16", "bool", ...). Refuses other names.
@@ -32,7 +33,7 @@ DType accumulator_of(DType dtype);
 
 /// The value of the element at `address`.
 double decode(DType dtype, const void* address);
-/// Stores `value` at `address`. Floats round to nearest even; fp8 and integers saturate.
+/// Stores `value` at `address`. Floats round to nearest even; 8-bit floats and integers saturate.
 void encode(DType dtype, double value, void* address);
 
 }  // namespace attnc

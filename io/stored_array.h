@@ -18,13 +18,13 @@ struct StoredType {
   bool is_unsigned() const { return safetensors_name.starts_with('U'); }
 };
 
-/// The first row with a given `dtype` stores it as it is. Later ones are integers that widen to it.
+/// The first row with a given `dtype` stores it as it is. Any others are integers that widen to it.
 inline constexpr StoredType kStoredTypes[] = {
     {"F64", "f8", 8, DType::F64}, {"F32", "f4", 4, DType::F32},  {"F16", "f2", 2, DType::F16},
     {"BF16", "", 2, DType::BF16}, {"F8_E4M3", "", 1, DType::F8}, {"BOOL", "b1", 1, DType::Bool},
     {"I8", "i1", 1, DType::I8},   {"I32", "i4", 4, DType::I32},  {"I64", "i8", 8, DType::I64},
     {"U8", "u1", 1, DType::I32},  {"I16", "i2", 2, DType::I32},  {"U16", "u2", 2, DType::I32},
-    {"U32", "u4", 4, DType::I64}, {"U64", "u8", 8, DType::I64},
+    {"U32", "u4", 4, DType::I64}, {"U64", "u8", 8, DType::I64},  {"F8_E5M2", "", 1, DType::E5M2},
 };
 
 /// What a file's header says about the elements of one tensor.

@@ -37,8 +37,11 @@ std::string emit(const std::string& name, const std::vector<Case>& cases, const 
   const Program& program = cases[0].program;
   Writer body;
   emit_arguments(body, name, program);
-  emit_dispatch(body, name, cases,
-                [&](const std::string& plan, const Program& one) { emit_program(body, plan, one, isa); });
+  emit_dispatch(body, name, cases, [&](const std::string& plan, const Program& one) {
+    Writer text;
+    emit_program(text, plan, one, isa);
+    return PlanText{text.text()};
+  });
 
   Writer out;
   out.line("// The attnc spec '{}', for {}. Generated code: do not edit.", program.algorithm.name, isa.name);

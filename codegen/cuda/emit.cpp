@@ -16,7 +16,7 @@ DeviceCode emit_kernels(const Program& program, const Arch& arch, const std::str
   }
   if (std::optional<Launch> check = emit_index_check(out, prefix + "check_indices", program))
     launches.push_back(std::move(*check));
-  return {out.text(), std::move(launches)};
+  return {out.text(), plan_launches(program, std::move(launches))};
 }
 
 std::string device_source(const std::string& kernels, const Algorithm& algorithm, const Arch& arch) {

@@ -23,43 +23,23 @@ __attribute__((noinline)) bool matches(const attnc_tensor& tensor, int dtype, co
   return is_empty || is_usable;
 }
 
-//@ Workspace
-// Hands out aligned pieces of the workspace, and counts them. With no memory, it only counts.
-class Workspace {
- public:
-  explicit Workspace(void* memory) : start_((size_t(memory) + 63) / 64 * 64) {}
-
-  template <typename T>
-  T* take(i64 count) {
-    const size_t offset = used_;
-    used_ += (count * sizeof(T) + 63) / 64 * 64;
-    return (T*)(start_ + offset);
-  }
-  size_t bytes() const { return used_ + 64; }
-  bool is_empty() const { return used_ == 0; }
-
- private:
-  size_t start_;
-  size_t used_ = 0;
-};
-
 //@ run_plan
 // With `needed`, it stops once it knows the size of the workspace.
 template <typename Plan>
 int run_plan(Plan plan, const attnc_context& context, size_t* needed) {
-  Workspace sizes(nullptr);
-  plan.lay_out(sizes, context);
+  if (const int status = plan.check_limits()) return status;
+  const size_t used = plan.lay_out(0, context);
+  const size_t bytes = used + kWorkspaceAlignment;
   if (needed != nullptr) {
-    *needed = sizes.bytes();
+    *needed = bytes;
     return ATTNC_OK;
   }
-  if (context.workspace != nullptr && context.workspace_bytes < sizes.bytes()) return ATTNC_SMALL_WORKSPACE;
+  if (context.workspace != nullptr && context.workspace_bytes < bytes) return ATTNC_SMALL_WORKSPACE;
   void* own = nullptr;
-  if (context.workspace == nullptr && !sizes.is_empty()) {
-    if (const int status = allocate(&own, sizes.bytes(), context)) return status;
+  if (context.workspace == nullptr && used > 0) {
+    if (const int status = allocate(&own, bytes, context)) return status;
   }
-  Workspace workspace(own != nullptr ? own : context.workspace);
-  plan.lay_out(workspace, context);
+  plan.lay_out(round_up(i64(own != nullptr ? own : context.workspace), kWorkspaceAlignment), context);
   const int status = plan.run(context);
   const int released = own != nullptr ? release(own, context) : ATTNC_OK;
   return status != ATTNC_OK ? status : released;

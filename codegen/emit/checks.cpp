@@ -85,8 +85,8 @@ void emit_null_checks(Writer& out, CPrinter& printer, const Program& program) {
   }
 }
 
-void emit_error_function(Writer& out, const std::string& name, const Program& program,
-                         std::string_view first) {
+void emit_error_function(Writer& out, const std::string& name, const Program& program, std::string_view first,
+                         const NameSet& mapped) {
   const auto explain = [&](std::string_view status, std::string_view text) {
     out.line("case {}: return {};", status, c_string(text));
   };
@@ -108,7 +108,8 @@ void emit_error_function(Writer& out, const std::string& name, const Program& pr
                                     ? fmt::format("the address of '{}'", output->overwrites)
                                     : "an aligned address that is not null";
     explain(fmt::format("ATTNC_BAD_TENSOR + {}", place),
-            fmt::format("'{}' must be {}, {}at {}", buffer->name, describe(*buffer),
+            fmt::format("'{}' must be {}, {}{}at {}", buffer->name, describe(*buffer),
+                        mapped.contains(buffer->name) ? fmt::format("with {}, ", kMapLimits) : "",
                         input != nullptr ? "" : "with no stride of 0, ", address));
     if (input != nullptr && input->domain.kind != Domain::Kind::Any) {
       explain(fmt::format("ATTNC_BAD_VALUES + {}", place), explain_bad_values(*input));

@@ -24,8 +24,9 @@ void emit_shape_checks(Writer& out, CPrinter& printer, const Program& program);
 /// size a workspace before it has any tensor.
 void emit_null_checks(Writer& out, CPrinter& printer, const Program& program);
 
-/// Writes `NAME_error`, which explains each status. `first` is a statement for a target's own statuses.
+/// Writes `NAME_error`, which explains each status. `first` is a statement for a target's own statuses, and
+/// `mapped` has the tensors that are reached through tensor maps.
 void emit_error_function(Writer& out, const std::string& name, const Program& program,
-                         std::string_view first = {});
+                         std::string_view first = {}, const NameSet& mapped = {});
 
 }  // namespace attnc

@@ -1,36 +1,40 @@
 #include "attnc/codegen/emit/dispatch.h"
 
-#include <map>
+#include <algorithm>
 
 #include "attnc/codegen/analysis/memory.h"
 #include "attnc/codegen/analysis/simplify.h"
-#include "attnc/codegen/tile/print.h"
 #include "attnc/dsl/ops.h"
 
 namespace attnc {
 namespace {
 
-/// Gives the name of each case's plan.
-std::vector<std::string> emit_plans(Writer& out, const std::vector<Case>& cases,
-                                    const PlanEmitter& emit_plan) {
-  std::map<std::string, std::string> by_text;
-  std::vector<std::string> plans;
-  for (const Case& one : cases) {
-    const auto [entry, is_new] =
-        by_text.emplace(to_string(one.program), fmt::format("Plan{}", by_text.size() + 1));
-    plans.push_back(entry->second);
-    if (!is_new) continue;
-    out.gap();
-    emit_plan(plans.back(), one.program);
-  }
-  return plans;
+/// Stands for a plan's name while its text is compared with others. No identifier or comment has an '@'.
+constexpr std::string_view kUnnamed = "Plan@";
+
+std::string with_plan_name(std::string text, const std::string& name) {
+  for (size_t at = 0; (at = text.find(kUnnamed, at)) != std::string::npos;)
+    text.replace(at, kUnnamed.size(), name);
+  return text;
 }
 
 }  // namespace
 
-void emit_dispatch(Writer& out, const std::string& name, const std::vector<Case>& cases,
-                   const PlanEmitter& emit_plan) {
-  const std::vector<std::string> plans = emit_plans(out, cases, emit_plan);
+std::string emit_dispatch(Writer& out, const std::string& name, const std::vector<Case>& cases,
+                          const PlanEmitter& emit_plan) {
+  std::vector<PlanText> texts;
+  std::vector<std::string> plans;
+  std::string device;
+  for (const Case& one : cases) {
+    const PlanText text = emit_plan(std::string(kUnnamed), one.program);
+    const auto same = std::ranges::find(texts, text);
+    plans.push_back(fmt::format("Plan{}", same - texts.begin() + 1));
+    if (same != texts.end()) continue;
+    texts.push_back(text);
+    out.gap();
+    out.verbatim(with_plan_name(text.host, plans.back()));
+    device += (device.empty() ? "" : "\n") + with_plan_name(text.device, plans.back());
+  }
   out.gap();
   out.open("int dispatch(const {}_args* args, const attnc_context* given, size_t* needed)", name);
   out.line("attnc_context context = given != nullptr ? *given : attnc_context{{}};");
@@ -55,23 +59,31 @@ void emit_dispatch(Writer& out, const std::string& name, const std::vector<Case>
     out.line("{}{}", n + 1 == cases.size() ? "" : fmt::format("if ({}) ", to_string(when)), run);
   }
   out.close();
+  return device;
 }
 
-void emit_plan_members(Writer& out, const Program& program) {
+void emit_plan_members(Writer& out, const LaunchPlan& plan, const Program& program) {
   if (program.splits.defined()) out.line("i64 {};", c_name(program.splits.name()));
-  for (const Buffer& buffer : program.buffers) {
-    if (buffer.role != Buffer::Role::Workspace) continue;
-    out.line("{}* {} = nullptr;", element_type(buffer.dtype, program.algorithm.real_type()),
-             c_name(buffer.name));
+  for (const Region& region : plan.workspace.regions) {
+    out.line("{}* {} = nullptr;",
+             element_type(program.find(region.buffer)->dtype, program.algorithm.real_type()),
+             c_name(region.buffer));
   }
 }
 
-void emit_workspace_buffers(Writer& out, CPrinter& printer, const Program& program) {
-  for (const Buffer& buffer : program.buffers) {
-    if (buffer.role != Buffer::Role::Workspace) continue;
-    out.line("{} = workspace.take<{}>({});", c_name(buffer.name),
-             element_type(buffer.dtype, program.algorithm.real_type()),
-             printer.print(simplify(product_of(buffer.shape, Type::Int))));
+void open_layout(Writer& out, CPrinter& printer, const LaunchPlan& plan, const Program& program) {
+  out.open("int check_limits() const");
+  for (const Limit& limit : plan.limits)
+    out.line("if ({}) return {};", printer.print(!limit.holds), limit.status);
+  out.line("return ATTNC_OK;");
+  out.close();
+  out.gap();
+  out.open(
+      "size_t lay_out([[maybe_unused]] size_t workspace, [[maybe_unused]] const attnc_context& context)");
+  for (const auto& [buffer, offset, bytes, end] : plan.workspace.regions) {
+    out.line("{} = ({}*)(workspace + {});", c_name(buffer),
+             element_type(program.find(buffer)->dtype, program.algorithm.real_type()), printer.print(offset));
+    out.line("const i64 {} = {};", printer.print(end), printer.print(simplify(offset + bytes)));
   }
 }
 

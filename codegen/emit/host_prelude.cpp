@@ -1,5 +1,9 @@
 #include "attnc/codegen/emit/host_prelude.h"
 
+#include <fmt/format.h>
+
+#include "attnc/codegen/emit/workspace.h"
+
 namespace attnc {
 namespace {
 
@@ -16,7 +20,11 @@ std::vector<Piece> host_pieces(std::span<const std::string_view> files, const Wo
   std::vector<std::string_view> all = {kScalars};
   all.insert(all.end(), files.begin(), files.end());
   all.push_back(kCalls);
-  return pieces_of(all, facts);
+  std::vector<Piece> pieces = pieces_of(all, facts);
+  pieces.insert(pieces.begin(),
+                {"kWorkspaceAlignment",
+                 fmt::format("constexpr i64 kWorkspaceAlignment = {};\n\n", kWorkspaceAlignment)});
+  return pieces;
 }
 
 }  // namespace attnc

@@ -165,6 +165,8 @@ struct Buffer {
   std::vector<std::string> stride_names;
   /// Whether its rows are contiguous, and known to start and end on whole chunks. Never set for a CPU.
   bool is_aligned = false;
+  /// Whether, in the workspace, it holds zeros when the first kernel that touches it starts.
+  bool starts_zeroed = false;
 };
 
 struct Program {

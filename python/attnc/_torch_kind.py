@@ -14,6 +14,7 @@ DTYPES = {
     "f32": torch.float32,
     "f64": torch.float64,
     "fp8": torch.float8_e4m3fn,
+    "e5m2": torch.float8_e5m2,
     "i8": torch.int8,
     "i32": torch.int32,
     "i64": torch.int64,

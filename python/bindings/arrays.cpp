@@ -11,6 +11,7 @@ nb::dlpack::dtype dlpack_type(DType dtype) {
   using enum nb::dlpack::dtype_code;
   const auto code = dtype == DType::BF16   ? Bfloat
                     : dtype == DType::F8   ? Float8_E4M3FN
+                    : dtype == DType::E5M2 ? Float8_E5M2
                     : dtype == DType::Bool ? Bool
                     : is_float(dtype)      ? Float
                                            : Int;
@@ -24,8 +25,9 @@ Tensor view_of(std::string_view name, nb::handle source, const Array& array) {
     const std::string found =
         nb::hasattr(source, "dtype") ? nb::str(nb::handle(nb::getattr(source, "dtype"))).c_str() : "another";
     throw nb::type_error(
-        fmt::format("'{}' must have the type f16, bf16, f32, f64, fp8 (e4m3), i8, i32, i64 or bool, not {}",
-                    name, found)
+        fmt::format(
+            "'{}' must have the type f16, bf16, f32, f64, fp8 (e4m3), e5m2, i8, i32, i64 or bool, not {}",
+            name, found)
             .c_str());
   }
   const int place = array.device_type();

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 
 #include "attnc/runtime/cuda/library.h"
 
@@ -21,6 +22,13 @@ enum class DeviceAttribute : int {  // NOLINT(performance-enum-size): the driver
   MostSharedBytes = 97,
 };
 inline constexpr int kDynamicSharedBytesAttribute = 8;
+
+/// A tensor map, as the driver encodes it.
+struct alignas(64) EncodedMap {
+  uint64_t words[16];
+};
+/// How much a miss of the copy engine brings into L2.
+inline constexpr int kPromoteTo128Bytes = 2;
 
 /// As in "CUDA_ERROR_OUT_OF_MEMORY (out of memory)".
 std::string describe_result(int result);
@@ -63,6 +71,11 @@ struct Driver {
   DriverFunction<Handle, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, Handle, void**,
                  void**>
       launch_kernel{library, "cuLaunchKernel"};
+  /// The map, the element type, the rank, the address, the extents, the strides, the box, the steps within
+  /// it, and the interleaving, swizzle, promotion and fill.
+  DriverFunction<EncodedMap*, int, uint32_t, void*, const uint64_t*, const uint64_t*, const uint32_t*,
+                 const uint32_t*, int, int, int, int>
+      tensor_map_encode_tiled{library, "cuTensorMapEncodeTiled"};
 
   DriverFunction<Address*, size_t> mem_alloc{library, "cuMemAlloc_v2"};
   DriverFunction<Address> mem_free{library, "cuMemFree_v2"};

@@ -3,42 +3,57 @@
 #include <algorithm>
 #include <bit>
 #include <cstring>
-#include <limits>
 #include <optional>
 
+#include "attnc/codegen/algorithm/bind.h"
+#include "attnc/codegen/analysis/simplify.h"
 #include "attnc/codegen/emit/checks.h"
 #include "attnc/codegen/emit/interface.h"
+#include "attnc/dsl/ops.h"
 #include "attnc/runtime/call/append_list.h"
+#include "attnc/runtime/cuda/formulas.h"
 #include "attnc/runtime/cuda/memory.h"
 #include "attnc/runtime/cuda/module.h"
 
 namespace attnc::cuda {
 namespace {
 
+using Slot = Formulas::Slot;
+
 constexpr size_t kTensorWords = sizeof(attnc_tensor) / sizeof(int64_t);
+constexpr size_t kFirstExtent = offsetof(attnc_tensor, shape) / sizeof(int64_t);
 constexpr size_t kFirstStride = offsetof(attnc_tensor, strides) / sizeof(int64_t);
-/// A line of the GPU's caches.
-constexpr size_t kBufferAlignment = 128;
-constexpr int64_t kMostBlocks = std::numeric_limits<int32_t>::max();
 
 static_assert(std::endian::native == std::endian::little, "a float is passed in the low half of a word");
 
-size_t aligned(size_t bytes) { return (bytes + kBufferAlignment - 1) / kBufferAlignment * kBufferAlignment; }
-
 /// Where a kernel's parameter is found at each call.
 struct Source {
-  enum class Kind : uint8_t { Word, Scratch, Integer, Float, Status };
+  enum class Kind : uint8_t { Word, Scratch, Integer, Float, Double, Status, Map };
 
   Kind kind;
-  /// Of the word among the arguments, or of the buffer in the workspace.
+  /// Of the word among the arguments, of the slot that holds the number or the offset in the workspace, or of
+  /// the tensor map.
   size_t place = 0;
-  std::string symbol;
 };
 
-/// A launch, with the names of its parameters resolved.
+/// A tensor map, a launch and a limit, with their expressions in slots.
+struct MapStep {
+  Source address;
+  std::vector<Slot> extents;
+  std::vector<Slot> byte_strides;
+  std::vector<uint32_t> box;
+  int type;
+  int swizzle;
+};
 struct Step {
   Launch launch;
+  Slot blocks;
   std::vector<Source> sources;
+};
+struct LimitStep {
+  Slot holds;
+  Slot amount;
+  std::string complaint;
 };
 
 /// The steps' kernels in one context.
@@ -47,76 +62,91 @@ struct Functions {
   std::vector<Handle> handles;
 };
 
-/// The buffers of one call's workspace.
-struct Layout {
-  std::vector<size_t> offsets;
-  size_t bytes = 0;
+/// What one call's parameters are taken from.
+struct CallValues {
+  std::span<const int64_t> words;
+  std::span<const double> slots;
+  Address workspace;
+  Address status;
 
-  /// With room to start on a line, wherever the caller's memory does.
-  size_t bytes_to_ask() const { return bytes + kBufferAlignment; }
+  uint64_t operator[](const Source& source) const {
+    switch (source.kind) {
+      case Source::Kind::Word: return words[source.place];
+      case Source::Kind::Scratch: return workspace + static_cast<uint64_t>(slots[source.place]);
+      case Source::Kind::Integer: return static_cast<int64_t>(slots[source.place]);
+      case Source::Kind::Float: return std::bit_cast<uint32_t>(static_cast<float>(slots[source.place]));
+      case Source::Kind::Double: return std::bit_cast<uint64_t>(slots[source.place]);
+      case Source::Kind::Status: return status;
+      case Source::Kind::Map: break;
+    }
+    return 0;
+  }
 };
+
+EncodedMap encode_map(const MapStep& map, const CallValues& values) {
+  constexpr uint32_t kEveryElement[] = {1, 1, 1, 1, 1};
+  EncodedMap encoded{};
+  uint64_t extents[std::size(kEveryElement)] = {};
+  uint64_t strides[std::size(kEveryElement)] = {};
+  if (std::ranges::any_of(map.extents, [&](Slot slot) { return values.slots[slot] <= 0; })) return encoded;
+  const auto integer = [&](Slot slot) { return static_cast<uint64_t>(values.slots[slot]); };
+  std::ranges::transform(map.extents, extents, integer);
+  std::ranges::transform(map.byte_strides, strides, integer);
+  driver().tensor_map_encode_tiled(&encoded, map.type, map.extents.size(),
+                                   std::bit_cast<void*>(values[map.address]), extents, strides,
+                                   map.box.data(), kEveryElement, 0, map.swizzle, kPromoteTo128Bytes, 0);
+  return encoded;
+}
 
 class DeviceProgram final : public Executable {
  public:
-  DeviceProgram(const Program& program, const Arch& arch)
+  DeviceProgram(const Program& program, const DeviceCode& code, const Arch& arch)
       : algorithm_(program.algorithm),
-        real_type_(algorithm_.real_type()),
         requirements_(requirements_of(algorithm_)),
-        splits_(program.splits),
-        split_count_(program.default_splits) {
-    for (const Buffer* buffer : argument_buffers(program)) tensors_.push_back(*buffer);
-    for (const Buffer& buffer : program.buffers) {
-      if (buffer.role == Buffer::Role::Workspace) scratch_.push_back(buffer);
+        module_(load_source(device_source(code.kernels, algorithm_, arch), arch)) {
+    read_arguments(program);
+    for (const Requirement& requirement : requirements_)
+      conditions_.push_back(formulas_.add(requirement.condition));
+    for (const Limit& limit : code.plan.limits)
+      limits_.push_back({formulas_.add(limit.holds), formulas_.add(limit.amount), limit.complaint});
+    const WorkspaceLayout& workspace = code.plan.workspace;
+    for (const Region& region : workspace.regions) {
+      addresses_[region.buffer] = {Source::Kind::Scratch, formulas_.add(region.offset)};
+      formulas_.define(region.end.name(), region.offset + region.bytes);
     }
-    const DeviceCode code = emit_kernels(program, arch);
-    for (const Launch& launch : code.launches) {
-      Step& step = steps_.emplace_back(Step{launch});
-      for (const Parameter& parameter : launch.parameters) step.sources.push_back(source_of(parameter));
+    used_bytes_ = formulas_.add(workspace.bytes);
+    zeroed_bytes_ = formulas_.add(workspace.zeroed_bytes);
+    zeroed_before_ = workspace.zeroed_before;
+    for (const Launch& launch : code.plan.launches) {
+      Step& step = steps_.emplace_back(Step{launch, formulas_.add(launch.blocks)});
+      for (const Parameter& parameter : launch.parameters)
+        step.sources.push_back(source_of(parameter, launch, program));
+      most_parameters_ = std::max(most_parameters_, launch.parameters.size());
     }
-    module_ = load_source(device_source(code.kernels, algorithm_, arch), arch);
   }
 
   void load(Device device) const override { functions_in(ContextScope(device), device); }
 
   size_t workspace_size(const PackedCall& packed, const Settings& /*settings*/) const override {
-    const Symbols symbols = symbols_of(packed);
-    return check_requirements(symbols) == ATTNC_OK ? layout_of(symbols).bytes_to_ask() : 0;
+    const std::vector<double> slots = formulas_.evaluate(packed.words);
+    return check(slots) == ATTNC_OK ? bytes_to_ask(slots) : 0;
   }
 
   int run(const PackedCall& packed, const Settings& /*settings*/, Device device,
           const Call& call) const override {
-    const Symbols symbols = symbols_of(packed);
     if (const int status = check_addresses(packed)) return status;
-    if (const int status = check_requirements(symbols)) return status;
-    const Layout layout = layout_of(symbols);
-    if (!call.workspace.empty() && call.workspace.size() < layout.bytes_to_ask())
-      return ATTNC_SMALL_WORKSPACE;
-    const std::vector<unsigned> grids = grids_of(symbols);
+    const std::vector<double> slots = formulas_.evaluate(packed.words);
+    if (const int status = check(slots)) return status;
+    if (!call.workspace.empty() && call.workspace.size() < bytes_to_ask(slots)) return ATTNC_SMALL_WORKSPACE;
 
     const ContextScope context(device);
     const Functions& functions = functions_in(context, device);
     std::optional<Tensor> own;
-    if (call.workspace.empty() && layout.bytes > 0)
-      own = empty_in_stream(DType::I8, {static_cast<int64_t>(layout.bytes_to_ask())}, device, call.stream);
-    const Address workspace = aligned(address_of(own ? own->data() : call.workspace.data()));
-
-    const auto value_of = [&](const Source& source) -> uint64_t {
-      switch (source.kind) {
-        case Source::Kind::Word: return packed.words[source.place];
-        case Source::Kind::Scratch: return workspace + layout.offsets[source.place];
-        case Source::Kind::Integer: return static_cast<int64_t>(symbols.at(source.symbol));
-        case Source::Kind::Float:
-          return std::bit_cast<uint32_t>(static_cast<float>(symbols.at(source.symbol)));
-        case Source::Kind::Status: break;
-      }
-      return address_of(call.status);
-    };
-    for (size_t n = 0; n < steps_.size(); ++n) {
-      if (grids[n] == 0) continue;
-      std::vector<uint64_t> values(steps_[n].sources.size());
-      std::ranges::transform(steps_[n].sources, values.begin(), value_of);
-      start(functions.handles[n], steps_[n].launch, grids[n], values, call.stream);
-    }
+    if (call.workspace.empty() && slots[used_bytes_] > 0)
+      own = empty_in_stream(DType::I8, {static_cast<int64_t>(bytes_to_ask(slots))}, device, call.stream);
+    const Address memory = address_of(own ? own->data() : call.workspace.data());
+    const Address workspace = (memory + kWorkspaceAlignment - 1) / kWorkspaceAlignment * kWorkspaceAlignment;
+    start_all(functions, {packed.words, slots, workspace, address_of(call.status)}, call.stream);
     return ATTNC_OK;
   }
 
@@ -134,96 +164,99 @@ class DeviceProgram final : public Executable {
   }
 
  private:
-  static void start(Handle function, const Launch& launch, unsigned blocks, std::vector<uint64_t>& values,
-                    Handle stream) {
-    std::vector<void*> pointers(values.size());
-    std::ranges::transform(values, pointers.begin(), [](uint64_t& value) { return &value; });
-    driver().launch_kernel(function, blocks, 1, 1, launch.threads, 1, 1, launch.shared_bytes, stream,
-                           pointers.data(), nullptr);
+  /// Names the addresses, strides, dimensions and parameters, and the split count.
+  void read_arguments(const Program& program) {
+    size_t word = 0;
+    for (const Buffer* buffer : argument_buffers(program)) {
+      addresses_[buffer->name] = {Source::Kind::Word, word};
+      element_bytes_.push_back(size_of(buffer->dtype));
+      for (size_t axis = 0; axis < buffer->stride_names.size(); ++axis)
+        formulas_.read(buffer->stride_names[axis], word + kFirstStride + axis);
+      word += kTensorWords;
+    }
+    for (const DimSource& source : find_dim_sources(algorithm_)) {
+      formulas_.read(source.dim, addresses_.at(source.input).place + kFirstExtent + source.axis);
+      formulas_.define(source.dim, simplify((symbol(source.dim) - source.rest) / source.factor));
+    }
+    using enum Formulas::Word;
+    const Formulas::Word real = algorithm_.real_type() == DType::F32 ? Float : Double;
+    for (const ParamDecl& param : algorithm_.params)
+      formulas_.read(param.name, word++, param.type == Type::Int ? Integer : real);
+    if (program.splits.defined()) formulas_.define(program.splits.name(), program.default_splits);
   }
 
-  template <typename Named>
-  static size_t place_of(const std::vector<Named>& list, const std::string& name) {
-    return std::ranges::find(list, name, &Named::name) - list.begin();
+  std::vector<Slot> slots_for(const Exprs& list) {
+    std::vector<Slot> slots;
+    for (const Expr& e : list) slots.push_back(formulas_.add(e));
+    return slots;
   }
 
-  size_t word_of_param(size_t place) const { return tensors_.size() * kTensorWords + place; }
-
-  Source source_of(const Parameter& parameter) const {
-    const size_t tensor = place_of(tensors_, parameter.name);
+  Source source_of(const Parameter& parameter, const Launch& launch, const Program& program) {
     switch (parameter.kind) {
-      case Parameter::Kind::Address:
-        if (tensor < tensors_.size()) return {Source::Kind::Word, tensor * kTensorWords};
-        return {Source::Kind::Scratch, place_of(scratch_, parameter.name)};
+      case Parameter::Kind::Address: return addresses_.at(parameter.name);
       case Parameter::Kind::Stride:
-        return {Source::Kind::Word, tensor * kTensorWords + kFirstStride + parameter.axis};
-      case Parameter::Kind::Integer: return {Source::Kind::Integer, 0, parameter.name};
+        return {Source::Kind::Word, addresses_.at(parameter.name).place + kFirstStride + parameter.axis};
+      case Parameter::Kind::Integer: return {Source::Kind::Integer, formulas_.add(symbol(parameter.name))};
       case Parameter::Kind::Real:
-        if (real_type_ == DType::F32) return {Source::Kind::Float, 0, parameter.name};
-        return {Source::Kind::Word, word_of_param(place_of(algorithm_.params, parameter.name))};
-      case Parameter::Kind::Status: break;
+        return {algorithm_.real_type() == DType::F32 ? Source::Kind::Float : Source::Kind::Double,
+                formulas_.add(symbol(parameter.name))};
+      case Parameter::Kind::Status: return {Source::Kind::Status};
+      case Parameter::Kind::TensorMap: break;
     }
-    return {Source::Kind::Status};
-  }
-
-  /// The dimensions, the parameters as the kernels see them, and the split count.
-  Symbols symbols_of(const PackedCall& packed) const {
-    Symbols symbols = packed.dims;
-    for (size_t n = 0; n < algorithm_.params.size(); ++n) {
-      const int64_t word = packed.words[word_of_param(n)];
-      const auto real = std::bit_cast<double>(word);
-      symbols[algorithm_.params[n].name] = algorithm_.params[n].type == Type::Int ? static_cast<double>(word)
-                                           : real_type_ == DType::F32             ? static_cast<float>(real)
-                                                                                  : real;
-    }
-    if (splits_.defined()) symbols[splits_.name()] = static_cast<double>(split_count_);
-    return symbols;
+    const TensorMap& map = *std::ranges::find(launch.tensor_maps, parameter.name, &TensorMap::name);
+    const DType dtype = program.find(map.buffer)->dtype;
+    maps_.push_back({addresses_.at(map.buffer), slots_for(map.extents), slots_for(byte_strides(map, dtype)),
+                     std::vector<uint32_t>(map.box.begin(), map.box.end()), tensor_map_type(dtype),
+                     tensor_map_swizzle(map)});
+    return {Source::Kind::Map, maps_.size() - 1};
   }
 
   int check_addresses(const PackedCall& packed) const {
-    for (size_t n = 0; n < tensors_.size(); ++n) {
+    for (size_t n = 0; n < element_bytes_.size(); ++n) {
       attnc_tensor tensor;
       std::memcpy(&tensor, &packed.words[n * kTensorWords], sizeof tensor);
       if (std::count(tensor.shape, tensor.shape + tensor.rank, 0) > 0) continue;
-      if (tensor.data == nullptr || address_of(tensor.data) % size_of(tensors_[n].dtype) != 0)
+      if (tensor.data == nullptr || address_of(tensor.data) % element_bytes_[n] != 0)
         return ATTNC_BAD_TENSOR + static_cast<int>(n);
     }
     return ATTNC_OK;
   }
 
-  int check_requirements(const Symbols& symbols) const {
-    for (size_t n = 0; n < requirements_.size(); ++n) {
-      if (evaluate(requirements_[n].condition, symbols) == 0) return ATTNC_BAD_OPTION + static_cast<int>(n);
+  /// Gives the status of a requirement that fails, and refuses a call that is past a limit.
+  int check(std::span<const double> slots) const {
+    for (size_t n = 0; n < conditions_.size(); ++n) {
+      if (slots[conditions_[n]] == 0) return ATTNC_BAD_OPTION + static_cast<int>(n);
+    }
+    for (const LimitStep& limit : limits_) {
+      if (slots[limit.holds] == 0)
+        refuse("{}", fmt::format(fmt::runtime(limit.complaint), fmt::format("{:.0f}", slots[limit.amount])));
     }
     return ATTNC_OK;
   }
 
-  Layout layout_of(const Symbols& symbols) const {
-    Layout layout;
-    layout.offsets.reserve(scratch_.size());
-    for (const Buffer& buffer : scratch_) {
-      double elements = 1;
-      for (const Expr& extent : buffer.shape) elements *= std::max(evaluate(extent, symbols), 0.0);
-      if (elements > kMaxElements) refuse("this call's workspace is past the limit of 2^48 elements");
-      layout.offsets.push_back(layout.bytes);
-      layout.bytes += aligned(static_cast<size_t>(elements) * size_of(buffer.dtype));
-    }
-    return layout;
+  size_t bytes_to_ask(std::span<const double> slots) const {
+    return static_cast<size_t>(slots[used_bytes_]) + kWorkspaceAlignment;
   }
 
-  /// All are known before the first launch, so that a call that is refused has written nothing.
-  std::vector<unsigned> grids_of(const Symbols& symbols) const {
-    std::vector<unsigned> grids;
-    grids.reserve(steps_.size());
-    for (const Step& step : steps_) {
-      const double blocks = std::max(evaluate(step.launch.blocks, symbols), 0.0);
-      if (blocks > kMostBlocks) {
-        refuse("this call needs {:.0f} blocks, but CUDA can launch {}; use a smaller batch or fewer splits",
-               blocks, kMostBlocks);
+  void start_all(const Functions& functions, const CallValues& values, Handle stream) const {
+    std::vector<EncodedMap> maps(maps_.size());
+    std::ranges::transform(maps_, maps.begin(), [&](const MapStep& map) { return encode_map(map, values); });
+    std::vector<uint64_t> words(most_parameters_);
+    std::vector<void*> pointers(most_parameters_);
+    for (size_t n = 0; n < steps_.size(); ++n) {
+      const auto& [launch, blocks, sources] = steps_[n];
+      if (n == zeroed_before_ && values.slots[zeroed_bytes_] > 0)
+        driver().memset(values.workspace, 0, static_cast<size_t>(values.slots[zeroed_bytes_]), stream);
+      if (values.slots[blocks] <= 0) continue;
+      for (size_t place = 0; place < sources.size(); ++place) {
+        const Source& source = sources[place];
+        words[place] = values[source];
+        pointers[place] =
+            source.kind == Source::Kind::Map ? static_cast<void*>(&maps[source.place]) : &words[place];
       }
-      grids.push_back(static_cast<unsigned>(blocks));
+      driver().launch_kernel(functions.handles[n], static_cast<unsigned>(values.slots[blocks]), 1, 1,
+                             launch.threads, 1, 1, launch.shared_bytes, stream, pointers.data(), nullptr);
     }
-    return grids;
   }
 
   const Functions& functions_in(const ContextScope& context, Device device) const {
@@ -244,22 +277,34 @@ class DeviceProgram final : public Executable {
   }
 
   Algorithm algorithm_;
-  DType real_type_;
   std::vector<Requirement> requirements_;
-  /// In the order of the arguments.
-  std::vector<Buffer> tensors_;
-  std::vector<Buffer> scratch_;
-  Expr splits_;
-  int64_t split_count_;
-  std::vector<Step> steps_;
   std::shared_ptr<const Module> module_;
+  Formulas formulas_;
+  /// Of each buffer.
+  std::map<std::string, Source> addresses_;
+  /// Of each tensor among the arguments.
+  std::vector<size_t> element_bytes_;
+  /// Of each requirement.
+  std::vector<Slot> conditions_;
+  std::vector<LimitStep> limits_;
+  Slot used_bytes_;
+  Slot zeroed_bytes_;
+  std::optional<size_t> zeroed_before_;
+  std::vector<MapStep> maps_;
+  std::vector<Step> steps_;
+  size_t most_parameters_ = 0;
   mutable AppendList<Functions> functions_;
 };
 
 }  // namespace
 
 std::unique_ptr<const Executable> make_executable(const Program& program, const Arch& arch) {
-  return std::make_unique<DeviceProgram>(program, arch);
+  return make_executable(program, emit_kernels(program, arch), arch);
+}
+
+std::unique_ptr<const Executable> make_executable(const Program& program, const DeviceCode& code,
+                                                  const Arch& arch) {
+  return std::make_unique<DeviceProgram>(program, code, arch);
 }
 
 }  // namespace attnc::cuda

@@ -7,7 +7,7 @@ namespace attnc::specs {
 
 DTypes page_types() {
   DTypes types = float_types();
-  types.insert(types.end(), {DType::I8, DType::F8});
+  types.insert(types.end(), {DType::I8, DType::F8, DType::E5M2});
   return types;
 }
 

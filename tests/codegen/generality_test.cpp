@@ -232,7 +232,7 @@ Expr unchanged(const Expr& x) { return x; }
 
 TEST(Conversions, LoadEveryNarrowValueExactly) {
   for (const std::string& target : runnable_targets()) {
-    for (const DType dtype : {DType::F16, DType::BF16, DType::F8, DType::I8}) {
+    for (const DType dtype : {DType::F16, DType::BF16, DType::F8, DType::E5M2, DType::I8}) {
       const Tensor x = every_value_of(dtype);
       EXPECT_TRUE(are_rounded(map(unchanged, x, DType::F32, target), x, DType::F32))
           << to_string(dtype) << " on " << target;
@@ -250,7 +250,7 @@ TEST(Conversions, StoreToTheNearestEvenValue) {
 }
 
 TEST(Conversions, RoundToEveryTypeInEitherPrecision) {
-  for (const DType dtype : {DType::F16, DType::BF16, DType::F8, DType::F32, DType::F64}) {
+  for (const DType dtype : {DType::F16, DType::BF16, DType::F8, DType::E5M2, DType::F32, DType::F64}) {
     const Tensor x = size_of(dtype) <= 2 ? around_every_tie(dtype) : whole_range(DType::F32);
     for (const DType real : {DType::F32, DType::F64}) {
       const auto round = [&](const Expr& value) { return round_to(dtype, value); };

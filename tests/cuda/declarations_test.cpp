@@ -44,6 +44,8 @@ static_assert(static_cast<int>(cuda::DeviceAttribute::CapabilityMinor) ==
 static_assert(static_cast<int>(cuda::DeviceAttribute::MostSharedBytes) ==
               CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN);
 static_assert(cuda::kDynamicSharedBytesAttribute == CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES);
+static_assert(cuda::kPromoteTo128Bytes == CU_TENSOR_MAP_L2_PROMOTION_L2_128B);
+static_assert(sizeof(cuda::EncodedMap) == sizeof(CUtensorMap));
 static_assert(sizeof(cuda::DeviceAttribute) == sizeof(CUdevice_attribute));
 
 TEST(CudaDeclarations, MatchTheDriversHeader) {
@@ -65,6 +67,7 @@ TEST(CudaDeclarations, MatchTheDriversHeader) {
   EXPECT_DECLARES(api.module_get_function, cuModuleGetFunction);
   EXPECT_DECLARES(api.func_set_attribute, cuFuncSetAttribute);
   EXPECT_DECLARES(api.launch_kernel, cuLaunchKernel);
+  EXPECT_DECLARES(api.tensor_map_encode_tiled, cuTensorMapEncodeTiled);
   EXPECT_DECLARES(api.mem_alloc, cuMemAlloc);
   EXPECT_DECLARES(api.mem_free, cuMemFree);
   EXPECT_DECLARES(api.mem_alloc_async, cuMemAllocAsync);

@@ -68,6 +68,9 @@ TEST(ElementTypes, FloatsOverflowToInfinityButFp8AndIntegersSaturate) {
   EXPECT_EQ(rounded(DType::F16, 65520), kInfinity);
   EXPECT_EQ(rounded(DType::BF16, -1e300), -kInfinity);
   EXPECT_EQ(rounded(DType::F8, -kInfinity), -448);
+  EXPECT_EQ(rounded(DType::E5M2, 1e6), 57344);
+  EXPECT_EQ(rounded(DType::E5M2, 1.375), 1.5);
+  EXPECT_EQ(from_bits(DType::E5M2, 0xfc), -kInfinity);
   EXPECT_EQ(rounded(DType::I8, 200), 127);
   EXPECT_EQ(rounded(DType::I8, -200), -128);
   EXPECT_EQ(rounded(DType::I32, 2.5), 2);

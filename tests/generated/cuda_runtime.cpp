@@ -5,6 +5,7 @@
 
 #include <cuda.h>
 #include <cuda_runtime_api.h>
+#include <dlfcn.h>
 
 #include <cstdlib>
 #include <map>
@@ -109,6 +110,14 @@ cudaError_t cudaMallocAsync(void** memory, size_t bytes, cudaStream_t stream) {
 cudaError_t cudaFreeAsync(void* memory, cudaStream_t stream) {
   return error_of(cuMemFreeAsync(address_of(memory), stream));
 }
+cudaError_t cudaMemsetAsync(void* memory, int value, size_t bytes, cudaStream_t stream) {
+  return error_of(cuMemsetD8Async(address_of(memory), value, bytes, stream));
+}
+cudaError_t cudaGetDriverEntryPointByVersion(const char* name, void** function, unsigned, unsigned long long,
+                                             cudaDriverEntryPointQueryResult*) {
+  *function = dlsym(RTLD_DEFAULT, name);
+  return cudaSuccess;
+}
 cudaError_t cudaGetLastError() { return cudaSuccess; }
 const char* cudaGetErrorName(cudaError_t error) {
   const char* name = "unrecognized error code";
@@ -129,9 +138,6 @@ cudaError_t cudaSetDevice(int device) {
 }
 cudaError_t cudaMalloc(void** memory, size_t bytes) {
   return error_of(cuMemAlloc(reinterpret_cast<CUdeviceptr*>(memory), bytes));
-}
-cudaError_t cudaMemsetAsync(void* memory, int value, size_t bytes, cudaStream_t stream) {
-  return error_of(cuMemsetD8Async(address_of(memory), value, bytes, stream));
 }
 cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t bytes, cudaMemcpyKind kind,
                             cudaStream_t stream) {

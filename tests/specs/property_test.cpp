@@ -114,7 +114,8 @@ void draw_paged(Draw& draw, Dice& dice, DType dtype) {
   for (const std::string name : {"q_offsets", "kv_lengths", "page_table"})
     draw.inputs[name] = any_index(dice);
   for (const std::string pool : {"k", "v"}) {
-    const auto stored = dice.among<DType>({dtype, dtype, dice.among(float_types()), DType::I8, DType::F8});
+    const auto stored =
+        dice.among<DType>({dtype, dtype, dice.among(float_types()), DType::I8, DType::F8, DType::E5M2});
     draw.inputs[pool + "_pages"] = {stored};
     if (size_of(stored) == 1) draw.inputs[pool + "_scale"] = broadcast(dice, dice.among(float_types()), 3);
   }
@@ -154,7 +155,7 @@ Layout draw_layout(Dice& dice, size_t rank, bool may_repeat) {
 void draw_gradients(Draw& draw, Dice& dice) {
   const Algorithm forward = draw.at({}).algorithm;
   for (const InputDecl& input : forward.inputs) {
-    const bool is_float_input = is_float(input.dtype) && input.dtype != DType::F8;
+    const bool is_float_input = is_float(input.dtype) && size_of(input.dtype) > 1;
     if (!is_float_input || (dice.one_in(4) && !draw.gradients.empty())) continue;
     draw.gradients.push_back(input.name);
     if (dice.one_in(6)) draw.inputs[prior_name(input.name)] = {};

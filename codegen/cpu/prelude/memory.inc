@@ -78,15 +78,36 @@ inline void store_full(bf16* to, vreal value) {
 }
 inline real widen(bf16 x) { return __builtin_bit_cast(float, unsigned(x.bits) << 16); }
 
-//@ round_to_fp8
-inline vreal round_to_fp8(vreal x) {
-  // Adding a power of two whose last bit is worth the third bit of x rounds x to that bit.
-  const vreal size = lesser(splat(448), x < 0 ? -x : x);
-  const vreal power = greater((vreal)((vbits)size & (vbits)splat(kInfinity)), splat(0x1p-6));
-  const vreal shift = power * real(sizeof(real) == 4 ? 0x1p20 : 0x1p49);
+//@ round_small
+// To a float of one byte, with `steps` values from each power of two to the next, from `smallest_normal` on.
+inline vreal round_small(vreal x, real largest, real steps, real smallest_normal) {
+  // Adding a power of two whose last bit is worth one step rounds x to a step.
+  const vreal size = lesser(splat(largest), x < 0 ? -x : x);
+  const vreal power = greater((vreal)((vbits)size & (vbits)splat(kInfinity)), splat(smallest_normal));
+  const vreal shift = power * (real(sizeof(real) == 4 ? 0x1p23 : 0x1p52) / steps);
   const vreal rounded = size + shift - shift;
   return x < 0 ? -rounded : rounded;
 }
+
+//@ round_to_fp8
+inline vreal round_to_fp8(vreal x) { return round_small(x, 448, 8, 0x1p-6); }
+
+//@ round_to_e5m2
+inline vreal round_to_e5m2(vreal x) { return round_small(x, 57344, 4, 0x1p-14); }
+
+//@ e5m2
+// The upper byte of a half.
+struct e5m2 { u8 bits; };
+inline vreal load_full(const e5m2* from) {
+  typedef u8 vu8 __attribute__((vector_size(kLanes)));
+  return __builtin_convertvector(from_half(__builtin_convertvector(fetch<vu8>(from), vu16) << 8), vreal);
+}
+inline void store_full(e5m2* to, vreal x) {
+  typedef u8 vu8 __attribute__((vector_size(kLanes)));
+  const vu16 half = to_half(__builtin_convertvector(round_to_e5m2(x), vfloat));
+  put(to, __builtin_convertvector((half & 0x7fff) > 0x7c00 ? vu16{} + 0x7f : half >> 8, vu8));
+}
+inline real widen(e5m2 x) { return from_half(vu16{} + u16(x.bits << 8))[0]; }
 
 //@ fp8
 struct fp8 { u8 bits; };

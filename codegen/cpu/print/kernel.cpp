@@ -177,6 +177,17 @@ Launch prepare(TileKernel kernel, Program& program, size_t number) {
   return launch;
 }
 
+/// The names that a kernel reads or writes, those that size its grid included.
+NameSet names_used(const TileKernel& kernel) {
+  NameSet used;
+  for (const GridAxis& axis : kernel.grid) used.merge(reads_of(If{axis.extent}));
+  for (const Statement& statement : kernel.body) {
+    used.merge(reads_of(statement));
+    used.merge(writes_of(statement));
+  }
+  return used;
+}
+
 }  // namespace
 
 void emit_program(Writer& out, const std::string& name, Program program, const Isa& isa) {
@@ -185,10 +196,14 @@ void emit_program(Writer& out, const std::string& name, Program program, const I
     Launch launch = prepare(kernel, program, launches.size() + 1);
     if (!contains(launch.extents, 0)) launches.push_back(std::move(launch));
   }
+  std::vector<NameSet> uses;
+  for (const Launch& launch : launches) uses.push_back(names_used(launch.kernel));
+  const LaunchPlan plan = plan_calls(program, uses);
+  const WorkspaceLayout& workspace = plan.workspace;
   VectorPrinter printer(program, 1);
 
   out.open("struct {} : Arguments", name);
-  emit_plan_members(out, program);
+  emit_plan_members(out, plan, program);
   out.line("char* workers = nullptr;");
   for (const Launch& launch : launches) {
     for (const Expr& extent : launch.extents) {
@@ -209,13 +224,18 @@ void emit_program(Writer& out, const std::string& name, Program program, const I
   }
 
   out.gap();
-  out.open("void lay_out(Workspace& workspace, const attnc_context& context)");
-  out.line("workers = workspace.take<char>(context.threads * {});", largest);
-  emit_workspace_buffers(out, printer, program);
+  open_layout(out, printer, plan, program);
+  out.line("workers = (char*)(workspace + {});", printer.print(workspace.bytes));
+  out.line("return {} + context.threads * {};", printer.print(workspace.bytes), largest);
   out.close();
   out.gap();
   out.open("int run(const attnc_context& context)");
-  for (const Launch& launch : launches) emit_launch(out, printer, name, launch);
+  for (size_t n = 0; n < launches.size(); ++n) {
+    if (n == workspace.zeroed_before)
+      out.line("__builtin_memset({}, 0, {});", c_name(workspace.regions[0].buffer),
+               printer.print(workspace.zeroed_bytes));
+    emit_launch(out, printer, name, launches[n]);
+  }
   out.line("return ATTNC_OK;");
   out.close(2, ";");
 }

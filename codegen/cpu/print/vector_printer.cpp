@@ -149,8 +149,8 @@ CPrinter::Code VectorPrinter::function(const Expr& e) {
   if (e.op() == Op::RoundTo) {
     const auto dtype = static_cast<DType>(e.integer());
     if (dtype == DType::F64) return code(e[0]);
-    name += dtype == DType::F8 ? "_fp8"
-                               : fmt::format("<{}>", element_type(dtype, program_.algorithm.real_type()));
+    name += size_of(dtype) == 1 ? fmt::format("_{}", to_string(dtype))
+                                : fmt::format("<{}>", element_type(dtype, program_.algorithm.real_type()));
   }
   std::string arguments;
   for (const Expr& operand : e.operands()) arguments += (arguments.empty() ? "" : ", ") + vector(operand);

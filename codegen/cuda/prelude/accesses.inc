@@ -3,6 +3,10 @@
 // A guarded access is one predicated instruction. As an `if` it would be a branch that works out its whole address
 // again, and that waits for its load before the next is asked for.
 
+//@ TensorMap
+// The driver fills it in, and only the copy engine reads it.
+struct alignas(64) TensorMap { u64 words[16]; };
+
 //@ as
 template <typename To, typename From>
 DEVICE To as(const From& from) {

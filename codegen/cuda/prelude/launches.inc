@@ -25,6 +25,35 @@ inline int release(void* memory, const attnc_context& context) {
   return status_of(cudaFreeAsync(memory, cudaStream_t(context.stream)));
 }
 
+//@ TensorMap
+struct alignas(64) TensorMap { uint64_t words[16]; };
+
+//@ encode_map
+// The runtime finds the driver's function, so nothing links to the driver. The map of an empty tensor stays as it is.
+inline int encode_map(TensorMap& map, int type, const void* data, std::initializer_list<i64> extents,
+                      std::initializer_list<i64> strides, std::initializer_list<uint32_t> box, int swizzle) {
+  typedef int Encode(TensorMap*, int, uint32_t, const void*, const i64*, const i64*, const uint32_t*, const uint32_t*, int, int, int, int);
+  static void* const encode = [] {
+    void* found = nullptr;
+#if CUDART_VERSION >= 12050
+    status_of(cudaGetDriverEntryPointByVersion("cuTensorMapEncodeTiled", &found, 12000, cudaEnableDefault));
+#else
+    status_of(cudaGetDriverEntryPoint("cuTensorMapEncodeTiled", &found, cudaEnableDefault));
+#endif
+    return found;
+  }();
+  if (encode == nullptr) return ATTNC_CUDA_ERROR + int(cudaErrorInsufficientDriver);
+  for (const i64 extent : extents) {
+    if (extent <= 0) return ATTNC_OK;
+  }
+  constexpr uint32_t kEveryElement[] = {1, 1, 1, 1, 1};
+  constexpr int kPromoteTo128Bytes = 2;
+  const int result = ((Encode*)encode)(&map, type, uint32_t(extents.size()), data, extents.begin(),
+                                       strides.size() > 0 ? strides.begin() : extents.begin(), box.begin(),
+                                       kEveryElement, 0, swizzle, kPromoteTo128Bytes, 0);
+  return result == 0 ? ATTNC_OK : ATTNC_CUDA_ERROR + result;
+}
+
 //@ Launch
 struct Launch {
   const void* kernel;
@@ -32,10 +61,12 @@ struct Launch {
   unsigned threads;
   int shared_bytes;
   std::initializer_list<const void*> parameters;
+  // Memory that is cleared before it.
+  void* zeroed = nullptr;
+  i64 zeroed_bytes = 0;
 
   // Each device needs the attribute, so every call sets it. That also finds a GPU that cannot run the kernel.
   int prepare() const {
-    if (blocks > INT32_MAX) return ATTNC_CUDA_ERROR + int(cudaErrorInvalidConfiguration);
     const cudaError_t error = cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, shared_bytes);
     const int status = status_of(error);
     const bool has_no_code = error == cudaErrorNoKernelImageForDevice || error == cudaErrorInvalidDeviceFunction;
@@ -43,15 +74,18 @@ struct Launch {
   }
 
   int start(cudaStream_t stream) const {
+    if (const int status = zeroed_bytes > 0 ? status_of(cudaMemsetAsync(zeroed, 0, zeroed_bytes, stream)) : ATTNC_OK) return status;
     if (blocks <= 0) return ATTNC_OK;
     return status_of(cudaLaunchKernel(kernel, unsigned(blocks), threads, (void**)parameters.begin(), shared_bytes, stream));
   }
 
-  // None starts unless all can.
-  static int run_all(const attnc_context& context, std::initializer_list<Launch> launches) {
+  // None starts unless all can. Preparing them gives the thread a context, which `encode_maps` needs.
+  template <typename Encode>
+  static int run_all(const attnc_context& context, std::initializer_list<Launch> launches, Encode encode_maps) {
     for (const Launch& launch : launches) {
       if (const int status = launch.prepare()) return status;
     }
+    if (const int status = encode_maps()) return status;
     for (const Launch& launch : launches) {
       if (const int status = launch.start(cudaStream_t(context.stream))) return status;
     }

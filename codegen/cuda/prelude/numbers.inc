@@ -189,6 +189,14 @@ DEVICE real widen(fp8 x) {
   return widen(moved) * 256;
 }
 
+//@ e5m2
+struct e5m2 { u8 bits; };
+DEVICE real widen(e5m2 x) {
+  f16 whole;
+  whole.bits = x.bits << 8;
+  return widen(whole);
+}
+
 //@ f64 f32
 struct f64 { double value; };
 // A finite value stays finite, however large: a finite bias never hides a key.
@@ -197,13 +205,22 @@ DEVICE real widen(f64 x) {
   return x.value - x.value == 0 ? fmax(fmin(x.value, kLargest), -kLargest) : x.value;
 }
 
-//@ round_to_fp8
-// Below 2^-6 the steps stay 2^-9 wide.
-DEVICE real round_to_fp8(real x) {
-  const real size = lesser(448, fabs(x));
-  const real step = greater(__uint_as_float(__float_as_uint(size) & 0x7f800000) / 8, 0x1p-9);
+//@ round_small
+// To a float of one byte, with `steps` values from each power of two to the next, which are never closer than `least`.
+DEVICE real round_small(real x, real largest, real steps, real least) {
+  const real size = lesser(largest, fabs(x));
+  const real step = greater(__uint_as_float(__float_as_uint(size) & 0x7f800000) / steps, least);
   return copysign(rint(size / step) * step, x);
 }
+
+//@ round_to_fp8
+DEVICE real round_to_fp8(real x) { return round_small(x, 448, 8, 0x1p-9); }
+
+//@ round_to_e5m2
+DEVICE real round_to_e5m2(real x) { return round_small(x, 57344, 4, 0x1p-16); }
+
+//@ to_e5m2
+DEVICE e5m2 to_e5m2(real x) { return {u8(x != x ? 0x7f : f16(round_to_e5m2(x)).bits >> 8)}; }
 
 //@ to_fp8
 DEVICE fp8 to_fp8(real x) {

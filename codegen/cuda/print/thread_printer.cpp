@@ -69,7 +69,8 @@ CPrinter::Code ThreadPrinter::function(const Expr& e) {
   switch (const auto dtype = static_cast<DType>(e.integer())) {
     case DType::F64: return code(e[0]);
     case DType::F32: return {fmt::format("real(float({}))", print(e[0]))};
-    case DType::F8: return call("round_to_fp8", e.operands());
+    case DType::F8:
+    case DType::E5M2: return call(fmt::format("round_to_{}", to_string(dtype)), e.operands());
     default: return {fmt::format("widen({}({}))", to_string(dtype), print(e[0]))};
   }
 }
@@ -83,6 +84,7 @@ std::string ThreadPrinter::declare(const Parameter& parameter) const {
     case Parameter::Kind::Stride: return "i64 " + c_name(buffer->stride_names[parameter.axis]);
     case Parameter::Kind::Integer: return "i64 " + c_name(parameter.name);
     case Parameter::Kind::Real: return "real " + c_name(parameter.name);
+    case Parameter::Kind::TensorMap: return "const __grid_constant__ TensorMap " + c_name(parameter.name);
     case Parameter::Kind::Status: break;
   }
   return "int* status";

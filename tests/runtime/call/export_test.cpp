@@ -71,6 +71,21 @@ TEST_F(Export, SchedulesThatDifferInTheirSplitCountsShareCode) {
   EXPECT_THAT(file("step.cpp"), HasSubstr("Plan2"));
 }
 
+TEST_F(Export, BucketsTunedToOtherWarpsOrStagesGetKernelsOfTheirOwn) {
+  settings.target = "cuda:sm_80";
+  const auto plans_with = [&](const std::string& second) {
+    remember(decode(64), "splits=3 warps=2 stages=2");
+    remember(decode(256), second);
+    const std::string source = file("step.cu");
+    int count = 0;
+    while (source.find(fmt::format("struct Plan{} ", count + 1)) != std::string::npos) ++count;
+    return count;
+  };
+  const int shared = plans_with("splits=5 warps=2 stages=2");
+  EXPECT_EQ(plans_with("splits=3 warps=8 stages=2"), shared + 1);
+  EXPECT_EQ(plans_with("splits=3 warps=2 stages=4"), shared + 1);
+}
+
 TEST_F(Export, LeavesOutSchedulesTunedForAnotherAlgorithmOrTarget) {
   const std::string untuned = file("step.json");
   remember(small_problem("decode", {{"dtype", "f16"}}), "splits=37");
