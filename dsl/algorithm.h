@@ -79,11 +79,12 @@ enum class Placement : uint8_t {
   Stored,
   Inlined,
   Scan,  ///< never stored: its first index is a time, and each step is made from the one before
-  // Made by the compiler only. The last two sort the values of their last index, and `value` is the key of
-  // each. Those with a negative key are left out.
+  // Made by the compiler only. Starts and Sorted sort the values of their last index, and `value` is the key
+  // of each. Those with a negative key are left out.
   Operand,  ///< stored, but so cheap that a backward pass computes it again instead of having it saved
   Starts,   ///< element n is the number of them whose key is below n
   Sorted,   ///< holds them in the order of their keys, and the earliest first among equal keys
+  Local,    ///< computed for one step of the scan that reads it, and kept in a tile
 };
 
 /// `name(indices) = value`, for every value of the axes in `indices`. No element is defined twice.
@@ -108,6 +109,9 @@ struct FuncDecl {
   bool is_backward = false;
   /// For a func of integers: the values that it holds.
   Domain domain;
+  /// Whether the elements that the definition does not reach must be written. The compiler spares its own
+  /// funcs that, where it never reads them.
+  bool is_padded = true;
 
   /// Whether its elements come from sorting its values.
   bool sorts() const { return placement == Placement::Starts || placement == Placement::Sorted; }

@@ -187,6 +187,12 @@ Expr sum(const Axis& axis, const Expr& value, const Expr& where) {
   return Expr::make(Op::Sum, Type::Real, reduction_operands(axis, value, where));
 }
 
+Expr cumsum(const Axis& axis, const Expr& value) {
+  Axis earlier(axis.name() + "_past", axis.extent());
+  while (value.depends_on(earlier)) earlier = Axis(earlier.name() + "2", axis.extent());
+  return sum(earlier, substitute(value, {{axis, earlier}}), earlier <= axis);
+}
+
 Expr max_over(const Axis& axis, const Expr& value, const Expr& where) {
   return Expr::make(Op::MaxOver, Type::Real, reduction_operands(axis, value, where));
 }

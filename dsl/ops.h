@@ -88,6 +88,8 @@ Expr uniform(const Expr& seed, const Exprs& position);
 
 /// The sum of `value` over the positions of `axis` at which `where` holds.
 Expr sum(const Axis& axis, const Expr& value, const Expr& where = true);
+/// The sum of `value` over the positions of `axis` up to and including the present one.
+Expr cumsum(const Axis& axis, const Expr& value);
 /// The largest `value` over the positions at which `where` holds, or -inf if there are none.
 Expr max_over(const Axis& axis, const Expr& value, const Expr& where = true);
 

@@ -66,6 +66,9 @@ struct Schedule {
   std::optional<int64_t> register_rows;
   /// False permits sums to be added in any order, so that two calls may give different bits.
   std::optional<bool> deterministic;
+  /// For a scan whose update is linear in its state: how many steps one round of matrix products takes. With
+  /// 1 it goes a step at a time. Gradients never tune it, since it decides what the forward pass saves.
+  std::optional<int64_t> chunk;
 
   /// Reads choices by name. Refuses unknown names and values out of range.
   static Schedule from(const Options& choices);

@@ -286,11 +286,12 @@ Algorithm Spec::finish() const {
     if (!is_among(inputs, func.overwrites)) refuse_unknown("input to overwrite", func.overwrites, inputs);
     if (std::ranges::count(algorithm.funcs, func.overwrites, &FuncDecl::overwrites) > 1)
       refuse("'{}' is overwritten by two outputs", func.overwrites);
-    for (const FuncDecl& reader : algorithm.funcs) {
-      if (func.in_place && reader.reads(func.overwrites))
-        refuse("'{}' reads '{}', which is updated in place; read '{}' instead", reader.name, func.overwrites,
-               func.name);
-    }
+    const auto is_read = [&](const std::string& name) {
+      return std::ranges::any_of(algorithm.funcs, [&](const FuncDecl& reader) { return reader.reads(name); });
+    };
+    if (func.in_place && is_read(func.overwrites) && is_read(func.name))
+      refuse("'{0}' is updated in place, so the spec may read '{0}' or '{1}', but not both", func.overwrites,
+             func.name);
   }
   if (algorithm.outputs().empty()) refuse("the spec '{}' has no output", algorithm.name);
   if (const Option* wanted = given("dtype")) {

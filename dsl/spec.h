@@ -184,7 +184,8 @@ class Spec {
 
   Func output(const std::string& name, DType dtype, const Exprs& shape);
   /// An output that is `input` itself, changed at the elements that its definition reaches. An i8 or fp8
-  /// element is rounded to the nearest, and saturates. The spec may not read `input`.
+  /// element is rounded to the nearest, and saturates. Reads of `input` give its old values, and a spec reads
+  /// either those or the new ones.
   Func update(const std::string& name, const Input& input);
   /// An intermediate real tensor.
   Func func(const std::string& name, const Exprs& shape);

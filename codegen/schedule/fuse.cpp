@@ -3,6 +3,7 @@
 #include "attnc/codegen/algorithm/passes.h"
 #include "attnc/codegen/algorithm/reductions.h"
 #include "attnc/codegen/analysis/simplify.h"
+#include "attnc/codegen/scan/running_sums.h"
 #include "attnc/codegen/schedule/scans.h"
 #include "attnc/codegen/stage.h"
 #include "attnc/dsl/ops.h"
@@ -213,7 +214,7 @@ Stage stage_for(const Store& store) {
 }
 
 Pipeline fuse(const Algorithm& algorithm) {
-  const Separated read_out = separate_readouts(delay_overwrites(inline_funcs(algorithm)));
+  const Separated read_out = separate_readouts(delay_overwrites(scan_running_sums(inline_funcs(algorithm))));
   const Algorithm& inlined = read_out.algorithm;
   auto [separated, reasons] = separate_reductions(inlined);
   reasons.insert(read_out.reasons.begin(), read_out.reasons.end());

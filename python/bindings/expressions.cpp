@@ -86,6 +86,9 @@ void bind_functions(nb::module_& m) {
       "uniform", [](nb::handle seed, nb::handle at) { return uniform(expr_of(seed), exprs_of(at)); },
       "seed"_a, "position"_a);
 
+  m.def(
+      "cumsum", [](const Axis& axis, nb::handle value) { return cumsum(axis, expr_of(value)); }, "axis"_a,
+      "value"_a);
   for (const auto& [name, apply] : {std::pair("sum", &sum), std::pair("max_over", &max_over)}) {
     m.def(
         name,
