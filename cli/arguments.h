@@ -27,7 +27,8 @@ struct Arguments {
   int threads = 0;
   bool json = false;
 
-  std::string stage = "signature";
+  std::string stage;
+  std::string after;
   std::vector<std::string> inputs;
   std::optional<std::string> state;
   /// The file or folder that -o, --export or --import names.

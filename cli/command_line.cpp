@@ -138,6 +138,8 @@ void add_show(CLI::App& app, Invocation& invocation) {
   flags.text("--stage", "STAGE",
              "signature (default), algorithm, schedule, mask, tiles, source, ptx or registers",
              invocation.arguments.stage);
+  flags.text("--after", "PASS", "The tiles after this pass. An unknown name lists the passes",
+             invocation.arguments.after);
   flags.text("-o,--output", "FILE", "Write it to a file. For the mask, FILE.svg is a drawing",
              invocation.arguments.path);
   flags.example(

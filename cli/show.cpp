@@ -1,6 +1,7 @@
 // `attnc list` and `attnc show`.
 
-#include "attnc/codegen/tile/lower.h"
+#include "attnc/codegen/compile.h"
+#include "attnc/codegen/cuda/resources.h"
 #include "attnc/codegen/tile/print.h"
 #include "attnc/dsl/error.h"
 #include "attnc/dsl/print.h"
@@ -59,7 +60,9 @@ Planner planner_of(const Example& example, const Arguments& arguments) {
 }
 
 View view_schedule(const Example& example, const Arguments& arguments) {
-  const Plan plan = planner_of(example, arguments).plan();
+  const Planner planner = planner_of(example, arguments);
+  const cuda::Arch* arch = planner.target().arch();
+  const Plan plan = arch != nullptr ? cuda::as_built(planner.plan(), *arch) : planner.plan();
   return {print_schedule(plan), {{"schedule", plan.schedule().choices()}, {"origin", plan.origin}}};
 }
 
@@ -78,7 +81,10 @@ View view_mask(const Example& example, const Arguments& arguments) {
 }
 
 View view_tiles(const Example& example, const Arguments& arguments) {
-  return {to_string(lower(planner_of(example, arguments).plan()))};
+  const Planner planner = planner_of(example, arguments);
+  if (!arguments.after.empty())
+    return {print_after(arguments.after, planner.plan(), planner.target().arch())};
+  return {to_string(lower(planner.plan()))};
 }
 
 View view_source(const Example& example, const Arguments& arguments) {
@@ -146,7 +152,12 @@ Report list_specs(const Arguments& /*arguments*/) {
 }
 
 Report show_stage(const Arguments& arguments) {
-  const Viewer& viewer = find_viewer(arguments.stage);
+  const bool has_pass = !arguments.after.empty();
+  const Viewer& viewer = find_viewer(!arguments.stage.empty() ? arguments.stage
+                                     : has_pass               ? "tiles"
+                                                              : "signature");
+  if (has_pass && viewer.stage != "tiles")
+    refuse("'--after' shows the stage 'tiles', but '--stage' is '{}'", viewer.stage);
   // The early stages use no settings, but a mistake in them is still a mistake.
   settings_of(arguments);
   const std::string& path = arguments.path;

@@ -30,6 +30,28 @@ struct Recurrence {
   const Expr& time() const { return update.target[0]; }
 };
 
+/// How a stage is computed, where there are several ways that its schedule does not tell apart.
+struct Strategy {
+  /// The types that dots multiply as they are, and whether they do so with the width along the lanes too.
+  std::vector<DType> narrow_types;
+  bool narrows_few_rows = false;
+  /// The one of them that the results go to. A rounding more is lost there, so dots round their left
+  /// operands.
+  std::optional<DType> result_type;
+  /// Whether a right operand that is computed from narrow numbers, as a quantised page is, is rounded too.
+  bool converts_operands = false;
+  /// Whether a softmax's row maximum may trail the highest score, which spares most steps their rescaling.
+  bool trails_maximum = false;
+  /// Whether a step whose weights are all zero leaves out the sums that they weigh.
+  bool skips_zero_weights = false;
+  /// Whether a merge's task takes one row, and spreads the splits where the rows would be.
+  bool merges_single_rows = false;
+  /// Whether a scan reduces its state for the next step, in the sweep that writes it.
+  bool reduces_a_step_early = false;
+  /// Whether some of a block's warps only copy, while the others compute.
+  bool has_roles = false;
+};
+
 /// One fused kernel. Every axis of its stores plays one of three parts, and its long reductions share one
 /// loop.
 ///
@@ -68,6 +90,8 @@ struct Stage {
   Schedule schedule;
   /// Why it stores funcs that the spec did not ask for.
   std::vector<std::string> notes;
+  /// Set with the schedule.
+  Strategy strategy;
 
   bool is_padding() const { return stores[0].value.is_const(); }
   /// The streamed reductions, each softmax before the sums that it weighs.

@@ -36,6 +36,8 @@ std::vector<std::string> lanes_names() { return {"rows", "width", "mixed"}; }
 
 std::vector<std::string> weights_names() { return {"recompute", "saved"}; }
 
+std::vector<std::string> copies_names() { return {"async", "bulk"}; }
+
 template <typename Enum>
 Enum parse_word(const std::string& choice, const Option& value, const std::vector<std::string>& names) {
   const auto found = std::ranges::find(names, to_string(value));
@@ -52,6 +54,8 @@ Schedule Schedule::from(const Options& choices) {
       schedule.by_stage[name.substr(0, dot)][name.substr(dot + 1)] = value;
     } else if (name == "lanes") {
       schedule.lanes = parse_word<Lanes>(name, value, lanes_names());
+    } else if (name == "copies") {
+      schedule.copies = parse_word<Copies>(name, value, copies_names());
     } else if (name == "softmax") {
       schedule.softmax = parse_word<Weights>(name, value, weights_names());
     } else if (name == "batch_invariant") {
@@ -62,7 +66,7 @@ Schedule Schedule::from(const Options& choices) {
                count != std::end(kCounts)) {
       schedule.*count->field = as_int(name, value);
     } else {
-      std::vector<std::string> known = {"lanes", "softmax", "batch_invariant", "deterministic"};
+      std::vector<std::string> known = {"lanes", "copies", "softmax", "batch_invariant", "deterministic"};
       for (const Count& other : kCounts) known.emplace_back(other.name);
       refuse_unknown("schedule choice", name, known);
     }
@@ -83,6 +87,7 @@ Schedule Schedule::parse(std::string_view text) {
 Options Schedule::choices() const {
   Options made;
   if (lanes) made["lanes"] = lanes_names()[static_cast<size_t>(*lanes)];
+  if (copies) made["copies"] = copies_names()[static_cast<size_t>(*copies)];
   if (softmax) made["softmax"] = weights_names()[static_cast<size_t>(*softmax)];
   if (batch_invariant) made["batch_invariant"] = *batch_invariant;
   if (deterministic) made["deterministic"] = *deterministic;

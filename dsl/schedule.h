@@ -22,6 +22,12 @@ enum class Weights : uint8_t {
   Saved,      ///< from memory, where the forward pass has left them
 };
 
+/// How a GPU brings operands to shared memory.
+enum class Copies : uint8_t {
+  Async,  ///< the warps that compute ask for them a few steps ahead, with cp.async
+  Bulk,   ///< on sm_90a, other warps do nothing else, and ask for whole tiles with TMA
+};
+
 /// How to compute, never what. A choice that is left open is tuned or estimated.
 struct Schedule {
   std::optional<Lanes> lanes;
@@ -54,8 +60,8 @@ struct Schedule {
   std::optional<bool> batch_invariant;
   /// For gradients. It is never tuned, since it decides what the forward pass saves.
   std::optional<Weights> softmax;
-  /// On a CPU, 1 has a stage take in the sums over its rows that would otherwise need a second pass over the
-  /// same scores, as the gradient of the queries would.
+  /// With 1, a stage takes in the sums over its rows that would otherwise need a second pass over the same
+  /// scores, as the gradient of the queries would. A GPU needs bulk copies for that.
   std::optional<int64_t> passes;
   /// The choices above are for a kernel's main stage. These are for any stage, by the name of a tensor that
   /// it writes, and are spelled as in "grad_q.tile_rows=64".
@@ -69,6 +75,7 @@ struct Schedule {
   /// For a scan whose update is linear in its state: how many steps one round of matrix products takes. With
   /// 1 it goes a step at a time. Gradients never tune it, since it decides what the forward pass saves.
   std::optional<int64_t> chunk;
+  std::optional<Copies> copies;
 
   /// Reads choices by name. Refuses unknown names and values out of range.
   static Schedule from(const Options& choices);

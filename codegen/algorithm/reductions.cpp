@@ -182,18 +182,6 @@ Exprs streamed_reductions(const Expr& e) {
 
 Expr decay(const Expr& x) { return Expr::make(Op::Decay, Type::Real, {x}); }
 
-Expr fused_excess(const Expr& peak, const Expr& scale) {
-  return Expr::make(Op::Intrinsic, Type::Real, {peak, scale}, "fused_excess");
-}
-
-Expr fused_rescaling(const Expr& peak, const Expr& new_peak, const Expr& scale) {
-  return Expr::make(Op::Intrinsic, Type::Real, {peak, new_peak, scale}, "fused_rescaling");
-}
-
-Expr fused_decay(const Expr& x, const Expr& peak, const Expr& scale) {
-  return Expr::make(Op::Intrinsic, Type::Real, {x, peak, scale}, "fused_decay");
-}
-
 Separated separate_reductions(const Algorithm& algorithm) { return Separator(algorithm).result(); }
 
 }  // namespace attnc

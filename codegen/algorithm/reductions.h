@@ -32,12 +32,6 @@ Exprs streamed_reductions(const Expr& e);
 Expr online_weight(const Expr& e);
 
 Expr decay(const Expr& x);
-/// decay((x - peak) * scale) for a positive scale, as one multiply-add and one exponential. A rounding makes
-/// all the results for one peak too large by one factor near 1, its excess.
-Expr fused_decay(const Expr& x, const Expr& peak, const Expr& scale);
-Expr fused_excess(const Expr& peak, const Expr& scale);
-/// What turns the results for one peak into those for another.
-Expr fused_rescaling(const Expr& peak, const Expr& new_peak, const Expr& scale);
 
 struct Separated {
   Algorithm algorithm;

@@ -1,10 +1,11 @@
 #include "attnc/codegen/cuda/block.h"
 
-#include <algorithm>
-#include <utility>
+#include <fmt/format.h>
 
 #include "attnc/codegen/analysis/simplify.h"
+#include "attnc/codegen/tile/print.h"
 #include "attnc/dsl/ops.h"
+#include "attnc/dsl/print.h"
 
 namespace attnc::cuda {
 
@@ -15,61 +16,80 @@ Expr Spread::offset(const Expr& slot) const {
   return simplify(within + slot % run);
 }
 
-const Expr& BlockKernel::declared(const Expr& tile) const {
-  return *std::ranges::find(tiles, tile.name(), &Expr::name);
-}
-
 Expr BlockKernel::shared_row(const Expr& access) const {
-  const Exprs& axes = declared(access).operands();
+  const Exprs& axes = tile_of(access).axes();
   const size_t first = access.operands().size() - axes.size();
   Expr flat = 0;
   for (size_t n = 0; n + 1 < axes.size(); ++n) flat = flat * capacity_of(axes[n]) + access[first + n];
   return simplify(flat);
 }
 
+Expr BlockKernel::declare_in(Space space, Layout layout, const std::string& hint, const Exprs& axes,
+                             DType dtype, Type type) {
+  const Expr element = declare(hint, axes, type);
+  return (tiles.back() = {element, dtype, space, layout}).element;
+}
+
 Expr BlockKernel::declare_shared(const std::string& hint, const Exprs& axes, DType dtype, Type type) {
-  Expr tile = declare(hint, axes, type);
-  shared[tile.name()] = {dtype};
-  return tile;
+  return declare_in(Space::Shared, Layout::Swizzled, hint, axes, dtype, type);
+}
+
+Expr BlockKernel::declare_variable(const std::string& hint, DType dtype) {
+  return declare_in(Space::Registers, Layout::Spread, hint, {}, dtype, Type::Int);
+}
+
+void BlockKernel::move_to_shared(const Expr& tile, DType dtype) {
+  Tile& own = *find(tile.name());
+  own = {own.element, dtype, Space::Shared, Layout::Swizzled};
 }
 
 const Spread* BlockKernel::spread_of(const Expr& axis, const Assign& assign) const {
   return axis.same(row) ? &rows : axis.same(assign.lanes) ? &columns : nullptr;
 }
 
-bool BlockKernel::is_flat(const Assign& assign) const {
+bool BlockKernel::is_flat(const Statement& statement) const {
+  if (!statement.is<Map>()) return statement.is<Copy>();
   const auto is_spread = [&](const Expr& e) { return in_registers(e) && !e.operands().empty(); };
-  return assign.kind == Assign::Kind::Map && assign.target.op() != Op::Symbol &&
-         !in_registers(assign.target) && !any_node(assign.value, is_spread);
+  return !in_registers(statement.assign()->target) && !any_node(statement.assign()->value, is_spread);
 }
 
-bool BlockKernel::is_copy(const Assign& assign, const Program& program) const {
-  const bool is_access = assign.value.op() == Op::Read || assign.value.op() == Op::Load;
-  const Buffer* source = is_access ? program.find(assign.value.name()) : nullptr;
-  return source != nullptr && is_flat(assign) && is_shared(assign.target) &&
-         shared.at(assign.target.name()).dtype == source->dtype;
+BlockKernel block_of(const TileKernel& kernel, const Arch& arch) {
+  BlockKernel block{kernel, arch};
+  block.thread = natural(block.names.fresh("thread"));
+  block.block = natural(block.names.fresh("block_index"));
+  block.rows.origin = natural(block.names.fresh("thread_row"));
+  block.columns.origin = natural(block.names.fresh("thread_column"));
+  return block;
 }
 
-bool BlockKernel::is_async(const Assign& assign, const Program& program) const {
-  return has_async_copies && is_copy(assign, program) &&
-         (assign.run > 1 || size_of(shared.at(assign.target.name()).dtype) == 4);
+NameSet scalars_of(const BlockKernel& kernel) {
+  return {kernel.thread.name(), kernel.block.name(), kernel.rows.origin.name(), kernel.columns.origin.name()};
 }
 
-void for_assigns(Block& block, const std::function<void(Assign&)>& each) {
-  walk(block, [&](Statement& statement) {
-    if (Assign* assign = statement.assign()) each(*assign);
-  });
+bool is_async(const Statement& statement) {
+  return statement.is<Copy>() && statement.as<Copy>()->engine == Copy::Engine::Async;
 }
 
-void expand_assigns(Block& block, const std::function<void(Assign, Block&)>& expand) {
-  for (Statement& statement : std::exchange(block, {})) {
-    if (Assign* assign = statement.assign()) {
-      expand(std::move(*assign), block);
-      continue;
-    }
-    if (Block* body = statement.body()) expand_assigns(*body, expand);
-    block.push_back(std::move(statement));
+int64_t rows_of(const Tile& tile) {
+  int64_t rows = 1;
+  for (const Expr& axis : tile.axes()) rows *= capacity_of(axis);
+  return rows / capacity_of(tile.axes().back());
+}
+
+int64_t bytes_of(const Tile& tile) {
+  return rows_of(tile) *
+         round_up(capacity_of(tile.axes().back()) * static_cast<int64_t>(size_of(tile.dtype)), kChunkBytes);
+}
+
+std::string to_string(const BlockKernel& kernel) {
+  std::string details;
+  if (kernel.blocks.defined()) details += fmt::format("  blocks {}\n", to_string(kernel.blocks));
+  for (const auto& [side, spread] : {std::pair("rows", kernel.rows), std::pair("columns", kernel.columns)}) {
+    if (spread.granule() == 1) continue;
+    details += fmt::format("  {} over {} warps of {} lanes, in runs of {}, {} times a turn\n", side,
+                           spread.warps, spread.lanes, spread.run, spread.repeats);
   }
+  return to_string(kernel, details);
 }
 
 }  // namespace attnc::cuda

@@ -1,7 +1,6 @@
 #pragma once
 
-#include <map>
-
+#include "attnc/codegen/cuda/arch.h"
 #include "attnc/codegen/tile/ir.h"
 #include "attnc/dsl/rewrite.h"
 
@@ -47,13 +46,8 @@ struct Spread {
   Expr offset(const Expr& slot) const;
 };
 
-struct SharedTile {
-  DType dtype;
-  /// With several, each access has one more index in front, which picks the copy.
-  int64_t copies = 1;
-};
-
 struct BlockKernel : TileKernel {
+  Arch arch;
   Spread rows;
   Spread columns;
   /// The scalars that hold the thread's and the block's index.
@@ -63,40 +57,54 @@ struct BlockKernel : TileKernel {
   Expr blocks;
   /// Whether its dots are run by groups of four warps, in the background.
   bool has_warpgroup_dots = false;
-  bool has_async_copies = false;
+  /// Whether its dots read their operands where they are, for want of shared memory.
+  bool reads_in_place = false;
   /// Whether its registers are capped, so that two blocks share a multiprocessor.
   bool is_paired = false;
-  std::map<std::string, SharedTile, std::less<>> shared;
-  /// The tiles in registers that hold a left operand, two 16-bit numbers to a word.
-  NameSet fragments;
   /// Once axes have been padded: the count of each that is not all in use.
   ExprMap<Expr> counts;
 
   int64_t threads() const { return kWarpLanes * warps; }
-  bool is_shared(const Expr& e) const { return e.op() == Op::Read && shared.contains(e.name()); }
+  bool is_shared(const Expr& e) const { return is_tile(e) && tile_of(e).space == Space::Shared; }
   bool in_registers(const Expr& e) const { return is_tile(e) && !is_shared(e); }
-  /// A tile as it was declared.
-  const Expr& declared(const Expr& tile) const;
+  /// The tile that an access goes to.
+  const Tile& tile_of(const Expr& access) const { return *find(access.name()); }
   /// The row that an access to a shared tile goes to. All the axes but the last count as rows.
   Expr shared_row(const Expr& access) const;
-  /// Declares a tile in shared memory.
+
+  /// Declares a tile that has its place already.
+  Expr declare_in(Space space, Layout layout, const std::string& hint, const Exprs& axes, DType dtype,
+                  Type type = Type::Real);
   Expr declare_shared(const std::string& hint, const Exprs& axes, DType dtype, Type type = Type::Real);
+  /// An integer of which each thread has its own copy.
+  Expr declare_variable(const std::string& hint, DType dtype);
+  void move_to_shared(const Expr& tile, DType dtype);
 
   /// How a statement spreads an axis, or null if it loops over it.
   const Spread* spread_of(const Expr& axis, const Assign& assign) const;
   /// Whether a statement touches no tile in registers, so that all threads can share out its elements in
   /// memory order.
-  bool is_flat(const Assign& assign) const;
-  /// Whether it moves elements of a tensor to shared memory as they are.
-  bool is_copy(const Assign& assign, const Program& program) const;
-  /// Whether such a copy runs in the background, as chunks and single words can.
-  bool is_async(const Assign& assign, const Program& program) const;
+  bool is_flat(const Statement& statement) const;
 };
 
-/// Calls `each` on every assignment.
-void for_assigns(Block& block, const std::function<void(Assign&)>& each);
+/// A tile kernel with a block's scalars named, and nothing else decided.
+BlockKernel block_of(const TileKernel& kernel, const Arch& arch);
 
-/// Replaces each assignment by the statements that `expand` appends to its second argument.
-void expand_assigns(Block& block, const std::function<void(Assign, Block&)>& expand);
+/// The scalars that a block provides.
+NameSet scalars_of(const BlockKernel& kernel);
+
+/// Whether a statement is a copy that runs in the background, on the threads that start it.
+bool is_async(const Statement& statement);
+
+/// The rows of one buffer of a tile in shared memory, and its size.
+int64_t rows_of(const Tile& tile);
+int64_t bytes_of(const Tile& tile);
+
+inline int64_t round_up(int64_t count, int64_t multiple) {
+  return (count + multiple - 1) / multiple * multiple;
+}
+
+/// The tile IR, and what else is decided of the block.
+std::string to_string(const BlockKernel& kernel);
 
 }  // namespace attnc::cuda

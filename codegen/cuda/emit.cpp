@@ -1,5 +1,6 @@
 #include "attnc/codegen/cuda/emit.h"
 
+#include "attnc/codegen/compile.h"
 #include "attnc/codegen/cuda/prelude/prelude.h"
 #include "attnc/codegen/cuda/print/kernel.h"
 #include "attnc/codegen/emit/c_printer.h"

@@ -37,7 +37,9 @@ constexpr std::string_view kReserved =
     "load_if "
     "max_across multiply position"
     "   report run_of shared_tile signbit status store_if store_run sum_across to_fragments warp_dot"
-    " warpgroup encode_map ";
+    " warpgroup encode_map load_written_if find_step sum_of_lanes quotient draw_task warp_index of_first_lane"
+    " keep_registers role_barrier fence_shared buffer_to_fill buffer_to_read load_box store_box add_box turns"
+    " await_bulk_reads await_bulk_writes store_squares ";
 
 }  // namespace
 

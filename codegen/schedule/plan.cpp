@@ -6,6 +6,7 @@
 
 #include "attnc/codegen/analysis/bounds.h"
 #include "attnc/codegen/schedule/estimate.h"
+#include "attnc/codegen/schedule/strategy.h"
 #include "attnc/dsl/rewrite.h"
 
 namespace attnc {
@@ -57,7 +58,7 @@ bool is_plain_product(const Stage& stage, const Machine& machine) {
 }
 
 Lanes estimate_lanes(const Stage& stage, const Workload& work, const Plan& plan) {
-  const bool has_pairs = plan.pipeline.algorithm.outputs()[0]->dtype == plan.machine.native_dot;
+  const bool has_pairs = result_type_of(stage, plan.pipeline.algorithm, plan.machine).has_value();
   if (!stage.contracts || (is_plain_product(stage, plan.machine) && !has_pairs)) return Lanes::Width;
   if (stage.is_backward && (work.ragged_rows || work.is_invariant || !stage.side_sums.empty()))
     return Lanes::Rows;
@@ -179,6 +180,7 @@ Plan make_plan(Pipeline pipeline, Strides strides, const Machine& machine, const
         stage.row_count().same(first.row_count()))
       given = given.over({.lanes = first.schedule.lanes});
     stage.schedule = complete(given, stage, plan, sizes);
+    stage.strategy = strategy_for(stage, plan.pipeline.algorithm, machine);
   }
   return plan;
 }

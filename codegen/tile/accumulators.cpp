@@ -1,7 +1,7 @@
 #include "attnc/codegen/tile/accumulators.h"
 
 #include <algorithm>
-#include <limits>
+
 #include <utility>
 
 #include "attnc/codegen/analysis/simplify.h"
@@ -16,26 +16,21 @@ Expr without(const Expr& mask, const Expr& known) {
 }
 
 /// Whether a softmax's scores have an added term, such as a bias, which can put whole steps far below the
-/// peak.
+/// row maximum.
 bool has_offset(const Reduction& reduction) {
   return reduction.op == Op::Softmax && (reduction.value.op() == Op::Add || reduction.value.op() == Op::Sub);
 }
 
 }  // namespace
 
-Accumulators::Accumulators(TileBuilder& builder, const Exprs& reductions, std::vector<SideSum> side_sums,
-                           DType real)
-    : builder_(builder),
-      lowest_(real == DType::F64 ? std::numeric_limits<double>::lowest()
-                                 : std::numeric_limits<float>::lowest()),
-      side_sums_(std::move(side_sums)) {
+Accumulators::Accumulators(TileBuilder& builder, const Exprs& reductions, std::vector<SideSum> side_sums)
+    : builder_(builder), side_sums_(std::move(side_sums)) {
   for (const Expr& node : reductions) {
     Entry entry{node, Reduction::of(node)};
     const Exprs axes = node.free_axes();
     if (node.op() == Op::Softmax) {
-      entry.peak = builder_.map("peak", lowest_, axes);
-      if (builder_.on_gpu() && builder_.is_coarse()) entry.highest = builder_.map("highest", lowest_, axes);
-      entry.total = builder_.map("total", 0.0, axes);
+      entry.maximum = RowMaximum::make(builder_, axes);
+      entry.total = builder_.map("row_sum", 0.0, axes);
     } else {
       entry.total = builder_.map("acc", node.op() == Op::Sum ? 0.0 : -kInfinity, axes);
     }
@@ -46,15 +41,14 @@ Accumulators::Accumulators(TileBuilder& builder, const Exprs& reductions, std::v
 Exprs Accumulators::tiles() const {
   Exprs state;
   for (const Entry& entry : entries_) {
-    if (entry.peak.defined()) state.push_back(entry.peak);
+    if (entry.maximum) state.push_back(entry.maximum->tile());
     state.push_back(entry.total);
   }
   return state;
 }
 
-bool Accumulators::skips_weightless_steps() const {
-  // The warps of a block would have to agree on it, which costs more than it saves.
-  return !builder_.on_gpu() &&
+bool Accumulators::skips_zero_weights() const {
+  return builder_.strategy().skips_zero_weights &&
          std::ranges::any_of(entries_, [](const Entry& entry) { return has_offset(entry.reduction); });
 }
 
@@ -64,54 +58,10 @@ Expr Accumulators::common_mask() const {
   return all_of(terms);
 }
 
-Accumulators::Rescaling Accumulators::raise_peak(const Entry& entry, const Expr& new_peak,
-                                                 const Expr& incoming) {
-  const Expr& scale = entry.deferred_scale;
-  const Expr keep = builder_.map(
-      "keep", scale.defined() ? fused_rescaling(entry.peak, new_peak, scale) : decay(entry.peak - new_peak));
-  builder_.assign(entry.peak, new_peak);
-  return {keep, builder_.map("weight", scale.defined() ? fused_decay(incoming, new_peak, scale)
-                                                       : decay(incoming - new_peak))};
-}
-
-/// The largest score is the largest sum times the scale only if that is positive. Any other is applied at
-/// once.
-Expr Accumulators::score_tile(Entry& entry, const Expr& score, const Exprs& axes) {
-  if (!entry.highest.defined()) return builder_.map("score", score, axes);
-  constexpr double kTiny = 0x1p-100;
-  const Expr flat = builder_.flatten_reductions(score);
-  const auto is_tile = [&](const Expr& e) { return builder_.kernel().is_tile(e); };
-  const bool is_scaled = flat.op() == Op::Mul && flat[1].free_axes().empty() && !any_node(flat[1], is_tile);
-  const Expr scale = is_scaled ? flat[1] : 1.0;
-  Expr tile = builder_.map("score", is_scaled ? flat[0] : flat, axes);
-  builder_.when(!(scale > kTiny), [&] { builder_.assign(tile, tile * scale); });
-  entry.deferred_scale = simplify(select(scale > kTiny, scale, 1.0));
-  return tile;
-}
-
-Expr Accumulators::next_peak(const Entry& entry, const Expr& score, const Expr& over) {
-  if (!entry.highest.defined()) {
-    Expr new_peak = builder_.tile("new_peak", entry.peak.operands());
-    builder_.reduce(new_peak, Op::MaxOver, over, score, entry.peak);
-    return new_peak;
-  }
-  // Weights stay below e^4, which leaves f16 plenty of room.
-  constexpr double kSlack = 4;
-  builder_.reduce(entry.highest, Op::MaxOver, over, score, entry.highest);
-  return builder_.map("new_peak", select((entry.highest - entry.peak) * entry.deferred_scale > kSlack,
-                                         entry.highest, entry.peak));
-}
-
 void Accumulators::end_stream() {
   for (Entry& entry : entries_) {
-    const Expr scale = std::exchange(entry.deferred_scale, {});
-    if (!scale.defined()) continue;
-    const Expr keep =
-        builder_.map("keep", decay((entry.peak - entry.highest) * scale) / fused_excess(entry.peak, scale));
-    builder_.assign(entry.peak,
-                    select(entry.highest == lowest_, lowest_, max(lowest_, entry.highest * scale)));
-    builder_.assign(entry.total, entry.total * keep);
-    entry.owed = keep;
+    if (entry.maximum) entry.owed = entry.maximum->end_stream();
+    if (!entry.owed.is(1)) builder_.assign(entry.total, entry.total * entry.owed);
   }
 }
 
@@ -133,10 +83,9 @@ void Accumulators::step(const ExprMap<Expr>& at, const Expr& over, const Expr& u
     const Reduction& reduction = entry.reduction;
     if (reduction.op == Op::Softmax) {
       const Expr own = here(select(without(reduction.where, common), reduction.value, -kInfinity));
-      const Expr score = score_tile(entry, own, unite(entry.peak.operands(), {over}));
+      const Expr score = entry.maximum->score_tile(own, unite(entry.total.operands(), {over}));
       hide(builder_, {{score, -kInfinity}}, here(common), unmasked);
-      softmaxes[entry.node] =
-          add_weights(entry, raise_peak(entry, next_peak(entry, score, over), score), over);
+      softmaxes[entry.node] = add_weights(entry, {entry.maximum->take_in(score, over)}, over);
     } else if (reduction.softmax.defined()) {
       const Rescaling& scale = softmaxes.at(reduction.softmax);
       builder_.when(scale.matters, [&] { step_weighted(entry, at, over, scale); });
@@ -145,9 +94,9 @@ void Accumulators::step(const ExprMap<Expr>& at, const Expr& over, const Expr& u
   step_plain(at, over, unmasked);
 }
 
-/// If no weight is left in a step, the peak did not rise either, so the step changes no sum.
+/// If no weight is left in a step, the maximum did not rise either, so the step changes no sum.
 Accumulators::Rescaling Accumulators::add_weights(const Entry& entry, Rescaling scale, const Expr& over) {
-  if (!has_offset(entry.reduction) || !skips_weightless_steps()) {
+  if (!has_offset(entry.reduction) || !skips_zero_weights()) {
     builder_.reduce(entry.total, Op::Sum, over, scale.weight, entry.total * scale.keep);
     return scale;
   }
@@ -209,12 +158,13 @@ void Accumulators::merge(const ExprMap<Expr>& other, const Expr& over) {
   ExprMap<Rescaling> softmaxes;
   for (const Entry& entry : entries_) {
     const Expr& theirs = other.at(entry.total);
-    if (entry.peak.defined()) {
-      const Expr new_peak = builder_.tile("new_peak", entry.peak.operands());
-      join(new_peak, Op::MaxOver, entry.peak, other.at(entry.peak));
-      softmaxes[entry.node] = raise_peak(entry, new_peak, other.at(entry.peak));
+    if (entry.maximum) {
+      const Expr& own = entry.maximum->tile();
+      const Expr raised = builder_.tile("new_max", own.operands());
+      join(raised, Op::MaxOver, own, other.at(own));
+      softmaxes[entry.node] = {entry.maximum->raise(raised, other.at(own))};
     }
-    const Expr& softmax = entry.peak.defined() ? entry.node : entry.reduction.softmax;
+    const Expr& softmax = entry.maximum ? entry.node : entry.reduction.softmax;
     if (softmax.defined()) {
       const Rescaling& scale = softmaxes.at(softmax);
       join(entry.total, Op::Sum, entry.total * scale.keep, theirs * scale.weight);
@@ -228,7 +178,7 @@ ExprMap<Expr> Accumulators::finish() {
   ExprMap<Expr> values;
   ExprMap<Expr> norms;
   for (const Entry& entry : entries_) {
-    if (!entry.peak.defined()) {
+    if (!entry.maximum) {
       const Expr& softmax = entry.reduction.softmax;
       // An empty row is zero even if a hidden position has put NaN into its sum.
       values[entry.node] = softmax.defined()
@@ -236,15 +186,16 @@ ExprMap<Expr> Accumulators::finish() {
                                : entry.total;
       continue;
     }
+    const Expr& maximum = entry.maximum->tile();
     Expr keep = entry.owed;
     if (const Expr& sink = entry.node[3]; !sink.is(-kInfinity)) {
-      const Rescaling scale = raise_peak(entry, builder_.map("new_peak", max(entry.peak, sink)), sink);
+      const auto scale = entry.maximum->raise(builder_.map("new_max", max(maximum, sink)), sink);
       builder_.assign(entry.total, entry.total * scale.keep + scale.weight);
       keep = keep * scale.keep;
     }
     const Expr empty = entry.total == 0.0;
     norms[entry.node] = builder_.map("norm", select(empty, 0.0, keep / entry.total));
-    values[Expr::make(Op::SoftmaxMax, Type::Real, {entry.node})] = select(empty, -kInfinity, entry.peak);
+    values[Expr::make(Op::SoftmaxMax, Type::Real, {entry.node})] = select(empty, -kInfinity, maximum);
     values[Expr::make(Op::SoftmaxSum, Type::Real, {entry.node})] = entry.total;
   }
   return values;

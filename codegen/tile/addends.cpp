@@ -29,20 +29,20 @@ Factored factor(const Addend& addend, const Expr& visible, TileBuilder& builder)
 }
 
 /// Whether a tile in memory costs less than computing `e` twice.
-bool is_dear(const Expr& e) {
+bool is_worth_a_tile(const Expr& e) {
   return e.type() == Type::Real && e.free_axes().size() > 1 && any_node(e, [](const Expr& part) {
            return (part.op() >= Op::Exp && part.op() <= Op::Uniform) ||
                   (part.op() >= Op::Log1p && part.op() <= Op::Pow);
          });
 }
 
-/// The largest dear parts that two terms have in common.
+/// The largest costly parts that two terms have in common.
 Exprs shared_parts(const std::vector<Factored>& factored) {
   Exprs shared;
   ExprSet earlier;
   for (const Factored& one : factored) {
-    shared =
-        unite(shared, collect(one.term, [&](const Expr& e) { return earlier.contains(e) && is_dear(e); }));
+    shared = unite(
+        shared, collect(one.term, [&](const Expr& e) { return earlier.contains(e) && is_worth_a_tile(e); }));
     visit(one.term, [&](const Expr& e) { return earlier.insert(e).second; });
   }
   return shared;
@@ -91,7 +91,7 @@ void take_in(TileBuilder& builder, const std::vector<Addend>& addends, const Exp
   std::vector<Hidden> masked;
   for (size_t n = 0; n < addends.size(); ++n) {
     auto& [term, operand, hidden] = factored[n];
-    if (visible.is(true) && !tiles.is_shared(term) && (operand.is(1) || !is_dear(term))) {
+    if (visible.is(true) && !tiles.is_shared(term) && (operand.is(1) || !is_worth_a_tile(term))) {
       term = tiles.with_shared_parts(term);
       continue;
     }

@@ -76,7 +76,7 @@ Expr TileBuilder::map(const std::string& hint, const Expr& value, const Exprs& a
 
 void TileBuilder::assign(const Expr& target, const Expr& value) {
   const Expr flat = simplify(flatten_reductions(value));
-  block_->emplace_back(Assign{simplify(target), flat});
+  block_->push_back(assignment(simplify(target), flat));
 }
 
 void TileBuilder::nest(Statement statement, const std::function<void()>& fill) {
@@ -98,16 +98,14 @@ void TileBuilder::reduce(const Expr& target, Op op, const Expr& over, const Expr
                          const Expr& initial) {
   const Expr flat = simplify(flatten_reductions(value));
   if (!over.defined()) return assign(target, op == Op::Sum ? initial + flat : max(initial, flat));
-  std::optional<Assign> dot = op == Op::Sum ? as_dot(target, over, flatten(flat, Op::Mul)) : std::nullopt;
-  Assign statement =
-      dot.value_or(Assign{target, flat, op == Op::Sum ? Assign::Kind::Sum : Assign::Kind::Max, {over}});
-  statement.initial = initial;
-  block_->emplace_back(std::move(statement));
+  std::optional<Dot> dot = op == Op::Sum ? as_dot(target, over, flatten(flat, Op::Mul)) : std::nullopt;
+  block_->push_back(dot ? Statement(std::move(*dot)) : Statement(Reduce{{target, flat}, op, {over}}));
+  block_->back().as<Reduce>()->initial = initial;
 }
 
 /// The right operand takes the factors that run along the result's last axis, and the left one takes the
 /// rest.
-std::optional<Assign> TileBuilder::as_dot(const Expr& target, const Expr& over, const Exprs& factors) {
+std::optional<Dot> TileBuilder::as_dot(const Expr& target, const Expr& over, const Exprs& factors) {
   if (target.operands().empty()) return std::nullopt;
   const Expr& column = target.operands().back();
   Exprs left_factors = factors;
@@ -133,24 +131,24 @@ std::optional<Assign> TileBuilder::as_dot(const Expr& target, const Expr& over, 
   }
   const Expr first = kernel_.is_tile(left) ? left : operand(left);
   const Expr second = is_plain_read(right) && !converts ? right : operand(right);
-  Assign dot{target, first * second, Assign::Kind::Dot, {over}};
+  Dot dot{{{target, first * second}, Op::Sum, {over}}};
   // Rounding is free for a value that came from that type, and harmless when the result goes back to it.
-  if (converts || (holds_native(right) && (holds_native(left) || is_coarse())))
-    dot.operand_type = native_dot_;
+  const std::optional<DType> type = converts ? strategy().result_type : narrow_type_of(right);
+  if (type == narrow_type_of(left) || type == strategy().result_type) dot.left_type = dot.right_type = type;
   return dot;
 }
 
-/// A GPU's matrix instructions are worth a pass that rounds a right operand, if it is made of no finer stuff.
+/// Matrix instructions may be worth a pass that rounds a right operand, if it is made of no finer stuff.
 bool TileBuilder::is_converted(const Expr& operand, const Expr& over, const Expr& column) const {
   const Exprs reads = collect(operand, [&](const Expr& e) {
     return e.op() == Op::Read && e.depends_on(over) && e.depends_on(column);
   });
   const auto is_narrow = [&](const Expr& read) {
     const Buffer* buffer = program_.find(read.name());
-    return buffer != nullptr && (buffer->dtype == native_dot_ || size_of(buffer->dtype) == 1);
+    return buffer != nullptr && (buffer->dtype == strategy().result_type || size_of(buffer->dtype) == 1);
   };
-  return on_gpu_ && is_coarse() && capacity_of(kernel_.row) > 1 && !holds_native(operand) &&
-         std::ranges::any_of(reads, is_narrow);
+  return strategy().converts_operands && strategy().result_type && capacity_of(kernel_.row) > 1 &&
+         !narrow_type_of(operand) && std::ranges::any_of(reads, is_narrow);
 }
 
 Expr TileBuilder::operand(const Expr& value) {
@@ -158,9 +156,12 @@ Expr TileBuilder::operand(const Expr& value) {
   return map(reads.empty() ? "operand" : reads[0].name() + "_tile", value);
 }
 
-bool TileBuilder::holds_native(const Expr& e) const {
+std::optional<DType> TileBuilder::narrow_type_of(const Expr& e) const {
   const Buffer* buffer = e.op() == Op::Read ? program_.find(e.name()) : nullptr;
-  return buffer != nullptr && buffer->dtype == native_dot_;
+  const bool is_narrow = buffer != nullptr &&
+                         std::ranges::count(strategy().narrow_types, buffer->dtype) > 0 &&
+                         (kernel_.lanes == Lanes::Rows || strategy().narrows_few_rows);
+  return is_narrow ? std::optional(buffer->dtype) : std::nullopt;
 }
 
 Expr TileBuilder::flatten_reductions(const Expr& root) {
@@ -187,7 +188,8 @@ Expr TileBuilder::short_reduction(const Expr& e, const Expr& scale) {
   Exprs outside = flatten(value, Op::Mul);
   Exprs inside = take_dependent(outside, over);
   // A scale is cheapest on an operand, but there it would be rounded along with it.
-  const bool rounds = std::ranges::any_of(inside, [&](const Expr& factor) { return holds_native(factor); });
+  const bool rounds =
+      std::ranges::any_of(inside, [&](const Expr& factor) { return narrow_type_of(factor).has_value(); });
   (rounds ? outside : inside).push_back(scale);
   const Expr result = tile("s", subtract(free_axes(inside), {over}));
   reduce(result, Op::Sum, over, product_of(inside, Type::Real));

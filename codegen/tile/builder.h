@@ -1,6 +1,5 @@
 #pragma once
 
-#include "attnc/codegen/plan.h"
 #include "attnc/codegen/tile/ir.h"
 #include "attnc/dsl/rewrite.h"
 
@@ -9,19 +8,10 @@ namespace attnc {
 /// Appends statements to a kernel, and turns the short reductions inside expressions into tiles.
 class TileBuilder {
  public:
-  /// Dots keep their operands in the machine's 16-bit type, if it has one. On a CPU that takes rows along the
-  /// lanes.
-  TileBuilder(TileKernel& kernel, const Program& program, const Machine& machine)
-      : kernel_(kernel),
-        program_(program),
-        on_gpu_(machine.gpu),
-        native_dot_(on_gpu_ || kernel.lanes == Lanes::Rows ? machine.native_dot : std::nullopt),
-        block_(&kernel.body) {}
+  TileBuilder(TileKernel& kernel, const Program& program)
+      : kernel_(kernel), program_(program), block_(&kernel.body) {}
 
-  bool on_gpu() const { return on_gpu_; }
-  /// Whether the results go to that 16-bit type, beside which a rounding or two more are lost.
-  bool is_coarse() const { return program_.algorithm.outputs()[0]->dtype == native_dot_; }
-
+  const Strategy& strategy() const { return kernel_.strategy; }
   TileKernel& kernel() { return kernel_; }
   Block& block() { return *block_; }
 
@@ -55,15 +45,14 @@ class TileBuilder {
  private:
   Exprs ordered(Exprs axes) const;
   Expr short_reduction(const Expr& e, const Expr& scale);
-  std::optional<Assign> as_dot(const Expr& target, const Expr& over, const Exprs& factors);
+  std::optional<Dot> as_dot(const Expr& target, const Expr& over, const Exprs& factors);
   Expr operand(const Expr& value);
-  bool holds_native(const Expr& e) const;
+  std::optional<DType> narrow_type_of(const Expr& e) const;
   bool is_converted(const Expr& operand, const Expr& over, const Expr& column) const;
 
   TileKernel& kernel_;
   const Program& program_;
-  bool on_gpu_;
-  std::optional<DType> native_dot_;
+
   Block* block_;
   std::vector<std::pair<Rank, Expr>> axes_;
   ExprMap<Expr> whole_axes_;

@@ -1,6 +1,7 @@
 #include "attnc/codegen/tile/lower.h"
 
-#include "attnc/codegen/tile/passes.h"
+#include <algorithm>
+
 #include "attnc/codegen/tile/tile_stage.h"
 
 namespace attnc {
@@ -30,25 +31,21 @@ std::vector<Buffer> buffers_of(const Algorithm& algorithm, const Plan& plan, Nam
       buffer.stride_names.push_back(names.fresh(buffer.name + "_stride" + std::to_string(axis)));
     }
     buffer.is_aligned = plan.machine.gpu && has_chunked_rows(buffer) && !strides.is_misaligned(buffer.name);
+    buffer.may_alias = std::ranges::any_of(algorithm.funcs, [&](const FuncDecl& func) {
+      return algorithm.find_input(func.overwrites) != nullptr &&
+             (func.name == buffer.name || func.overwrites == buffer.name);
+    });
   }
   return buffers;
 }
 
 }  // namespace
 
-Program lower(const Plan& plan) {
+Program tile_stages(const Plan& plan) {
   const auto& [algorithm, stages] = plan.pipeline;
   Program program{.algorithm = algorithm, .names = Names(algorithm)};
   program.buffers = buffers_of(algorithm, plan, program.names);
-  for (size_t n = 0; n < stages.size(); ++n) tile_stage(stages[n], plan.machine, n == plan.main, program);
-  for (TileKernel& kernel : program.kernels) {
-    invert_divisors(kernel);
-    // Hoisting goes first: a tile that has been reused is written twice, and can no longer move.
-    hoist_invariants(kernel, program);
-    reuse_tiles(kernel);
-    remove_unused(kernel, program);
-  }
-  verify(program);
+  for (size_t n = 0; n < stages.size(); ++n) tile_stage(plan, n, program);
   return program;
 }
 

@@ -5,9 +5,7 @@
 
 namespace attnc {
 
-/// Turns scheduled stages into verified tile kernels, ready for a target.
-///
-/// The whole way from a spec is bind(), fuse(), make_plan(), lower(), and then a target's emit().
-Program lower(const Plan& plan);
+/// Turns scheduled stages into tile kernels, which no pass has yet cleaned up.
+Program tile_stages(const Plan& plan);
 
 }  // namespace attnc

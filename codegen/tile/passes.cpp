@@ -78,8 +78,8 @@ bool is_only_whole(const Expr& tile, const TileKernel& kernel) {
 
 /// A tile that the map at `block[n]` may overwrite.
 Expr dying_operand(const Block& block, size_t n, const TileKernel& kernel) {
-  const Assign* map = block[n].assign();
-  if (map == nullptr || map->kind != Assign::Kind::Map || !kernel.is_tile(map->target)) return {};
+  const Map* map = block[n].as<Map>();
+  if (map == nullptr || !kernel.is_tile(map->target)) return {};
   for (const Expr& read : collect(map->value, [&](const Expr& e) { return kernel.is_tile(e); })) {
     if (read.name() != map->target.name() &&
         std::ranges::equal(read.operands(), map->target.operands(), &Expr::same) &&
@@ -98,13 +98,11 @@ void reuse_in(Block& block, TileKernel& kernel) {
     const Expr source = dying_operand(block, n, kernel);
     if (!source.defined()) continue;
     const ExprMap<Expr> renamed = {{block[n].assign()->target, source}};
-    walk(block, [&](Statement& statement) {
-      for (Expr* e : statement.expressions()) *e = substitute(*e, renamed);
-    });
+    rewrite_all(block, [&](const Expr& e) { return substitute(e, renamed); });
   }
   std::erase_if(block, [](const Statement& statement) {
-    const Assign* assign = statement.assign();
-    return assign != nullptr && assign->kind == Assign::Kind::Map && assign->target.same(assign->value);
+    const Map* map = statement.as<Map>();
+    return map != nullptr && map->target.same(map->value);
   });
 }
 
@@ -126,9 +124,7 @@ void invert_divisors(TileKernel& kernel) {
         e.op() == Op::Div && e.type() == Type::Real && e[1].free_axes().size() < e[0].free_axes().size();
     return is_shared ? e[0] * simplify(1.0 / e[1]) : Expr();
   };
-  walk(kernel.body, [&](Statement& statement) {
-    for (Expr* e : statement.expressions()) *e = rewrite(*e, spare, invert);
-  });
+  rewrite_all(kernel.body, [&](const Expr& e) { return rewrite(e, spare, invert); });
 }
 
 void hoist_invariants(TileKernel& kernel, const Program& program) {
@@ -137,6 +133,32 @@ void hoist_invariants(TileKernel& kernel, const Program& program) {
     if (count == 1 && program.find(name) == nullptr) movable.insert(name);
   }
   hoist_from_loops(kernel.body, movable);
+}
+
+void filter_steps(TileKernel& kernel) {
+  for_each<Loop>(kernel.body, [](Loop& loop) {
+    if (loop.body.empty() || !loop.body.back().is<If>()) return;
+    Block test(loop.body.begin(), loop.body.end() - 1);
+    const auto sets_scalar = [](const Statement& statement) {
+      return statement.is<Assign>() && statement.assign()->target.op() == Op::Symbol;
+    };
+    if (!std::ranges::all_of(test, sets_scalar)) return;
+    If work = std::get<If>(loop.body.back());
+    NameSet changing = writes_of(loop);
+    changing.erase(loop.index.name());
+    Exprs left;
+    for (const Expr& term : flatten(work.condition, Op::And)) {
+      const Expr alone = inline_lets(term, test);
+      if (overlap(names_in(alone), changing)) {
+        left.push_back(term);
+      } else {
+        loop.where = simplify(loop.where && alone);
+      }
+    }
+    work.condition = simplify(all_of(left));
+    append(test, left.empty() ? work.body : Block{work});
+    loop.body = std::move(test);
+  });
 }
 
 void reuse_tiles(TileKernel& kernel) { reuse_in(kernel.body, kernel); }
@@ -148,7 +170,7 @@ void remove_unused(TileKernel& kernel, const Program& program) {
     for (const Buffer& buffer : program.buffers) read.insert(buffer.name);
     for (const Statement& statement : kernel.body) read.merge(reads_of(statement));
   } while (erase_unread(kernel.body, read));
-  std::erase_if(kernel.tiles, [&](const Expr& tile) { return !read.contains(tile.name()); });
+  std::erase_if(kernel.tiles, [&](const Tile& tile) { return !read.contains(tile.name()); });
 }
 
 }  // namespace attnc

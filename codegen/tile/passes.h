@@ -12,6 +12,10 @@ void invert_divisors(TileKernel& kernel);
 /// Moves each statement that gives the same result on every trip of a loop to just before that loop.
 void hoist_invariants(TileKernel& kernel, const Program& program);
 
+/// Where all of a step's work stands under a condition, makes the scalar terms of that the loop's filter. A
+/// target can then find the next step early, and start its copies.
+void filter_steps(TileKernel& kernel);
+
 /// Lets a map overwrite the tile that it reads, if nothing reads that again, so a step touches less memory.
 void reuse_tiles(TileKernel& kernel);
 

@@ -69,10 +69,10 @@ class ScanTiler {
     builder_.nest(Loop{step, 0, count, 1}, [&] { take_step(steps, step, min(step + 1, count - 1)); });
   }
 
-  /// What the update reduces of the state before it. On a CPU the step before does that, in the sweep that
+  /// What the update reduces of the state before it. The step before may do that, in the sweep that
   /// writes the state.
   Exprs early_reductions(const std::vector<Store>& steps) const {
-    if (builder_.on_gpu()) return {};
+    if (!builder_.strategy().reduces_a_step_early) return {};
     const auto reductions_in = [&](const Store& store) {
       return collect(store.value, [&](const Expr& e) { return is_reduction(e.op()) && reads_state(e); });
     };
@@ -221,7 +221,7 @@ class ScanTiler {
     auto [over, inside, outside] = factors_of(e);
     for (Expr& factor : inside) {
       // What is summed for a norm is about to be divided by it.
-      if (is_dear(factor, over) && !tiles_.contains(factor)) {
+      if (is_worth_a_tile(factor, over) && !tiles_.contains(factor)) {
         const Expr tile = builder_.map(name_for(factor), lower(factor));
         tiles_[factor] = tile;
       }
@@ -230,12 +230,11 @@ class ScanTiler {
     const Expr value = product_of(inside, Type::Real);
     if (!result.defined())
       result = builder_.tile(e.op() == Op::Sum ? "total" : "largest", subtract(value.free_axes(), {over}));
-    builder_.block().emplace_back(
-        Assign{result, value, e.op() == Op::Sum ? Assign::Kind::Sum : Assign::Kind::Max, {over}});
+    builder_.block().emplace_back(Reduce{{result, value}, e.op(), {over}});
     return result;
   }
 
-  bool is_dear(const Expr& factor, const Expr& over) const {
+  bool is_worth_a_tile(const Expr& factor, const Expr& over) const {
     return factor.depends_on(over) && factor.op() != Op::Read && factor.free_axes().size() <= 2 &&
            !reads_state(factor);
   }

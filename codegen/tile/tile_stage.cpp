@@ -19,6 +19,7 @@ using Rank = TileBuilder::Rank;
 
 /// One way to run a stage, for the sequences that satisfy `applies`.
 struct Tiling {
+  size_t stage;
   std::string name;
   Lanes lanes;
   int64_t rows;
@@ -46,16 +47,19 @@ bool first_rows_see_most(const Stage& stage) {
 /// Builds one kernel of a stage. Making it lays out the grid and moves the stage into a tile's coordinates.
 class StageTiler {
  public:
-  StageTiler(const Stage& stage, const Tiling& tiling, const Machine& machine, Program& program)
+  StageTiler(const Stage& stage, const Tiling& tiling, Program& program)
       : stage_(stage),
         tiling_(tiling),
         program_(program),
-        kernel_{.lanes = tiling.lanes,
+        kernel_{.stage = tiling.stage,
+                .strategy = stage.strategy,
+                .real = program.algorithm.real_type(),
+                .lanes = tiling.lanes,
                 .row_multiple = std::gcd(stage.row_multiple(), tiling.rows),
                 .warps = tiling.warps,
                 .stages = stage.schedule.stages.value_or(1),
                 .names = program.names},
-        builder_(kernel_, program, machine) {
+        builder_(kernel_, program) {
     for (const Expr& axis : stage.tasks) {
       const bool is_tiled = axis.same(stage.interleaved) && tiling.lanes == Lanes::Width;
       const int64_t size = is_tiled ? stage.schedule.tile_tasks.value_or(1) : 1;
@@ -196,9 +200,10 @@ class StageTiler {
     const Expr first = simplify(tile * tiling_.rows);
     const Tiled rows = tile_from("row", first, count, tiling_.rows, Rank::Row);
     kernel_.row = rows.axis;
-    // On a GPU, an axis of one position would take lanes from the others.
-    packed_row_ =
-        builder_.on_gpu() && tiling_.rows == 1 ? simplify(rows.position - rows.axis) : rows.position;
+    // An axis of one position would take lanes from the others.
+    packed_row_ = stage_.strategy.merges_single_rows && tiling_.rows == 1
+                      ? simplify(rows.position - rows.axis)
+                      : rows.position;
     Expr rest = packed_row_;
     for (size_t n = stage_.rows.size(); n-- > 0;) {
       const Expr& axis = stage_.rows[n];
@@ -213,7 +218,7 @@ class StageTiler {
     std::vector<SideSum> side_sums;
     for (const auto& [target, value, where] : stage_.side_sums)
       side_sums.push_back({here(target), here(value), here(where)});
-    return {builder_, reductions, side_sums, program_.algorithm.real_type()};
+    return {builder_, reductions, side_sums};
   }
 
   /// Narrows a loop to one split. The parts are whole steps, counted from the first visible position. With
@@ -244,11 +249,12 @@ class StageTiler {
     const Expr begin = builder_.let("begin", reach.begin, true);
     const Expr end = builder_.let("end", reach.end);
     const Expr index = natural(kernel_.names.fresh(axis.name() + (is_tiled ? "0" : "")));
-    Expr step_axis;
     // Where a causal mask ends the loop, the nearest keys come last. They tend to score highest, and with the
-    // peak known early, more of the other steps turn out weightless.
+    // row maximum known early, more of the other steps have no weight.
     const bool backwards =
-        is_tiled && state.skips_weightless_steps() && tiling_.lanes == Lanes::Rows && ends_early;
+        is_tiled && state.skips_zero_weights() && tiling_.lanes == Lanes::Rows && ends_early;
+    Expr step_axis;
+
     builder_.nest(Loop{.index = index, .begin = begin, .end = end, .step = step, .backwards = backwards},
                   [&] {
                     const Tiled tiled =
@@ -271,9 +277,10 @@ class StageTiler {
   Slot slot_of(const Expr& tile, const Expr& split) const {
     const Algorithm& algorithm = program_.algorithm;
     Slot slot;
-    // A tile that is the same along one of the kernel's axes is kept at that axis's first position. A GPU's
-    // merge has other rows to a tile, so there every row gets its copy.
-    const Exprs kept = builder_.on_gpu() ? unite(tile.operands(), {kernel_.row}) : tile.operands();
+    // A tile that is the same along one of the kernel's axes is kept at that axis's first position. A merge
+    // of single rows cannot tell which that is, so for it every row gets its copy.
+    const Exprs kept =
+        stage_.strategy.merges_single_rows ? unite(tile.operands(), {kernel_.row}) : tile.operands();
     const auto add = [&](const Expr& position, const Expr& extent) {
       ExprMap<Expr> absent;
       for (const Expr& axis : subtract(position.free_axes(), kept)) absent[axis] = 0;
@@ -324,7 +331,9 @@ Expr split_count(const Stage& stage, bool runtime_splits, Program& program) {
 
 }  // namespace
 
-void tile_stage(const Stage& stage, const Machine& machine, bool runtime_splits, Program& program) {
+void tile_stage(const Plan& plan, size_t place, Program& program) {
+  const Stage& stage = plan.pipeline.stages[place];
+  const Machine& machine = plan.machine;
   const Store& widest = *std::ranges::max_element(
       stage.stores, {}, [](const Store& store) { return store.target.free_axes().size(); });
   const std::string name = (stage.is_padding() ? "pad_" : "compute_") + widest.target.name();
@@ -332,41 +341,46 @@ void tile_stage(const Stage& stage, const Machine& machine, bool runtime_splits,
   const int64_t rows = stage.schedule.tile_rows.value_or(1);
   const int64_t step = stage.schedule.tile_stream.value_or(1);
   const int64_t warps = stage.schedule.warps.value_or(1);
-  const Expr splits = split_count(stage, runtime_splits, program);
+  const Expr splits = split_count(stage, place == plan.main, program);
 
-  std::vector<Tiling> tilings = {
-      {.name = name, .lanes = lanes, .rows = rows, .step = step, .warps = warps, .splits = splits}};
+  std::vector<Tiling> tilings = {{.stage = place,
+                                  .name = name,
+                                  .lanes = lanes,
+                                  .rows = rows,
+                                  .step = step,
+                                  .warps = warps,
+                                  .splits = splits}};
   if (lanes == Lanes::Mixed) {
     const int64_t most = std::max(kFewRows, stage.row_multiple());
     const Expr few = stage.row_count() <= most;
     const int64_t few_step = stage.schedule.few_stream.value_or(1);
     // A large group of heads fills the lanes by itself, and still gains by splitting.
     const bool is_wide = most > kFewRows;
-    tilings = {{name + "_many", Lanes::Rows, rows, step, warps, !few},
-               {name + "_few", is_wide ? Lanes::Rows : Lanes::Width,
-                !is_wide      ? few_rows_tile(stage, machine)
-                : machine.gpu ? std::min(rows, most)
-                              : rows,
+    tilings = {{place, name + "_many", Lanes::Rows, rows, step, warps, !few},
+               {place, name + "_few", is_wide ? Lanes::Rows : Lanes::Width,
+                !is_wide                          ? few_rows_tile(stage, machine)
+                : stage.strategy.narrows_few_rows ? std::min(rows, most)
+                                                  : rows,
                 few_step, stage.schedule.few_warps.value_or(1), few, most, splits}};
   }
   for (Tiling& tiling : tilings) {
     tiling.is_serial = !stage.side_sums.empty();
     if (simplify(tiling.applies).is(false)) continue;
     if (!tiling.splits.defined()) {
-      program.kernels.push_back(StageTiler(stage, tiling, machine, program).whole());
+      program.kernels.push_back(StageTiler(stage, tiling, program).whole());
       continue;
     }
     std::vector<std::string> partials;
-    program.kernels.push_back(StageTiler(stage, tiling, machine, program).partial(partials));
+    program.kernels.push_back(StageTiler(stage, tiling, program).partial(partials));
     Tiling merging = tiling;
     merging.lanes = Lanes::Width;
     merging.is_serial = false;
-    if (machine.gpu) {
+    if (stage.strategy.merges_single_rows) {
       merging.rows = 1;
       merging.warps = static_cast<int64_t>(
           std::bit_ceil(static_cast<uint64_t>(stage.schedule.tile_splits.value_or(1) + 7) / 8));
     }
-    program.kernels.push_back(StageTiler(stage, merging, machine, program).merge(partials));
+    program.kernels.push_back(StageTiler(stage, merging, program).merge(partials));
   }
 }
 

@@ -1,6 +1,8 @@
-#include <algorithm>
+#include "attnc/codegen/tile/verify.h"
 
-#include "attnc/codegen/tile/ir.h"
+#include <algorithm>
+#include <utility>
+
 #include "attnc/dsl/error.h"
 #include "attnc/dsl/print.h"
 #include "attnc/dsl/rewrite.h"
@@ -12,24 +14,37 @@ class Verifier {
  public:
   Verifier(const Program& program, const TileKernel& kernel) : program_(program), kernel_(kernel) {}
 
-  void check(const Block& block, NameSet known) const {
-    for (const Statement& statement : block) {
-      const Assign* assign = statement.assign();
-      for (const Expr& e : statement.expressions()) check(e, assign != nullptr ? assign->axes() : Exprs{});
-      if (assign != nullptr) {
-        check(*assign);
-        require_known(reads_of(statement), known);
-        known.insert(assign->target.name());
-        continue;
-      }
-      for (const Expr& e : statement.expressions()) require_known(reads_of(If{e}), known);
-      NameSet inner = known;
-      if (const auto* loop = std::get_if<Loop>(&statement)) inner.insert(loop->index.name());
-      check(*statement.body(), std::move(inner));
-    }
+  void check(NameSet known) const {
+    for (const DimDecl& dim : program_.algorithm.dims) known.insert(dim.name);
+    for (const ParamDecl& param : program_.algorithm.params) known.insert(param.name);
+    if (program_.splits.defined()) known.insert(program_.splits.name());
+    for (const Buffer& buffer : program_.buffers)
+      known.insert(buffer.stride_names.begin(), buffer.stride_names.end());
+    for (const GridAxis& axis : kernel_.grid) known.insert(axis.index.name());
+    check(kernel_.body, known);
   }
 
  private:
+  /// Adds the tiles that the block may write to `known`.
+  void check(const Block& block, NameSet& known) const {
+    for (const Statement& statement : block) {
+      for (const Expr& e : statement.expressions()) check(e, statement.axes());
+      if (const Assign* assign = statement.assign()) {
+        check_form(statement, *assign);
+        require_known(reads_of(statement), known);
+        known.insert(assign->target.name());
+      } else if (const Block* body = statement.body()) {
+        NameSet inner = known;
+        if (const auto* loop = statement.as<Loop>()) inner.insert(loop->index.name());
+        for (const Expr& e : statement.expressions()) require_known(names_in(e), inner);
+        check(*body, inner);
+        for (const std::string& name : writes_of(statement)) {
+          if (kernel_.find(name) != nullptr || program_.find(name) != nullptr) known.insert(name);
+        }
+      }
+    }
+  }
+
   void require(bool holds, std::string_view problem, std::string_view subject) const {
     if (!holds) internal_error(fmt::format("in the kernel '{}', {}: {}", kernel_.name, problem, subject));
   }
@@ -39,30 +54,42 @@ class Verifier {
       require(known.contains(name), "a name is read before it is set", name);
   }
 
+  /// A target may pad an axis in a tile's declaration and not in a loop over it, so axes go by their names.
   void check(const Expr& root, const Exprs& axes) const {
     for (const Expr& axis : root.free_axes())
-      require(contains(axes, axis), "an axis is unbound", axis.name());
+      require(std::ranges::find(axes, axis.name(), &Expr::name) != axes.end(), "an axis is unbound",
+              axis.name());
     visit(root, [&](const Expr& e) {
       require(e.op() < Op::Sum || e.op() > Op::SoftmaxWeight, "a reduction is left", notation(e.op()).text);
+      const Buffer* buffer = e.op() == Op::Read || e.op() == Op::Load ? program_.find(e.name()) : nullptr;
+      if (e.op() == Op::Load) require(buffer != nullptr, "a load is not of a tensor", e.name());
       if (e.op() != Op::Read) return true;
-      const Buffer* buffer = program_.find(e.name());
-      const auto tile = std::ranges::find(kernel_.tiles, e.name(), &Expr::name);
-      require(buffer != nullptr || tile != kernel_.tiles.end(), "a tile is not declared", e.name());
-      const size_t rank = buffer != nullptr ? buffer->shape.size() : tile->operands().size();
+      const Tile* tile = kernel_.find(e.name());
+      require(buffer != nullptr || tile != nullptr, "a tile is not declared", e.name());
+      const size_t rank =
+          buffer != nullptr ? buffer->shape.size() : tile->axes().size() + (tile->buffers > 1 ? 1 : 0);
       require(e.operands().size() == rank, "a read has the wrong rank", e.name());
       return true;
     });
   }
 
-  void check(const Assign& assign) const {
+  void check_form(const Statement& statement, const Assign& assign) const {
     const std::string& name = assign.target.name();
     const Buffer* buffer = program_.find(name);
     require(buffer == nullptr || buffer->role != Buffer::Role::Input, "an input is written", name);
     require(assign.target.type() == assign.value.type(), "a value has the wrong type", name);
-    require((assign.kind == Assign::Kind::Map) == assign.over.empty(), "the reduced axes do not fit the kind",
-            name);
-    require(assign.kind != Assign::Kind::Dot || (assign.value.op() == Op::Mul && assign.over.size() == 1),
-            "a dot is not one product over one axis", name);
+    if (const auto* reduction = statement.as<Reduce>()) {
+      require(!reduction->over.empty(), "a reduction has no axis", name);
+      require(!statement.is<Dot>() || (assign.value.op() == Op::Mul && reduction->over.size() == 1),
+              "a dot is not one product over one axis", name);
+      return;
+    }
+    require(statement.is<Let>() == (assign.target.op() == Op::Symbol), "only a let sets a symbol", name);
+    if (const auto* copy = statement.as<Copy>()) {
+      require(kernel_.is_tile(copy->target) != kernel_.is_tile(copy->value),
+              "a copy is not between a tile and a tensor", name);
+      require((copy->engine == Copy::Engine::Bulk) != copy->map.empty(), "only a bulk copy has a box", name);
+    }
   }
 
   const Program& program_;
@@ -71,21 +98,19 @@ class Verifier {
 
 }  // namespace
 
+void verify(const TileKernel& kernel, const Program& program, NameSet given) {
+  for (const Buffer& buffer : program.buffers) given.insert(buffer.name);
+  Verifier(program, kernel).check(std::move(given));
+}
+
 void verify(const Program& program) {
   NameSet known;
-  for (const DimDecl& dim : program.algorithm.dims) known.insert(dim.name);
-  for (const ParamDecl& param : program.algorithm.params) known.insert(param.name);
   for (const InputDecl& input : program.algorithm.inputs) known.insert(input.name);
-  if (program.splits.defined()) known.insert(program.splits.name());
   for (const TileKernel& kernel : program.kernels) {
-    NameSet in_task = known;
-    for (const GridAxis& axis : kernel.grid) in_task.insert(axis.index.name());
-    Verifier(program, kernel).check(kernel.body, in_task);
-    for (const Statement& statement : kernel.body) {
-      for (const std::string& name : writes_of(statement)) {
-        if (program.find(name) != nullptr) known.insert(name);
-      }
-    }
+    Verifier(program, kernel).check(known);
+    for_each<Assign>(kernel.body, [&](const Assign& assign) {
+      if (program.find(assign.target.name()) != nullptr) known.insert(assign.target.name());
+    });
   }
 }
 

@@ -31,7 +31,7 @@ class TileScope {
   Interval scan(const Expr& read) {
     const auto largest = [&](const std::string& suffix, const Expr& value) {
       Expr result = kernel_.declare_constant(read.name() + suffix, {}, value.type());
-      block_.emplace_back(Assign{result, value, Assign::Kind::Max, read.free_axes()});
+      block_.emplace_back(Reduce{{result, value}, Op::MaxOver, read.free_axes()});
       return result;
     };
     if (read.type() == Type::Int) return {-largest("_negated_low", -read), largest("_high", read)};

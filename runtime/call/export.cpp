@@ -5,10 +5,10 @@
 #include <nlohmann/json.hpp>
 
 #include "attnc/codegen/analysis/bounds.h"
+#include "attnc/codegen/compile.h"
 #include "attnc/codegen/cpu/emit.h"
 #include "attnc/codegen/cuda/print/launcher.h"
 #include "attnc/codegen/emit/interface.h"
-#include "attnc/codegen/tile/lower.h"
 #include "attnc/dsl/error.h"
 #include "attnc/dsl/ops.h"
 #include "attnc/dsl/print.h"

@@ -7,9 +7,10 @@
 #include <bit>
 
 #include "attnc/codegen/algorithm/bind.h"
+#include "attnc/codegen/compile.h"
 #include "attnc/codegen/cpu/emit.h"
-#include "attnc/codegen/cuda/print/kernel.h"
-#include "attnc/codegen/tile/lower.h"
+#include "attnc/codegen/cuda/emit.h"
+#include "attnc/codegen/cuda/resources.h"
 #include "attnc/dsl/error.h"
 #include "attnc/dsl/print.h"
 #include "attnc/dsl/rewrite.h"
@@ -117,7 +118,7 @@ Plan Planner::plan() const { return plan(sizes_of(key_), {settings_.schedule, tu
 Plan Planner::plan(const Symbols& sizes, const Choices& choices) const {
   Plan first = make_plan(pipeline_, strides_, machine_, sizes, choices);
   const cuda::Arch* arch = target_.arch();
-  if (arch == nullptr || choices.tuned != Schedule{} || cuda::fits(lower(first), *arch)) return first;
+  if (arch == nullptr || choices.tuned != Schedule{} || cuda::fits(first, *arch)) return first;
   // An estimate counts only the tiles of attention's usual shape. Told of no room, it takes the smallest.
   Machine cramped = machine_;
   cramped.gpu = Gpu{.async_copies = arch->has_tensor_pipeline()};

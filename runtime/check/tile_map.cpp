@@ -56,7 +56,7 @@ class TileMapper {
   int64_t run(const Expr& test, const Block& passes) {
     ExprMap<Expr> found;
     for (const Statement& statement : passes) {
-      const Assign& pass = *statement.assign();
+      const Reduce& pass = *statement.as<Reduce>();
       Expr largest = pass.value;
       for (const Expr& axis : pass.over) largest = Expr::make(Op::MaxOver, Type::Real, {axis, largest, true});
       found[pass.target] = Expr::constant(pass.target.type(), reference_.value(largest));

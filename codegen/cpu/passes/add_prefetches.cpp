@@ -16,17 +16,16 @@ class Prefetcher {
   /// With few rows the memory sets the pace, so each dot asks for its own next operand, and requests flow
   /// evenly.
   void feed_each_dot(Block& body) const {
-    walk(body, [&](Statement& statement) {
-      Assign* dot = statement.assign();
-      if (dot == nullptr || dot->kind != Assign::Kind::Dot || dot->lanes.same(loop_.axis)) return;
-      for (const Expr& read : streamed_reads(dot->value)) add(*dot, next_step(read));
+    for_each<Dot>(body, [&](Dot& dot) {
+      if (dot.lanes.same(loop_.axis)) return;
+      for (const Expr& read : streamed_reads(dot.value)) add(dot, next_step(read));
     });
   }
 
   /// With many rows the first dot is long enough to hide every read that follows it, and then its own next
   /// one.
   void feed_from_first_dot(Block& body) const {
-    Assign* first = nullptr;
+    Dot* first = nullptr;
     Exprs earlier;
     walk(body, [&](Statement& statement) {
       Assign* assign = statement.assign();
@@ -36,9 +35,8 @@ class Prefetcher {
         return;
       }
       earlier = unite(earlier, streamed_reads(assign->value));
-      if (assign->kind == Assign::Kind::Dot && assign->lanes.same(kernel_.row) &&
-          assign->target.depends_on(loop_.axis))
-        first = assign;
+      if (assign->lanes.same(kernel_.row) && assign->target.depends_on(loop_.axis))
+        first = statement.as<Dot>();
     });
     if (first == nullptr) return;
     for (const Expr& read : earlier) add(*first, next_step(read));
@@ -46,9 +44,7 @@ class Prefetcher {
 
   /// Each step of a scan asks for what the same step of the next chunk reads.
   void feed_from_steps(const Block& chunk, Loop& steps) const {
-    const auto is_sweep = [](const Statement& statement) {
-      return statement.assign() != nullptr && statement.assign()->axes().size() > 1;
-    };
+    const auto is_sweep = [](const Statement& statement) { return statement.axes().size() > 1; };
     const auto host = std::ranges::find_if(steps.body, is_sweep);
     if (host == steps.body.end()) return;
     Exprs reads;
@@ -81,10 +77,11 @@ class Prefetcher {
     return reads;
   }
 
-  void add(Assign& dot, const Expr& read) const {
+  void add(Dot& dot, const Expr& read) const {
     const Expr run = contiguous_axis(read, program_);
     const Expr first = simplify(substitute(read, {{run, 0}}));
-    if (subtract(first.free_axes(), dot.axes()).empty()) dot.prefetches.push_back({first, capacity_of(run)});
+    if (subtract(first.free_axes(), unite(dot.target.free_axes(), dot.over)).empty())
+      dot.prefetches.push_back({first, capacity_of(run)});
   }
 
   /// The element that stands to the next step as `read` does to this one, or else the last that the loop

@@ -5,6 +5,7 @@
 #include "attnc/codegen/analysis/simplify.h"
 #include "attnc/codegen/cpu/passes/passes.h"
 #include "attnc/codegen/plan.h"
+#include "attnc/codegen/tile/intrinsics.h"
 #include "attnc/dsl/ops.h"
 #include "attnc/dsl/rewrite.h"
 
@@ -20,10 +21,10 @@ class DotPreparer {
   void prepare(Block& block) {
     for (Statement& statement : std::exchange(block, {})) {
       if (Block* body = statement.body()) prepare(*body);
-      const Assign* dot = statement.assign();
-      if (dot == nullptr || dot->kind != Assign::Kind::Dot) {
+      const Dot* dot = statement.as<Dot>();
+      if (dot == nullptr) {
         block.push_back(std::move(statement));
-      } else if (dot->target.operands().back().same(kernel_.row) && !dot->value[1].depends_on(kernel_.row)) {
+      } else if (dot->target.operands().back().same(kernel_.row) && !dot->right().depends_on(kernel_.row)) {
         along_rows(*dot, block);
       } else {
         along_width(*dot, block);
@@ -41,7 +42,7 @@ class DotPreparer {
     const Exprs reads = collect(value, [](const Expr& e) { return e.op() == Op::Read; });
     Expr tile = kernel_.declare(reads[0].name() + std::string(suffix),
                                 unite(subtract(value.free_axes(), {last}), {last}));
-    block.emplace_back(Assign{tile, value});
+    block.emplace_back(Map{{tile, value}});
     return tile;
   }
 
@@ -62,16 +63,17 @@ class DotPreparer {
     return is_ready ? operand : copy(operand, easiest_axis(operand), block);
   }
 
-  void along_rows(Assign dot, Block& block) {
+  void along_rows(Dot dot, Block& block) {
     dot.lanes = kernel_.row;
-    if (dot.operand_type) return along_rows_in_pairs(std::move(dot), block);
-    const Expr left = as_vectors(dot.value[0], kernel_.row, block);
-    dot.value = left * as_broadcasts(dot.value[1], block);
+    dot.instruction = find_instruction(Instruction::Unit::Vector, dot.right_type);
+    if (dot.instruction != nullptr) return along_rows_in_pairs(std::move(dot), block);
+    const Expr left = as_vectors(dot.left(), kernel_.row, block);
+    dot.value = left * as_broadcasts(dot.right(), block);
     block.emplace_back(std::move(dot));
   }
 
   /// 16-bit dot instructions take two neighbours along the reduced axis in each lane, so that axis is halved.
-  void along_rows_in_pairs(Assign dot, Block& block) {
+  void along_rows_in_pairs(Dot dot, Block& block) {
     const Expr whole = dot.over[0];
     const Expr& count = whole.extent();
     const Expr half = tile_axis(kernel_.names.fresh(whole.name() + "_pair"), simplify((count + 1) / 2),
@@ -82,13 +84,13 @@ class DotPreparer {
     };
     const auto pairs = [&](const Expr& operand, const Expr& last) {
       const Expr second = simplify(select(has_second, at(operand, min(half * 2 + 1, count - 1)), 0.0));
-      const Expr both = Expr::make(Op::Intrinsic, Type::Real, {at(operand, half * 2), second}, "pair");
+      const Expr both = intrinsic(Intrinsic::Pair, {at(operand, half * 2), second});
       return copy(both, last, block, "_pairs");
     };
-    const Expr left = pairs(dot.value[0], kernel_.row);
-    const Expr right = dot.value[1];
+    const Expr left = pairs(dot.left(), kernel_.row);
+    const Expr right = dot.right();
     if (has_second.is(true) && is_contiguous(right, whole)) {
-      dot.value = left * Expr::make(Op::Intrinsic, Type::Real, {at(right, half * 2)}, "pair_at");
+      dot.value = left * intrinsic(Intrinsic::PairAt, {at(right, half * 2)});
     } else {
       dot.value = left * pairs(right, subtract(right.free_axes(), {whole}).back());
     }
@@ -96,27 +98,26 @@ class DotPreparer {
     block.emplace_back(std::move(dot));
   }
 
-  void along_width(Assign dot, Block& block) {
-    dot.operand_type.reset();
+  void along_width(Dot dot, Block& block) {
+    dot.left_type = dot.right_type = std::nullopt;
     const Expr column = dot.target.operands().back();
-    if (dot.value[0].depends_on(column)) {
-      dot.kind = Assign::Kind::Sum;
-      block.emplace_back(std::move(dot));
+    if (dot.left().depends_on(column)) {
+      block.emplace_back(dot.as_sum());
       return;
     }
     // Many rows repay turning the right operand over.
     const bool is_reused = dot.target.depends_on(kernel_.row) && capacity_of(kernel_.row) > 4 * kFewRows;
-    const bool is_inner = is_contiguous(dot.value[1], dot.over[0]) && !is_reused;
+    const bool is_inner = is_contiguous(dot.right(), dot.over[0]) && !is_reused;
     dot.lanes = is_inner ? dot.over[0] : column;
-    const Expr left = is_inner ? as_vectors(dot.value[0], dot.lanes, block) : dot.value[0];
-    const Expr right = as_vectors(dot.value[1], dot.lanes, block);
+    const Expr left = is_inner ? as_vectors(dot.left(), dot.lanes, block) : dot.left();
+    const Expr right = as_vectors(dot.right(), dot.lanes, block);
     dot.value = left * right;
     if (!is_inner || !dot.initial.defined()) {
       block.emplace_back(std::move(dot));
       return;
     }
     const Expr target = std::exchange(dot.target, kernel_.declare("part", dot.target.operands()));
-    const Assign add{target, std::exchange(dot.initial, {}) + dot.target};
+    const Map add{{target, std::exchange(dot.initial, {}) + dot.target}};
     block.insert(block.end(), {std::move(dot), add});
   }
 

@@ -31,8 +31,8 @@ class Vectorizer {
 
   void vectorize(Block& block) {
     for (Statement& statement : std::exchange(block, {})) {
-      if (const Assign* assign = statement.assign()) {
-        add(*assign, block);
+      if (statement.is<Assign>()) {
+        add(std::move(statement), block);
         continue;
       }
       for (Expr* e : statement.expressions()) *e = flatten_reads(*e, program_);
@@ -43,13 +43,14 @@ class Vectorizer {
 
  private:
   /// Appends a statement, after those that compute its hoisted parts.
-  void add(Assign assign, Block& block) {
-    const bool is_dot = assign.kind == Assign::Kind::Dot;
-    if (!is_dot) assign.lanes = choose_lanes(assign);
+  void add(Statement statement, Block& block) {
+    Assign& assign = *statement.assign();
+    const bool is_dot = statement.is<Dot>();
+    if (!is_dot) assign.lanes = choose_lanes(statement);
     if (!is_dot && assign.lanes.defined()) {
       assign.value = narrow_positions(transpose_reads(assign.value, assign.lanes, block), assign.lanes);
     }
-    const Hoisting hoisting{assign.axes(), assign.lanes, block};
+    const Hoisting hoisting{statement.axes(), assign.lanes, block};
     if (is_dot) {
       assign.value = assign.value.with(
           {hoist_inside(assign.value[0], hoisting), hoist_inside(assign.value[1], hoisting)});
@@ -58,12 +59,14 @@ class Vectorizer {
     }
     assign.target = hoist_inside(assign.target, hoisting);
     for (Prefetch& prefetch : assign.prefetches) prefetch.first = hoist_inside(prefetch.first, hoisting);
-    block.emplace_back(std::move(assign));
+    block.push_back(std::move(statement));
   }
 
   /// Tiles are never gathered from if that can be helped. With none to read, the tensors decide.
-  Expr choose_lanes(const Assign& assign) const {
-    const Exprs axes = assign.axes();
+  Expr choose_lanes(const Statement& statement) const {
+    const Assign& assign = *statement.assign();
+    const auto* reduction = statement.as<Reduce>();
+    const Exprs axes = statement.axes();
     if (axes.empty() || assign.value.type() == Type::Int) return {};
     Exprs reads = collect(assign.value, is_read);
     const Exprs found = reads;
@@ -74,13 +77,12 @@ class Vectorizer {
     });
     Expr stored = contiguous_axis(assign.target, program_);
     const auto is_whole = [&](const Expr& read) { return read.free_axes().size() == axes.size(); };
-    if (stored.defined() && assign.kind == Assign::Kind::Map && std::ranges::none_of(reads, is_whole))
-      return stored;
+    if (stored.defined() && reduction == nullptr && std::ranges::none_of(reads, is_whole)) return stored;
     const bool reads_tile = !reads.empty() && kernel_.is_tile(reads[0]);
     if (reads_tile && kernel_.lanes == Lanes::Rows && contains(axes, kernel_.row)) return kernel_.row;
     for (const Expr& read : reads) {
       const Expr axis = contiguous_axis(read, program_, true);
-      const bool fits = assign.kind == Assign::Kind::Map || axis.same(stored) || contains(assign.over, axis);
+      const bool fits = reduction == nullptr || axis.same(stored) || contains(reduction->over, axis);
       if (axis.defined() && fits && (is_whole(read) || !stored.defined())) return axis;
     }
     return stored.defined() ? stored : axes.back();
@@ -98,7 +100,7 @@ class Vectorizer {
       }
       const Expr tile = kernel_.declare(read.name() + "_tile", with_last(read.free_axes(), lanes));
       const Hoisting hoisting{tile.operands(), axis, block};
-      block.emplace_back(Assign{.target = tile, .value = hoist_inside(to_real(e), hoisting), .lanes = axis});
+      block.emplace_back(Map{{.target = tile, .value = hoist_inside(to_real(e), hoisting), .lanes = axis}});
       return e.type() == Type::Bool ? tile != 0.0 : tile;
     });
   }
@@ -121,7 +123,7 @@ class Vectorizer {
   Expr to_tile(const Expr& e, const std::string& hint, const Hoisting& hoisting) {
     const Expr value = e.type() == Type::Bool ? to_real(e) : e;
     const Expr tile = kernel_.declare_constant(hint, with_last(e.free_axes(), hoisting.lanes), value.type());
-    add({tile, value}, hoisting.block);
+    add(assignment(tile, value), hoisting.block);
     return e.type() == Type::Bool ? tile != 0.0 : tile;
   }
 
@@ -170,8 +172,8 @@ class Vectorizer {
 void lay_out_tiles(TileKernel& kernel) {
   if (kernel.lanes != Lanes::Rows) return;
   std::map<std::string, size_t> places;
-  for (const Expr& tile : kernel.tiles) {
-    const Exprs& axes = tile.operands();
+  for (const Tile& tile : kernel.tiles) {
+    const Exprs& axes = tile.axes();
     const auto row = std::ranges::find_if(axes, [&](const Expr& axis) { return axis.same(kernel.row); });
     if (row != axes.end()) places[tile.name()] = row - axes.begin();
   }
@@ -182,10 +184,8 @@ void lay_out_tiles(TileKernel& kernel) {
     std::rotate(row, row + 1, indices.end());
     return e.with(indices);
   };
-  for (Expr& tile : kernel.tiles) tile = rewrite(tile, {}, turn);
-  walk(kernel.body, [&](Statement& statement) {
-    for (Expr* e : statement.expressions()) *e = rewrite(*e, {}, turn);
-  });
+  for (Tile& tile : kernel.tiles) tile.element = rewrite(tile.element, {}, turn);
+  rewrite_all(kernel.body, [&](const Expr& e) { return rewrite(e, {}, turn); });
 }
 
 void vectorize(TileKernel& kernel, const Program& program) {

@@ -72,7 +72,7 @@ class Side {
 };
 
 /// An axis of the result that `operand` does not vary along, so that one load of it serves a block of them.
-Expr reuse_axis(const Assign& dot, const Expr& operand, const Expr& taken) {
+Expr reuse_axis(const Dot& dot, const Expr& operand, const Expr& taken) {
   const Exprs axes = subtract(dot.target.operands(), unite(operand.free_axes(), {taken}));
   return axes.empty() ? Expr() : axes.back();
 }
@@ -86,14 +86,14 @@ int few_rows_block(const Loops& loops, const Expr& axis) {
   return rows == 1 && multiple > 1 ? 4 : rows;
 }
 
-size_t open_batch(const Loops& loops, const Assign& dot, const Exprs& blocked) {
+size_t open_batch(const Loops& loops, const Dot& dot, const Exprs& blocked) {
   const Exprs batch = subtract(dot.target.operands(), blocked);
   for (const Expr& axis : batch) loops.open(axis);
   return batch.size();
 }
 
 /// Prefetches once for each position of `spread`, in the first block of `repeated` only.
-void emit_prefetches(const Loops& loops, const Assign& dot, const Side& spread, const Side& repeated) {
+void emit_prefetches(const Loops& loops, const Dot& dot, const Side& spread, const Side& repeated) {
   if (dot.prefetches.empty()) return;
   const size_t depth = repeated.open_first_block();
   spread.open_reads();
@@ -104,7 +104,7 @@ void emit_prefetches(const Loops& loops, const Assign& dot, const Side& spread, 
 
 /// Prefetches, at one position of the reduced axis, the part of each run that matches the current block of
 /// vectors.
-void emit_prefetched_parts(const Loops& loops, const Assign& dot, const Side& vectors, const Side& repeated) {
+void emit_prefetched_parts(const Loops& loops, const Dot& dot, const Side& vectors, const Side& repeated) {
   for (const Prefetch& prefetch : dot.prefetches) {
     const size_t depth = repeated.open_first_block();
     loops.out.line("prefetch<{}>({} + {});", vectors.size() * loops.width,
@@ -113,10 +113,10 @@ void emit_prefetched_parts(const Loops& loops, const Assign& dot, const Side& ve
   }
 }
 
-void emit_outer_product(const Loops& loops, const Assign& dot) {
+void emit_outer_product(const Loops& loops, const Dot& dot) {
   Writer& out = loops.out;
   Names names = loops.names;
-  const bool rows_in_lanes = dot.value[0].depends_on(dot.lanes);
+  const bool rows_in_lanes = dot.left().depends_on(dot.lanes);
   const Expr& loaded = dot.value[rows_in_lanes ? 0 : 1];
   const Expr& broadcast = dot.value[rows_in_lanes ? 1 : 0];
   const Expr reused = reuse_axis(dot, loaded, dot.lanes);
@@ -148,8 +148,8 @@ void emit_outer_product(const Loops& loops, const Assign& dot) {
   scalars.open_reads();
   out.line("const vreal factor = {};", printer.vector(broadcast));
   out.line("UNROLL for (i64 across = 0; across < {}; ++across) {};", vectors.size(),
-           dot.operand_type ? "add_pair_products(sums[down][across], factor, vectors[across])"
-                            : "sums[down][across] += factor * vectors[across]");
+           dot.instruction != nullptr ? "add_pair_products(sums[down][across], factor, vectors[across])"
+                                      : "sums[down][across] += factor * vectors[across]");
   out.close(2);
   scalars.open_writes();
   vectors.open_writes();
@@ -159,11 +159,11 @@ void emit_outer_product(const Loops& loops, const Assign& dot) {
   out.close(depth + 2);
 }
 
-void emit_inner_product(const Loops& loops, const Assign& dot) {
+void emit_inner_product(const Loops& loops, const Dot& dot) {
   Writer& out = loops.out;
   Names names = loops.names;
   const Expr& column = dot.target.operands().back();
-  const Expr reused = reuse_axis(dot, dot.value[1], column);
+  const Expr reused = reuse_axis(dot, dot.right(), column);
 
   // A block has at most one sum for each lane, so one tree of shuffles finishes them all.
   const Side rows(loops, reused, std::min(few_rows_block(loops, reused), loops.width), 1, "down", names);
@@ -180,10 +180,10 @@ void emit_inner_product(const Loops& loops, const Assign& dot) {
   loops.open_blocks(dot.lanes, c_name(dot.lanes.name()), loops.width);
   out.line("vreal vectors[{}];", columns.size());
   columns.open_reads();
-  out.line("vectors[across] = {};", printer.zero_padded(dot.value[1]));
+  out.line("vectors[across] = {};", printer.zero_padded(dot.right()));
   out.close();
   rows.open_reads();
-  out.line("const vreal factor = {};", printer.zero_padded(dot.value[0]));
+  out.line("const vreal factor = {};", printer.zero_padded(dot.left()));
   out.line(
       "UNROLL for (i64 across = 0; across < {0}; ++across) sums[down * {0} + across] += factor * "
       "vectors[across];",
@@ -199,7 +199,7 @@ void emit_inner_product(const Loops& loops, const Assign& dot) {
 
 }  // namespace
 
-void emit_dot(const Loops& loops, const Assign& dot) {
+void emit_dot(const Loops& loops, const Dot& dot) {
   if (dot.lanes.same(dot.over[0])) return emit_inner_product(loops, dot);
   emit_outer_product(loops, dot);
 }

@@ -6,10 +6,12 @@
 #include <algorithm>
 
 #include "attnc/codegen/analysis/simplify.h"
-#include "attnc/codegen/cpu/passes/passes.h"
+
 #include "attnc/codegen/cpu/print/loops.h"
 #include "attnc/codegen/emit/dispatch.h"
-#include "attnc/codegen/tile/passes.h"
+
+#include "attnc/codegen/analysis/memory.h"
+#include "attnc/codegen/compile.h"
 #include "attnc/codegen/tile/print.h"
 #include "attnc/dsl/error.h"
 #include "attnc/dsl/ops.h"
@@ -23,42 +25,43 @@ constexpr double kMostTileElements = 1 << 27;
 void open_loop(const Loops& loops, const Loop& loop) {
   const std::string index = loops.scalar(loop.index);
   const std::string begin = loops.scalar(loop.begin);
-  if (!loop.backwards)
-    return loops.out.open("for (i64 {0} = {1}; {0} < {2}; {0} += {3})", index, begin, loops.scalar(loop.end),
-                          loop.step);
-  const Expr last = simplify(loop.begin + (loop.end - loop.begin - 1) / loop.step * loop.step);
-  loops.out.open("for (i64 {0} = {1}; {0} >= {2}; {0} -= {3})", index, loops.scalar(last), begin, loop.step);
+  if (loop.backwards) {
+    loops.out.open("for (i64 {0} = {1}; {0} >= {2}; {0} -= {3})", index, loops.scalar(loop.last()), begin,
+                   loop.step);
+  } else {
+    loops.out.open("for (i64 {0} = {1}; {0} < {2}; {0} += {3})", index, begin, loops.scalar(loop.end),
+                   loop.step);
+  }
+  if (!loop.where.is(true)) loops.out.line("if ({}) continue;", loops.scalar(simplify(!loop.where)));
 }
 
 void emit_block(const Loops& loops, const Block& block) {
   Writer& out = loops.out;
   for (size_t n = 0; n < block.size(); ++n) {
-    const Assign* assign = block[n].assign();
-    if (assign != nullptr && assign->axes().empty()) {
-      emit_nest(loops, {&assign, 1});
+    const Statement& statement = block[n];
+    std::vector<const Statement*> group = {&statement};
+    if (statement.is<Assign>() && statement.axes().empty()) {
+      emit_nest(loops, group);
       continue;
     }
     out.gap();
-    if (assign == nullptr) {
-      if (const auto* loop = std::get_if<Loop>(&block[n])) {
+    if (const Block* body = statement.body()) {
+      if (const auto* loop = statement.as<Loop>()) {
         open_loop(loops, *loop);
       } else {
-        out.open("if ({})", loops.scalar(std::get<If>(block[n]).condition));
+        out.open("if ({})", loops.scalar(std::get<If>(statement).condition));
       }
-      emit_block(loops, *block[n].body());
+      emit_block(loops, *body);
       out.close();
       continue;
     }
-    std::vector<const Assign*> group = {assign};
-    while (n + 1 < block.size() && block[n + 1].assign() != nullptr &&
-           can_join(loops, group, *block[n + 1].assign())) {
-      group.push_back(block[++n].assign());
-    }
+    while (n + 1 < block.size() && can_join(loops, group, block[n + 1])) group.push_back(&block[++n]);
     std::vector<std::string> summaries(group.size());
-    std::ranges::transform(group, summaries.begin(), [](const Assign* member) { return summary(*member); });
+    std::ranges::transform(group, summaries.begin(),
+                           [](const Statement* member) { return summary(*member); });
     out.line("// {}", fmt::join(summaries, "; "));
-    if (assign->kind == Assign::Kind::Dot) {
-      emit_dot(loops, *assign);
+    if (const auto* dot = statement.as<Dot>()) {
+      emit_dot(loops, *dot);
     } else {
       emit_nest(loops, group);
     }
@@ -66,9 +69,9 @@ void emit_block(const Loops& loops, const Block& block) {
 }
 
 /// The extents of a tile in memory, where its innermost axis fills whole vectors.
-Shape storage_of(const Expr& tile, const Loops& loops) {
+Shape storage_of(const Tile& tile, const Loops& loops) {
   Shape extents;
-  for (const Expr& axis : tile.operands()) extents.push_back(capacity_of(axis));
+  for (const Expr& axis : tile.axes()) extents.push_back(capacity_of(axis));
   if (extents.empty()) return extents;
   int64_t vectors = (extents.back() + loops.width - 1) / loops.width;
   // At a pitch of many cache lines, a column of the tile would crowd into a few sets of the cache.
@@ -81,7 +84,7 @@ Shape storage_of(const Expr& tile, const Loops& loops) {
 void emit_tiles(const Loops& loops, const std::string& type) {
   double elements = 0;
   loops.out.open("struct alignas(64) {}", type);
-  for (const Expr& tile : loops.kernel.tiles) {
+  for (const Tile& tile : loops.kernel.tiles) {
     std::string brackets;
     double size = 1;
     for (const int64_t extent : storage_of(tile, loops)) {
@@ -89,7 +92,7 @@ void emit_tiles(const Loops& loops, const std::string& type) {
       size *= static_cast<double>(extent);
     }
     elements += size;
-    loops.out.line("alignas(64) {} {}{};", tile.type() == Type::Int ? "i64" : "real", c_name(tile.name()),
+    loops.out.line("alignas(64) {} {}{};", element_type(tile.dtype, loops.kernel.real), c_name(tile.name()),
                    brackets);
   }
   loops.out.close(1, ";");
@@ -112,11 +115,11 @@ struct Launch {
 /// The earlier grid axes that an extent uses, directly or through their own extents.
 std::vector<GridAxis> ragged_over(const Expr& extent, const std::vector<GridAxis>& grid) {
   std::vector<GridAxis> used;
-  NameSet names = reads_of(If{extent});
+  NameSet names = names_in(extent);
   for (size_t n = grid.size(); n-- > 0;) {
     if (!names.contains(grid[n].index.name())) continue;
     used.push_back(grid[n]);
-    names.merge(reads_of(If{grid[n].extent}));
+    names.merge(names_in(grid[n].extent));
   }
   return {used.rbegin(), used.rend()};
 }
@@ -138,7 +141,7 @@ void emit_task(const Loops& loops, const Launch& launch) {
              n == 0 ? "" : " % " + loops.scalar(launch.extents[n]));
     if (!ragged_over(extent, kernel.grid).empty()) out.line("if ({}) return;", loops.scalar(extent <= index));
   }
-  for (const Expr& tile : kernel.tiles) out.line("auto& {0} = tiles.{0};", c_name(tile.name()));
+  for (const Tile& tile : kernel.tiles) out.line("auto& {0} = tiles.{0};", c_name(tile.name()));
   emit_block(loops, kernel.body);
   out.close();
 }
@@ -158,14 +161,7 @@ void emit_launch(Writer& out, VectorPrinter& printer, const std::string& plan, c
            printer.print(simplify(product_of(launch.extents, Type::Int))));
 }
 
-Launch prepare(TileKernel kernel, Program& program, size_t number) {
-  lay_out_tiles(kernel);
-  prepare_dots(kernel, program);
-  add_prefetches(kernel, program);
-  vectorize(kernel, program);
-  hoist_invariants(kernel, program);
-  remove_unused(kernel, program);
-
+Launch launch_of(TileKernel kernel, Program& program, size_t number) {
   Launch launch{.tiles_type = fmt::format("Tiles{}", number)};
   for (const GridAxis& axis : kernel.grid) {
     const Expr& extent = axis.extent;
@@ -193,7 +189,7 @@ NameSet names_used(const TileKernel& kernel) {
 void emit_program(Writer& out, const std::string& name, Program program, const Isa& isa) {
   std::vector<Launch> launches;
   for (const TileKernel& kernel : program.kernels) {
-    Launch launch = prepare(kernel, program, launches.size() + 1);
+    Launch launch = launch_of(prepare(kernel, program), program, launches.size() + 1);
     if (!contains(launch.extents, 0)) launches.push_back(std::move(launch));
   }
   std::vector<NameSet> uses;

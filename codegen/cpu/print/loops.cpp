@@ -7,11 +7,12 @@
 namespace attnc::cpu {
 namespace {
 
-bool reduces(const Assign* assign) { return assign->kind != Assign::Kind::Map; }
+bool reduces(const Statement* statement) { return statement->is<Reduce>(); }
 
 /// The axis along which a map is stored, if that is not the one along which it is computed.
-Expr transposed_axis(const Loops& loops, const Assign& assign) {
-  if (reduces(&assign) || !assign.lanes.defined()) return {};
+Expr transposed_axis(const Loops& loops, const Statement& statement) {
+  const Assign& assign = *statement.assign();
+  if (reduces(&statement) || !assign.lanes.defined()) return {};
   const Expr stored = loops.printer(assign.lanes).contiguous_axis(assign.target);
   return stored.same(assign.lanes) ? Expr() : stored;
 }
@@ -26,7 +27,7 @@ void emit_transpose(const Loops& loops, const Assign& map, const Expr& stored) {
   Writer& out = loops.out;
   Names names = loops.names;
   const Expr& computed = map.lanes;
-  const Exprs outer = subtract(map.axes(), {stored, computed});
+  const Exprs outer = subtract(map.target.free_axes(), {stored, computed});
   open_all(loops, outer, {});
   // The inner loop follows the tensor, whose memory is the cold side.
   const bool stores_tensor = map.target.op() == Op::Load;
@@ -58,7 +59,7 @@ class Nest {
   Nest(const Loops& loops, Expr lanes, int vectors, Names& names)
       : loops_(loops), out_(loops.out), lanes_(std::move(lanes)), vectors_(vectors), names_(names) {}
 
-  void start(const Assign& reduction) {
+  void start(const Reduce& reduction) {
     const std::string name = c_name(names_.fresh("running"));
     running_[reduction.target] = vectors_ > 1 ? name + "[across]" : name;
     if (vectors_ > 1) return out_.line("vreal {}[{}] = {{}};", name, vectors_);
@@ -80,11 +81,13 @@ class Nest {
     for_vectors([&] { printer.store(held_[read], printer.vector(read), out_); });
   }
 
-  void step(Assign assign) {
+  void step(Statement statement) {
+    Assign& assign = *statement.assign();
     assign.value = substitute(assign.value, held_);
     VectorPrinter printer = loops_.printer(lanes_);
     printer.share(assign.value, out_, names_);
-    if (!reduces(&assign)) {
+    const auto* reduction = statement.as<Reduce>();
+    if (reduction == nullptr) {
       if (lanes_.defined()) return printer.store(assign.target, printer.vector(assign.value), out_);
       return store_scalar(assign.target, printer.print(assign.value));
     }
@@ -92,16 +95,16 @@ class Nest {
     if (!lanes_.defined()) return out_.line("{0} = max({0}, {1});", name, printer.print(assign.value));
     const Expr& count = lanes_.extent();
     const bool has_tail =
-        contains(assign.over, lanes_) && (!count.is_const() || count.integer() % loops_.width != 0);
-    const Expr hidden = assign.kind == Assign::Kind::Sum ? 0.0 : -kInfinity;
+        contains(reduction->over, lanes_) && (!count.is_const() || count.integer() % loops_.width != 0);
+    const Expr hidden = reduction->op == Op::Sum ? 0.0 : -kInfinity;
     const std::string value = printer.vector(
         has_tail ? select(to_real(lanes_) < to_real(count), assign.value, hidden) : assign.value);
-    if (assign.kind == Assign::Kind::Sum) return out_.line("{} += {};", name, value);
+    if (reduction->op == Op::Sum) return out_.line("{} += {};", name, value);
     out_.line("{0} = greater({1}, {0});", name, value);
   }
 
-  void finish(const Assign& reduction) {
-    const bool is_sum = reduction.kind == Assign::Kind::Sum;
+  void finish(const Reduce& reduction) {
+    const bool is_sum = reduction.op == Op::Sum;
     const bool is_vector = lanes_.defined() && !contains(reduction.over, lanes_);
     VectorPrinter printer = loops_.printer(is_vector ? lanes_ : Expr());
     std::string value = running_.at(reduction.target);
@@ -109,18 +112,17 @@ class Nest {
     if (reduction.initial.defined()) {
       const std::string initial =
           is_vector ? printer.vector(reduction.initial) : printer.print(reduction.initial);
-      value = is_sum
-                  ? fmt::format("{} + {}",
-                                initial.find('?') == std::string::npos ? initial : "(" + initial + ")", value)
-                  : fmt::format("greater({}, {})", initial, value);
+      const bool binds_loosely = reduction.initial.op() == Op::Select;
+      value = is_sum ? fmt::format("{} + {}", binds_loosely ? "(" + initial + ")" : initial, value)
+                     : fmt::format("greater({}, {})", initial, value);
     }
     if (is_vector) return printer.store(reduction.target, value, out_);
     store_scalar(reduction.target, value);
   }
 
  private:
-  static std::string_view identity(const Assign& reduction) {
-    return reduction.kind == Assign::Kind::Sum ? "{}" : "splat(-kInfinity)";
+  static std::string_view identity(const Reduce& reduction) {
+    return reduction.op == Op::Sum ? "{}" : "splat(-kInfinity)";
   }
 
   void store_scalar(const Expr& target, const std::string& value) {
@@ -144,9 +146,9 @@ class Nest {
 };
 
 /// How many vectors of sums of products to keep at once. One alone would wait for each multiply-add in turn.
-int block_of_sums(const Loops& loops, const std::vector<const Assign*>& reductions, const Exprs& kept) {
-  const auto adds_products = [](const Assign* sum) {
-    return sum->kind == Assign::Kind::Sum && sum->value.op() == Op::Mul;
+int block_of_sums(const Loops& loops, const std::vector<const Reduce*>& reductions, const Exprs& kept) {
+  const auto adds_products = [](const Reduce* sum) {
+    return sum->op == Op::Sum && sum->value.op() == Op::Mul;
   };
   if (reductions.empty() || !std::ranges::all_of(reductions, adds_products)) return 1;
   const Expr& lanes = reductions[0]->lanes;
@@ -157,14 +159,16 @@ int block_of_sums(const Loops& loops, const std::vector<const Assign*>& reductio
 }
 
 /// The reads of tiles that a nest with a store in it leaves unchanged.
-Exprs unchanged_reads(const Loops& loops, std::span<const Assign* const> group) {
+Exprs unchanged_reads(const Loops& loops, std::span<const Statement* const> group) {
   if (std::ranges::all_of(group, reduces)) return {};
   const auto is_unchanged = [&](const Expr& e) {
-    const auto writes_it = [&](const Assign* assign) { return assign->target.name() == e.name(); };
+    const auto writes_it = [&](const Statement* member) {
+      return member->assign()->target.name() == e.name();
+    };
     return e.type() == Type::Real && loops.kernel.is_tile(e) && std::ranges::none_of(group, writes_it);
   };
   Exprs reads;
-  for (const Assign* assign : group) reads = unite(reads, collect(assign->value, is_unchanged));
+  for (const Statement* member : group) reads = unite(reads, collect(member->assign()->value, is_unchanged));
   return reads;
 }
 
@@ -207,34 +211,38 @@ void Loops::open_vectors(const Expr& axis, const std::string& index) const {
            row_vectors_ * width, width);
 }
 
-bool can_join(const Loops& loops, std::span<const Assign* const> group, const Assign& next) {
-  const auto is_plain = [&](const Assign& assign) {
-    return assign.kind != Assign::Kind::Dot && loops.kernel.is_tile(assign.target) &&
-           !transposed_axis(loops, assign).defined();
+bool can_join(const Loops& loops, std::span<const Statement* const> group, const Statement& next) {
+  const auto is_plain = [&](const Statement& statement) {
+    return statement.is<Assign>() && !statement.is<Dot>() &&
+           loops.kernel.is_tile(statement.assign()->target) && !transposed_axis(loops, statement).defined();
   };
-  const auto uses = [](const Assign& reader, const Assign& reduction) {
-    return reduces(&reduction) && reads_of(reader).contains(reduction.target.name());
+  const auto waits_for = [](const Statement& reader, const Statement& writer) {
+    return reduces(&writer) ? reads_of(reader).contains(writer.assign()->target.name())
+                            : reads_askew(*reader.assign(), *writer.assign());
   };
-  return is_plain(next) && std::ranges::all_of(group, [&](const Assign* member) {
+  return is_plain(next) && std::ranges::all_of(group, [&](const Statement* member) {
            const bool same_axes =
                member->axes().size() == next.axes().size() && subtract(member->axes(), next.axes()).empty();
-           const bool same_reduced = !reduces(member) || !reduces(&next) ||
-                                     std::ranges::equal(member->over, next.over, &Expr::same);
-           return is_plain(*member) && same_axes && same_reduced && member->lanes.same(next.lanes) &&
-                  !uses(next, *member) && !uses(*member, next) && !reads_askew(next, *member) &&
-                  !reads_askew(*member, next);
+           const bool same_reduced =
+               !reduces(member) || !reduces(&next) ||
+               std::ranges::equal(member->as<Reduce>()->over, next.as<Reduce>()->over, &Expr::same);
+           return is_plain(*member) && same_axes && same_reduced &&
+                  member->assign()->lanes.same(next.assign()->lanes) && !waits_for(next, *member) &&
+                  !waits_for(*member, next);
          });
 }
 
-void emit_nest(const Loops& loops, std::span<const Assign* const> group) {
-  const Assign& first = *group[0];
-  if (const Expr stored = transposed_axis(loops, first); stored.defined())
+void emit_nest(const Loops& loops, std::span<const Statement* const> group) {
+  const Assign& first = *group[0]->assign();
+  if (const Expr stored = transposed_axis(loops, *group[0]); stored.defined())
     return emit_transpose(loops, first, stored);
 
-  std::vector<const Assign*> reductions;
-  std::ranges::copy_if(group, std::back_inserter(reductions), reduces);
+  std::vector<const Reduce*> reductions;
+  for (const Statement* member : group) {
+    if (reduces(member)) reductions.push_back(member->as<Reduce>());
+  }
   const Exprs reduced = reductions.empty() ? Exprs{} : reductions[0]->over;
-  const Exprs kept = subtract(first.axes(), reduced);
+  const Exprs kept = subtract(group[0]->axes(), reduced);
   const int vectors = block_of_sums(loops, reductions, kept);
   Names inner = loops.names;
   Nest nest(loops, first.lanes, vectors, kept.empty() ? loops.names : inner);
@@ -246,13 +254,13 @@ void emit_nest(const Loops& loops, std::span<const Assign* const> group) {
     body();
     loops.out.close();
   };
-  for (const Assign* assign : group) {
-    for (const auto& [start, count] : assign->prefetches)
+  for (const Statement* member : group) {
+    for (const auto& [start, count] : member->assign()->prefetches)
       loops.out.line("prefetch<{}>({});", count, loops.printer().address(start));
   }
   open_all(loops, vectors > 1 ? subtract(kept, {first.lanes}) : kept, first.lanes);
   if (vectors > 1) loops.open_blocks(first.lanes, c_name(block), int64_t{vectors} * loops.width);
-  for (const Assign* reduction : reductions) nest.start(*reduction);
+  for (const Reduce* reduction : reductions) nest.start(*reduction);
   const Exprs unchanged = vectors > 1 ? unchanged_reads(loops, group) : Exprs{};
   const auto is_fixed = [&](const Expr& read) { return intersect(read.free_axes(), reduced).empty(); };
   for (const Expr& read : unchanged) {
@@ -263,11 +271,11 @@ void emit_nest(const Loops& loops, std::span<const Assign* const> group) {
     if (!is_fixed(read) && !read.depends_on(first.lanes)) nest.hold(read, block, for_vectors);
   }
   for_vectors([&] {
-    for (const Assign* assign : group) nest.step(*assign);
+    for (const Statement* member : group) nest.step(*member);
   });
   loops.out.close(reduced.size());
   for_vectors([&] {
-    for (const Assign* reduction : reductions) nest.finish(*reduction);
+    for (const Reduce* reduction : reductions) nest.finish(*reduction);
   });
   loops.out.close(kept.size());
 }

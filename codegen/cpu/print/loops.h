@@ -41,11 +41,11 @@ class Loops {
 };
 
 /// Writes maps and reductions that run over the same axes as one loop nest.
-void emit_nest(const Loops& loops, std::span<const Assign* const> group);
+void emit_nest(const Loops& loops, std::span<const Statement* const> group);
 /// Whether `next` can join such a group.
-bool can_join(const Loops& loops, std::span<const Assign* const> group, const Assign& next);
+bool can_join(const Loops& loops, std::span<const Statement* const> group, const Statement& next);
 
 /// Writes a dot as a register-blocked loop nest.
-void emit_dot(const Loops& loops, const Assign& dot);
+void emit_dot(const Loops& loops, const Dot& dot);
 
 }  // namespace attnc::cpu

@@ -6,6 +6,7 @@
 #include "attnc/codegen/analysis/linear.h"
 #include "attnc/codegen/analysis/memory.h"
 #include "attnc/codegen/analysis/simplify.h"
+#include "attnc/codegen/tile/intrinsics.h"
 #include "attnc/dsl/ops.h"
 #include "attnc/dsl/rewrite.h"
 
@@ -144,7 +145,7 @@ std::string_view VectorPrinter::value_type(const Expr& e) const {
 
 /// The helpers work on vectors alone, so a scalar gets the same bits as a lane would.
 CPrinter::Code VectorPrinter::function(const Expr& e) {
-  if (e.name() == "pair_at") return {fmt::format("pair_at({})", address(e[0]))};
+  if (is_intrinsic(e, Intrinsic::PairAt)) return {fmt::format("pair_at({})", address(e[0]))};
   std::string name = e.op() == Op::Abs ? "magnitude" : std::string(notation(e.op()).text) + e.name();
   if (e.op() == Op::RoundTo) {
     const auto dtype = static_cast<DType>(e.integer());

@@ -6,14 +6,10 @@
 namespace attnc::cuda {
 namespace {
 
-bool is_dot(const Statement& statement) {
-  return statement.assign() != nullptr && statement.assign()->kind == Assign::Kind::Dot;
-}
-
 bool must_wait(const Statement& statement, const Statement& dot) {
-  bool holds_dots = std::holds_alternative<Loop>(statement);
-  if (const Block* body = statement.body())
-    walk(*body, [&](const Statement& nested) { holds_dots |= is_dot(nested); });
+  const auto is_dot = [](const Statement& nested) { return nested.is<Dot>(); };
+  const bool holds_dots =
+      statement.is<Loop>() || (statement.body() != nullptr && any_statement(statement, is_dot));
   return holds_dots || overlap(reads_of(statement), writes_of(dot)) ||
          overlap(writes_of(statement), writes_of(dot)) || overlap(writes_of(statement), reads_of(dot));
 }
@@ -32,7 +28,7 @@ void await_in(Block& block) {
     const auto needed = std::find_if(running.rbegin(), running.rend(),
                                      [&](const Statement& dot) { return must_wait(statement, dot); });
     await_first(running.rend() - needed);
-    if (is_dot(statement)) running.push_back(statement);
+    if (statement.is<Dot>()) running.push_back(statement);
     block.push_back(std::move(statement));
   }
   await_first(std::ssize(running));

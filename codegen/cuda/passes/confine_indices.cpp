@@ -20,4 +20,8 @@ Expr confine_indices(const Expr& root, const Algorithm& algorithm) {
   });
 }
 
+void confine_all_indices(BlockKernel& kernel, const Program& program) {
+  rewrite_all(kernel.body, [&](const Expr& e) { return confine_indices(e, program.algorithm); });
+}
+
 }  // namespace attnc::cuda

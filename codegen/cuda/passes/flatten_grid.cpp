@@ -2,6 +2,7 @@
 
 #include "attnc/codegen/analysis/simplify.h"
 #include "attnc/codegen/cuda/passes/passes.h"
+#include "attnc/codegen/tile/intrinsics.h"
 #include "attnc/dsl/error.h"
 #include "attnc/dsl/ops.h"
 #include "attnc/dsl/print.h"
@@ -37,7 +38,7 @@ Block decode(const Expr& task, const std::vector<Digit>& digits) {
   for (size_t n = digits.size(); n-- > 0;) {
     // No radix is zero here, or there would be no task.
     const Expr radix = simplify(max(digits[n].radix, 1));
-    lets.insert(lets.begin(), Assign{digits[n].index, n == 0 ? rest : rest % radix});
+    lets.insert(lets.begin(), Let{{digits[n].index, n == 0 ? rest : rest % radix}});
     rest = rest / radix;
   }
   return lets;
@@ -64,9 +65,8 @@ void flatten_grid(BlockKernel& kernel) {
                           return other.index.same(axis.packing->run);
                         })->extent;
       digits.push_back({place, total, select(runs > 0, total, 0)});
-      searches.emplace_back(
-          Assign{run, Expr::make(Op::Intrinsic, Type::Int, {place, runs, run, first}, "find_run")});
-      searches.emplace_back(Assign{axis.index, place - first});
+      searches.emplace_back(Let{{run, intrinsic(Intrinsic::FindRun, {run, place, runs, first}, Type::Int)}});
+      searches.emplace_back(Let{{axis.index, place - first}});
       has_task = has_task && first <= place && axis.index < axis.extent;
     } else if (uses_an_index(axis.extent, grid)) {
       digits.push_back({axis.index, axis.most, axis.most});
@@ -101,6 +101,7 @@ void flatten_grid(BlockKernel& kernel) {
   kernel.blocks = simplify(loops ? min(most, kLoopingBlocks) : most);
   kernel.body = loops ? Block{Loop{task, kernel.block, simplify(tasks), kLoopingBlocks, std::move(body)}}
                       : std::move(body);
+  kernel.grid.clear();
 }
 
 }  // namespace attnc::cuda

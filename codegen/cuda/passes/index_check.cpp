@@ -140,7 +140,7 @@ std::optional<Launch> emit_index_check(Writer& out, const std::string& name, con
   }
   if (by_sequence.empty() && others.empty()) return std::nullopt;
 
-  BlockKernel kernel = block_of({.warps = kWarps, .names = program.names});
+  BlockKernel kernel = block_of({.warps = kWarps, .names = program.names}, {});
   kernel.blocks = sequence.defined() ? simplify(max(sequence.extent(), 1)) : 1;
   ThreadPrinter printer(program, kernel);
   Writer body(1);

@@ -29,7 +29,7 @@ struct Hazards {
 
 class Synchroniser {
  public:
-  Synchroniser(const BlockKernel& kernel, const Program& program) : kernel_(kernel), program_(program) {}
+  explicit Synchroniser(const BlockKernel& kernel) : kernel_(kernel) {}
 
   Hazards protect(Block& block, Hazards hazards) const {
     for (Statement& statement : std::exchange(block, {})) {
@@ -57,8 +57,8 @@ class Synchroniser {
   /// A pipeline orders the accesses to its own tiles.
   NameSet watched(NameSet names) const {
     std::erase_if(names, [&](const std::string& name) {
-      const auto tile = kernel_.shared.find(name);
-      return tile == kernel_.shared.end() || tile->second.copies > 1;
+      const Tile* tile = kernel_.find(name);
+      return tile == nullptr || tile->space != Space::Shared || tile->buffers > 1;
     });
     return names;
   }
@@ -71,17 +71,16 @@ class Synchroniser {
     if (overlap(read, hazards.written) || overlap(written, hazards.written) || overlap(written, hazards.read))
       insert(Sync::Kind::Barrier);
     hazards.read.merge(read);
-    (kernel_.is_async(*statement.assign(), program_) ? hazards.awaited : hazards.written).merge(written);
+    (is_async(statement) ? hazards.awaited : hazards.written).merge(written);
   }
 
   const BlockKernel& kernel_;
-  const Program& program_;
 };
 
 }  // namespace
 
-void insert_barriers(BlockKernel& kernel, const Program& program) {
-  const Hazards left = Synchroniser(kernel, program).protect(kernel.body, {});
+void insert_barriers(BlockKernel& kernel) {
+  const Hazards left = Synchroniser(kernel).protect(kernel.body, {});
   if (left.awaited.empty()) return;
   // A loop of no steps never waits, and no copy may outlive its block.
   auto* branch = std::get_if<If>(&kernel.body.back());

@@ -3,6 +3,7 @@
 
 #include "attnc/codegen/analysis/simplify.h"
 #include "attnc/codegen/cuda/passes/passes.h"
+#include "attnc/codegen/tile/intrinsics.h"
 #include "attnc/dsl/ops.h"
 
 namespace attnc::cuda {
@@ -31,8 +32,8 @@ std::optional<double> padding_of(const Expr& e, const Expr& axis, const Paddings
     }
     case Op::Decay:
     case Op::Intrinsic: {
-      // What they subtract is a peak, which is never -inf.
-      const Expr score = e.name() == "fused_decay"                     ? e[0]
+      // What they subtract is a row maximum, which is never -inf.
+      const Expr score = is_intrinsic(e, Intrinsic::FusedDecay)        ? e[0]
                          : e.op() == Op::Decay && e[0].op() == Op::Sub ? e[0][0]
                                                                        : Expr();
       return score.defined() && of(score) == -kInfinity ? std::optional(0.0) : std::nullopt;
@@ -51,11 +52,11 @@ class Masker {
 
   void mask(Block& block) {
     for (Statement& statement : std::exchange(block, {})) {
-      if (Assign* assign = statement.assign()) {
-        for (const Expr& axis : assign->over) {
-          if (kernel_.counts.contains(axis)) mask_axis(*assign, axis, block);
+      if (statement.is<Assign>()) {
+        for (const Expr& axis : statement.is<Reduce>() ? statement.as<Reduce>()->over : Exprs{}) {
+          if (kernel_.counts.contains(axis)) mask_axis(statement, axis, block);
         }
-        learn(*assign);
+        learn(statement);
       } else if (Block* body = statement.body()) {
         if (std::holds_alternative<Loop>(statement)) forget(known_, writes_of(statement));
         Paddings outer = known_;
@@ -68,19 +69,20 @@ class Masker {
   }
 
  private:
-  void mask_axis(Assign& assign, const Expr& axis, Block& out) {
-    if (assign.kind == Assign::Kind::Dot) {
-      for (const Expr& operand : assign.value.operands()) fill(operand, axis, 0.0, out);
+  void mask_axis(Statement& statement, const Expr& axis, Block& out) {
+    Reduce& reduction = *statement.as<Reduce>();
+    if (statement.is<Dot>()) {
+      for (const Expr& operand : reduction.value.operands()) fill(operand, axis, 0.0, out);
       return;
     }
-    const bool is_int = assign.value.type() == Type::Int;
-    const Expr neutral = Expr::constant(assign.value.type(), assign.kind == Assign::Kind::Sum ? 0
-                                                             : is_int                         ? kLowestInt
-                                                                                              : -kInfinity);
-    if (kernel_.in_registers(assign.value)) {
-      fill(assign.value, axis, neutral, out);
-    } else if (padding_of(assign.value, axis, known_) != neutral.number()) {
-      assign.value = select(axis < kernel_.counts.at(axis), assign.value, neutral);
+    const bool is_int = reduction.value.type() == Type::Int;
+    const Expr neutral = Expr::constant(reduction.value.type(), reduction.op == Op::Sum ? 0
+                                                                : is_int                ? kLowestInt
+                                                                                        : -kInfinity);
+    if (kernel_.in_registers(reduction.value)) {
+      fill(reduction.value, axis, neutral, out);
+    } else if (padding_of(reduction.value, axis, known_) != neutral.number()) {
+      reduction.value = select(axis < kernel_.counts.at(axis), reduction.value, neutral);
     }
   }
 
@@ -89,20 +91,21 @@ class Masker {
     if (padding_of(tile, axis, known_) == value.number()) return;
     const Expr& count = kernel_.counts.at(axis);
     const Exprs columns = subtract(tile.operands(), {kernel_.row});
-    const Assign overwrite{.target = tile,
-                           .value = select(axis < count, tile, value),
-                           .lanes = columns.empty() ? Expr() : columns.back()};
+    const Map overwrite{{.target = tile,
+                         .value = select(axis < count, tile, value),
+                         .lanes = columns.empty() ? Expr() : columns.back()}};
     const Expr is_short = simplify(count < axis.extent());
     out.push_back(is_short.is(true) ? Statement(overwrite) : Statement(If{is_short, {overwrite}}));
     forget(known_, {tile.name()});
     known_[{tile.name(), axis.name()}] = value.number();
   }
 
-  void learn(const Assign& assign) {
+  void learn(const Statement& statement) {
+    const Assign& assign = *statement.assign();
     Paddings learnt;
     for (const Expr& axis : assign.target.free_axes()) {
       const std::optional<double> value =
-          assign.kind == Assign::Kind::Map ? padding_of(assign.value, axis, known_) : std::nullopt;
+          statement.is<Reduce>() ? std::nullopt : padding_of(assign.value, axis, known_);
       if (value) learnt[{assign.target.name(), axis.name()}] = *value;
     }
     forget(known_, {assign.target.name()});

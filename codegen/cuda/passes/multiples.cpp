@@ -8,10 +8,8 @@ namespace attnc::cuda {
 
 Multiples::Multiples(const Block& body) {
   walk(body, [&](const Statement& statement) {
-    const Assign* let = statement.assign();
     if (const auto* loop = std::get_if<Loop>(&statement)) parts_[loop->index] = {loop->begin, loop->step};
-    if (let != nullptr && let->kind == Assign::Kind::Map && let->target.op() == Op::Symbol)
-      parts_[let->target] = {let->value};
+    if (const auto* let = statement.as<Let>()) parts_[let->target] = {let->value};
   });
 }
 

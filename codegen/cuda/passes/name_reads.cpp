@@ -9,17 +9,20 @@ namespace {
 void name_in(Block& block, ExprMap<Expr> named, BlockKernel& kernel, const Program& program) {
   for (Statement& statement : std::exchange(block, {})) {
     const Assign* assign = statement.assign();
-    const bool has_columns = assign != nullptr && !subtract(assign->axes(), {kernel.row}).empty();
+    const bool has_columns = !subtract(statement.axes(), {kernel.row}).empty();
     const auto name = [&](const Expr& e) -> Expr {
       if (e.op() == Op::Axis) return e;
       if (e.op() != Op::Read || program.find(e.name()) == nullptr) return {};
       if (assign != nullptr && e.same(assign->target)) return {};
       const Exprs axes = e.free_axes();
       const bool is_by_row = has_columns && e.type() == Type::Real && subtract(axes, {kernel.row}).empty();
-      if (!axes.empty() && !is_by_row) return {};
+      // A filter's reads belong to the step that it tests.
+      const bool is_of_step =
+          statement.is<Loop>() && names_in(e).contains(statement.as<Loop>()->index.name());
+      if ((!axes.empty() && !is_by_row) || is_of_step) return {};
       if (!named.contains(e)) {
         named[e] = kernel.declare_constant(e.name() + "_value", axes, e.type());
-        block.emplace_back(Assign{named[e], e});
+        block.push_back(assignment(named[e], e));
       }
       return named[e];
     };

@@ -15,16 +15,16 @@ ExprMap<int64_t> granules_of(BlockKernel& kernel) {
   const auto require = [&](const Expr& axis, int64_t granule) {
     granules[axis] = std::max(granules[axis], granule);
   };
-  for_assigns(kernel.body, [&](const Assign& assign) {
-    for (const Expr& axis : assign.axes()) require(axis, 1);
-    if (assign.lanes.defined())
-      require(assign.lanes, kernel.is_flat(assign) ? assign.run : kernel.columns.granule());
-    if (assign.kind == Assign::Kind::Dot) require(assign.over[0], kFragment);
+  walk(kernel.body, [&](const Statement& statement) {
+    for (const Expr& axis : statement.axes()) require(axis, 1);
+    if (const Assign* assign = statement.assign(); assign != nullptr && assign->lanes.defined())
+      require(assign->lanes, kernel.is_flat(statement) ? assign->run : kernel.columns.granule());
+    if (const auto* dot = statement.as<Dot>()) require(dot->over[0], dot->instruction->depth);
   });
   // A compiler may load the whole chunk around the elements that it needs, so none is left unwritten.
-  for (const auto& [name, tile] : kernel.shared) {
-    require(kernel.declared(symbol(name)).operands().back(),
-            kChunkBytes / static_cast<int64_t>(size_of(tile.dtype)));
+  for (const Tile& tile : kernel.tiles) {
+    if (tile.space == Space::Shared)
+      require(tile.axes().back(), kChunkBytes / static_cast<int64_t>(size_of(tile.dtype)));
   }
   return granules;
 }
@@ -97,17 +97,18 @@ void pad_axes(BlockKernel& kernel, const Program& program) {
   }
   walk(kernel.body, [&](Statement& statement) {
     ExprMap<Expr> here = padded;
-    if (Assign* assign = statement.assign()) {
-      // A plain loop of a reduction just stops at the count.
-      for (const Expr& axis : assign->over) {
-        if (assign->kind != Assign::Kind::Dot && kernel.spread_of(axis, *assign) == nullptr) here.erase(axis);
+    // A plain loop of a reduction just stops at the count.
+    if (const auto* reduction = std::get_if<Reduce>(&statement)) {
+      for (const Expr& axis : reduction->over) {
+        if (kernel.spread_of(axis, *reduction) == nullptr) here.erase(axis);
       }
-      if (assign->lanes.defined()) assign->lanes = padded.at(assign->lanes);
     }
+    if (Assign* assign = statement.assign(); assign != nullptr && assign->lanes.defined())
+      assign->lanes = padded.at(assign->lanes);
     for (Expr* e : statement.expressions())
       *e = guard_and_flatten(substitute(*e, here), false, kernel, program);
   });
-  for (Expr& tile : kernel.tiles) tile = substitute(tile, padded);
+  for (Tile& tile : kernel.tiles) tile.element = substitute(tile.element, padded);
   kernel.row = padded.at(kernel.row);
 }
 

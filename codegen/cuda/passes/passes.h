@@ -15,19 +15,22 @@ void flatten_grid(BlockKernel& kernel);
 /// Clamps each offset, length and index that `root` reads into its domain, which the host cannot check. The
 /// proofs that accesses are in range then hold, whatever the tensors contain.
 Expr confine_indices(const Expr& root, const Algorithm& algorithm);
+void confine_all_indices(BlockKernel& kernel, const Program& program);
 
 /// For operands too wide for shared memory: turns dots into sums that read them where they are.
 void read_in_place(BlockKernel& kernel);
 
-/// Chooses the grid of threads, each statement's lanes, and the tiles that must be in shared memory.
-void place_tiles(BlockKernel& kernel, const Program& program, bool has_warpgroups);
+/// Chooses the grid of threads, each statement's lanes, each dot's instruction, and the tiles that must be in
+/// shared memory.
+void place_tiles(BlockKernel& kernel, const Program& program);
 
 /// Puts the operands of dots where they can be read. The dots that are left are those for matrix
 /// instructions. The others become sums over shared memory, which a thread adds up for a block of registers
 /// at a time.
 void stage_operands(BlockKernel& kernel, const Program& program);
 
-/// Sets the `run` of each statement that can store several aligned neighbours at once.
+/// Sets the `run` of each statement that can store several aligned neighbours at once, and the engine of each
+/// copy.
 void widen_stores(BlockKernel& kernel, const Program& program);
 
 /// Pads each axis to a constant that its threads divide, and flattens tensor accesses. Maps then run over the
@@ -42,16 +45,22 @@ void mask_padding(BlockKernel& kernel);
 /// memory.
 void join_warps(BlockKernel& kernel, const Program& program);
 
+/// Lets each thread keep its own part of a row sum all through a loop, and adds the parts up after it.
+void defer_lane_sums(BlockKernel& kernel);
+
 /// Rounds each left operand that is in registers into fragments, by a statement of its own.
 void round_operands(BlockKernel& kernel);
+
+/// Gives the value that a dot adds to a statement of its own, which leaves the dot only its instructions.
+void separate_initials(BlockKernel& kernel);
 
 /// Waits for each dot that runs in the background, as late as it can.
 void await_dots(BlockKernel& kernel);
 
 /// Has each loop start its copies `stages` - 1 steps early, into as many more buffers.
-void pipeline_copies(BlockKernel& kernel, const Program& program);
+void pipeline_copies(BlockKernel& kernel);
 
 /// Waits and synchronises wherever one thread may touch shared memory that another has touched.
-void insert_barriers(BlockKernel& kernel, const Program& program);
+void insert_barriers(BlockKernel& kernel);
 
 }  // namespace attnc::cuda

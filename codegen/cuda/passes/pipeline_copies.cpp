@@ -4,37 +4,35 @@
 #include "attnc/codegen/analysis/simplify.h"
 #include "attnc/codegen/cuda/passes/multiples.h"
 #include "attnc/codegen/cuda/passes/passes.h"
+#include "attnc/codegen/cuda/steps.h"
 #include "attnc/dsl/ops.h"
 
 namespace attnc::cuda {
 namespace {
 
 bool is_sync(const Statement& statement) { return std::holds_alternative<Sync>(statement); }
-void append(Block& block, const Block& more) { block.insert(block.end(), more.begin(), more.end()); }
 
-/// Makes the accesses to `tiles` go to one of their copies.
-void pick_copy(Block& block, const NameSet& tiles, const Expr& copy) {
+/// Makes the accesses to `tiles` go to one of their buffers.
+void pick_buffer(Block& block, const NameSet& tiles, const Expr& buffer) {
   const auto pick = [&](const Expr& e) -> Expr {
     if (e.op() != Op::Read || !tiles.contains(e.name())) return {};
     Exprs indices = e.operands();
-    indices.insert(indices.begin(), copy);
+    indices.insert(indices.begin(), buffer);
     return e.with(indices);
   };
-  walk(block, [&](Statement& statement) {
-    for (Expr* e : statement.expressions()) *e = rewrite(*e, pick);
-  });
+  rewrite_all(block, [&](const Expr& e) { return rewrite(e, pick); });
 }
 
 /// Rebuilds one loop. With three stages, step n waits until only step n + 1 is on its way. Its barrier also
 /// shows that every warp has finished step n - 1, whose buffers step n + 2 may then be sent to.
 class Pipeliner {
  public:
-  Pipeliner(Loop loop, const Multiples& multiples, BlockKernel& kernel, const Program& program)
+  Pipeliner(Loop loop, const Multiples& multiples, BlockKernel& kernel)
       : loop_(std::move(loop)),
         kernel_(kernel),
         stages_(kernel.stages),
         unit_(multiples.holds(loop_.begin, loop_.step) ? loop_.step : 1) {
-    extract_copies(program);
+    extract_copies();
   }
 
   /// `runs_again` says that an outer loop may start this one again.
@@ -44,22 +42,27 @@ class Pipeliner {
       return;
     }
     for (const Statement& copy : copies_) tiles_.merge(writes_of(copy));
-    for (const std::string& tile : tiles_) kernel_.shared.at(tile).copies = stages_;
-    stage_ = kernel_.declare("stage", {}, Type::Int);
+    for (const std::string& tile : tiles_) kernel_.find(tile)->buffers = stages_;
+    stage_ = kernel_.declare_variable("stage", DType::I32);
     ahead_ = natural(kernel_.names.fresh(unit_ > 1 ? "next_step" : "next_" + loop_.index.name()));
-    pick_copy(loop_.body, tiles_, stage_);
+    pick_buffer(loop_.body, tiles_, stage_);
 
+    if (!loop_.where.is(true)) {
+      cursor_ = kernel_.declare_variable("fetched", DType::I64);
+      out.emplace_back(Map{{cursor_, Steps(loop_).first()}});
+    }
     const Expr early = stages_ > 2 ? natural(kernel_.names.fresh("early")) : 0;
     const Block first = fetch(loop_.begin + early * loop_.step, early);
     append(out, stages_ > 2 ? Block{Loop{early, 0, stages_ - 1, 1, first}} : first);
-    out.emplace_back(Assign{stage_, 0});
-    out.emplace_back(Loop{loop_.index, loop_.begin, loop_.end, loop_.step, step()});
+    out.emplace_back(Map{{stage_, 0}});
+    loop_.body = step();
+    out.emplace_back(std::move(loop_));
     if (runs_again) out.emplace_back(Sync{Sync::Kind::Barrier});
   }
 
  private:
   /// Takes the copies that depend on nothing but the loop's index, and notes the scalars that they may use.
-  void extract_copies(const Program& program) {
+  void extract_copies() {
     NameSet unknown = writes_of(loop_);
     unknown.erase(loop_.index.name());
     // The pipeline's barrier orders only a copy and its readers, so no other statement may write its tile.
@@ -68,26 +71,26 @@ class Pipeliner {
     for (Statement& statement : std::exchange(loop_.body, {})) {
       const Assign* assign = statement.assign();
       const bool is_known =
-          assign != nullptr && assign->kind == Assign::Kind::Map && !overlap(reads_of(statement), unknown);
-      if (is_known && assign->target.op() == Op::Symbol) {
+          assign != nullptr && !statement.is<Reduce>() && !overlap(reads_of(statement), unknown);
+      if (is_known && statement.is<Let>()) {
         unknown.erase(assign->target.name());
         scalars_.push_back(statement);
       }
-      const bool is_copy =
-          is_known && kernel_.is_async(*assign, program) && written.count(assign->target.name()) == 1;
+      const bool is_copy = is_known && is_async(statement) && written.count(assign->target.name()) == 1;
       (is_copy ? copies_ : loop_.body).push_back(std::move(statement));
     }
   }
 
-  /// Starts the copies for the step at `position`, if there is one, as one group.
-  Block fetch(const Expr& position, const Expr& buffer) const {
+  /// Starts the copies for the next step, if there is one, as one group. With no filter, that is at `due`.
+  Block fetch(const Expr& due, const Expr& buffer) const {
+    const Expr& position = cursor_.defined() ? cursor_ : due;
     Block body = scalars_;
     append(body, copies_);
-    walk(body, [&](Statement& statement) {
-      for (Expr* e : statement.expressions()) *e = simplify(substitute(*e, {{loop_.index, ahead_ * unit_}}));
-    });
-    pick_copy(body, tiles_, buffer);
-    body.insert(body.begin(), Assign{ahead_, simplify(position / unit_)});
+    rewrite_all(body,
+                [&](const Expr& e) { return simplify(substitute(e, {{loop_.index, ahead_ * unit_}})); });
+    pick_buffer(body, tiles_, buffer);
+    body.insert(body.begin(), Let{{ahead_, simplify(position / unit_)}});
+    if (cursor_.defined()) body.emplace_back(Map{{cursor_, Steps(loop_).after(cursor_)}});
     return {If{simplify(position < loop_.end), std::move(body)}, Sync{Sync::Kind::Commit}};
   }
 
@@ -101,7 +104,7 @@ class Pipeliner {
     append(body,
            fetch(loop_.index + (stages_ - 1) * loop_.step, select(stage_ == 0, stages_ - 1, stage_ - 1)));
     body.insert(body.end(), first_wait, own.end());
-    body.emplace_back(Assign{stage_, select(stage_ == stages_ - 1, 0, stage_ + 1)});
+    body.emplace_back(Map{{stage_, select(stage_ == stages_ - 1, 0, stage_ + 1)}});
     return body;
   }
 
@@ -116,16 +119,16 @@ class Pipeliner {
   /// The buffer that this step reads, and the step that is being fetched, in units.
   Expr stage_;
   Expr ahead_;
+  /// Under a filter, the first step whose copies have not been started.
+  Expr cursor_;
 };
 
-void pipeline_in(Block& block, bool runs_again, const Multiples& multiples, BlockKernel& kernel,
-                 const Program& program) {
+void pipeline_in(Block& block, bool runs_again, const Multiples& multiples, BlockKernel& kernel) {
   for (Statement& statement : std::exchange(block, {})) {
     auto* loop = std::get_if<Loop>(&statement);
-    if (Block* body = statement.body())
-      pipeline_in(*body, runs_again || loop != nullptr, multiples, kernel, program);
+    if (Block* body = statement.body()) pipeline_in(*body, runs_again || loop != nullptr, multiples, kernel);
     if (loop != nullptr && loop->axis.defined()) {
-      Pipeliner(std::move(*loop), multiples, kernel, program).build(runs_again, block);
+      Pipeliner(std::move(*loop), multiples, kernel).build(runs_again, block);
     } else {
       block.push_back(std::move(statement));
     }
@@ -133,24 +136,22 @@ void pipeline_in(Block& block, bool runs_again, const Multiples& multiples, Bloc
 }
 
 /// Moves each copy that is left up to the last statement that it needs, so that they all travel together.
-void gather_copies(Block& block, const BlockKernel& kernel, const Program& program) {
+void gather_copies(Block& block) {
   for (auto at = block.begin(); at != block.end(); ++at) {
-    if (Block* body = at->body()) gather_copies(*body, kernel, program);
-    if (at->assign() == nullptr || !kernel.is_async(*at->assign(), program)) continue;
+    if (Block* body = at->body()) gather_copies(*body);
+    if (!is_async(*at)) continue;
     const NameSet needed = reads_of(*at);
     auto place = at;
-    while (place != block.begin() && !overlap(writes_of(place[-1]), needed) &&
-           !(place[-1].assign() != nullptr && kernel.is_async(*place[-1].assign(), program)))
-      --place;
+    while (place != block.begin() && !overlap(writes_of(place[-1]), needed) && !is_async(place[-1])) --place;
     std::rotate(place, at, at + 1);
   }
 }
 
 }  // namespace
 
-void pipeline_copies(BlockKernel& kernel, const Program& program) {
-  gather_copies(kernel.body, kernel, program);
-  if (kernel.stages > 1) pipeline_in(kernel.body, false, Multiples(kernel.body), kernel, program);
+void pipeline_copies(BlockKernel& kernel) {
+  gather_copies(kernel.body);
+  if (kernel.stages > 1) pipeline_in(kernel.body, false, Multiples(kernel.body), kernel);
 }
 
 }  // namespace attnc::cuda

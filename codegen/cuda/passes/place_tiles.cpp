@@ -12,36 +12,38 @@ bool has_axes(const Expr& e, const Exprs& axes) {
 }
 
 /// Whether a dot is (row, k) times (k, n), with or without the row.
-bool is_matrix_product(const Assign& dot, const BlockKernel& kernel, const Program& program) {
+bool is_matrix_product(const Dot& dot, const BlockKernel& kernel, const Program& program) {
   const Exprs columns = subtract(dot.target.operands(), {kernel.row});
   const Expr& over = dot.over[0];
-  const Expr& right = dot.value[1].op() == Op::ToReal ? dot.value[1][0] : dot.value[1];
+  const Expr& right = dot.right().op() == Op::ToReal ? dot.right()[0] : dot.right();
   const Buffer* buffer = program.find(right.name());
   const bool holds_numbers = buffer == nullptr || is_float(buffer->dtype) || buffer->dtype == DType::I8;
   return columns.size() == 1 && !over.same(kernel.row) && holds_numbers &&
          has_axes(right, {over, columns[0]}) &&
-         has_axes(dot.value[0], unite(subtract(dot.target.operands(), columns), {over}));
+         has_axes(dot.left(), unite(subtract(dot.target.operands(), columns), {over}));
 }
 
-void choose_lanes(Assign& assign, const BlockKernel& kernel, const Program& program) {
-  if (assign.kind == Assign::Kind::Dot && !is_matrix_product(assign, kernel, program))
-    assign.kind = Assign::Kind::Sum;
-  Exprs axes = subtract(assign.target.free_axes(), {kernel.row});
-  if (axes.empty()) axes = subtract(assign.over, {kernel.row});
-  assign.lanes = axes.empty() ? Expr() : axes.back();
+void choose_lanes(Statement& statement, const BlockKernel& kernel, const Program& program) {
+  if (const auto* dot = statement.as<Dot>(); dot != nullptr && !is_matrix_product(*dot, kernel, program))
+    statement = Reduce(dot->as_sum());
+  Exprs axes = subtract(statement.assign()->target.free_axes(), {kernel.row});
+  if (axes.empty()) axes = subtract(statement.axes(), {kernel.row});
+  statement.assign()->lanes = axes.empty() ? Expr() : axes.back();
 }
 
-void share_misfits(const Assign& assign, BlockKernel& kernel, DType real) {
+void share_misfits(const Statement& statement, BlockKernel& kernel) {
+  const Assign& assign = *statement.assign();
   Exprs used = {assign.target};
-  if (assign.initial.defined()) used.push_back(assign.initial);
+  if (const auto* reduction = statement.as<Reduce>(); reduction != nullptr && reduction->initial.defined())
+    used.push_back(reduction->initial);
   // stage_operands() sees to a dot's operands.
-  if (assign.kind != Assign::Kind::Dot) used.push_back(assign.value);
+  if (!statement.is<Dot>()) used.push_back(assign.value);
   for (const Expr& root : used) {
     for (const Expr& tile : collect(root, [&](const Expr& e) { return kernel.is_tile(e); })) {
       const bool is_as_declared =
-          std::ranges::equal(tile.operands(), kernel.declared(tile).operands(), &Expr::same);
+          std::ranges::equal(tile.operands(), kernel.tile_of(tile).axes(), &Expr::same);
       if (!is_as_declared || !subtract(tile.operands(), {kernel.row, assign.lanes}).empty())
-        kernel.shared[tile.name()] = {real};
+        kernel.move_to_shared(tile, kernel.real);
     }
   }
 }
@@ -53,19 +55,20 @@ int64_t warps_for(int64_t positions, int64_t span, int64_t warps) {
 
 }  // namespace
 
-void place_tiles(BlockKernel& kernel, const Program& program, bool has_warpgroups) {
-  for_assigns(kernel.body, [&](Assign& assign) {
-    choose_lanes(assign, kernel, program);
-    share_misfits(assign, kernel, program.algorithm.real_type());
+void place_tiles(BlockKernel& kernel, const Program& program) {
+  for (Tile& tile : kernel.tiles) tile = {tile.element, tile.dtype, Space::Registers, Layout::Spread};
+  walk(kernel.body, [&](Statement& statement) {
+    if (!statement.is<Assign>()) return;
+    choose_lanes(statement, kernel, program);
+    share_misfits(statement, kernel);
   });
   bool has_dots = false;
   int64_t widest_mma = 0;
-  for_assigns(kernel.body, [&](Assign& assign) {
-    if (assign.kind != Assign::Kind::Dot || !assign.target.depends_on(kernel.row) ||
-        kernel.is_shared(assign.target))
-      assign.operand_type.reset();
-    has_dots = has_dots || assign.kind == Assign::Kind::Dot;
-    if (assign.operand_type) widest_mma = std::max(widest_mma, capacity_of(assign.lanes));
+  for_each<Dot>(kernel.body, [&](Dot& dot) {
+    if (!dot.target.depends_on(kernel.row) || kernel.is_shared(dot.target))
+      dot.left_type = dot.right_type = std::nullopt;
+    has_dots = true;
+    if (dot.is_narrow()) widest_mma = std::max(widest_mma, capacity_of(dot.lanes));
   });
 
   const int64_t rows = capacity_of(kernel.row);
@@ -82,8 +85,11 @@ void place_tiles(BlockKernel& kernel, const Program& program, bool has_warpgroup
     kernel.columns.lanes = kWarpLanes;
   }
   kernel.columns.warps = kernel.warps / kernel.rows.warps;
-  kernel.has_warpgroup_dots = has_warpgroups && widest_mma > 0 && widest_mma <= kWarpgroupColumns &&
-                              kernel.rows.warps >= 4 && kernel.columns.warps == 1;
+  kernel.has_warpgroup_dots = kernel.arch.has_warpgroups() && widest_mma > 0 &&
+                              widest_mma <= kWarpgroupColumns && kernel.rows.warps >= 4 &&
+                              kernel.columns.warps == 1;
+  const auto unit = kernel.has_warpgroup_dots ? Instruction::Unit::Warpgroup : Instruction::Unit::Warp;
+  for_each<Dot>(kernel.body, [&](Dot& dot) { dot.instruction = find_instruction(unit, dot.right_type); });
 }
 
 }  // namespace attnc::cuda

@@ -9,21 +9,27 @@ namespace {
 
 /// The one map that writes a tile, if only dots of one operand type read that tile. It can be kept as they
 /// want it.
-const Assign* private_definition(const Expr& tile, std::optional<DType> operand_type, const Block& body) {
-  const Assign* definition = nullptr;
+const Map* private_definition(const Expr& tile, std::optional<DType> operand_type, const Block& body) {
+  const Map* definition = nullptr;
   int writes = 0;
   bool is_private = true;
   walk(body, [&](const Statement& statement) {
-    const Assign* assign = statement.assign();
-    if (assign == nullptr) return;
-    if (assign->target.name() == tile.name()) {
-      definition = assign;
+    if (!statement.is<Assign>()) return;
+    if (statement.assign()->target.name() == tile.name()) {
+      definition = statement.as<Map>();
       ++writes;
     }
-    const bool is_dot = assign->kind == Assign::Kind::Dot && assign->operand_type == operand_type;
+    const bool is_dot = statement.is<Dot>() && statement.as<Dot>()->left_type == operand_type;
     is_private = is_private && (is_dot || !reads_of(statement).contains(tile.name()));
   });
-  return is_private && writes == 1 && definition->kind == Assign::Kind::Map ? definition : nullptr;
+  return is_private && writes == 1 ? definition : nullptr;
+}
+
+/// Whether a map moves elements of a tensor to shared memory as they are.
+bool moves_as_is(const Map& map, const BlockKernel& kernel, const Program& program) {
+  const Buffer* source = map.value.op() == Op::Read ? program.find(map.value.name()) : nullptr;
+  return source != nullptr && kernel.is_flat(map) && kernel.is_shared(map.target) &&
+         kernel.tile_of(map.target).dtype == source->dtype;
 }
 
 class Stager {
@@ -36,25 +42,24 @@ class Stager {
     });
   }
 
-  void stage_dot(Assign dot, Block& out) {
-    const DType dtype = dot.operand_type.value_or(program_.algorithm.real_type());
-    const Expr left = stage_left(dot, dtype, out);
-    Expr right = dot.value[1];
+  void stage_dot(Dot dot, Block& out) {
+    const Expr left = stage_left(dot, dot.left_type.value_or(kernel_.real), out);
+    Expr right = dot.right();
     if (!kernel_.is_tile(right)) {
       right = stage_reads(right, right.free_axes(), out);
-    } else if (dot.operand_type) {
-      kernel_.shared[right.name()] = {dtype};
+    } else if (dot.right_type) {
+      kernel_.move_to_shared(right, *dot.right_type);
     }
     dot.value = left * right;
-    if (!dot.operand_type) dot.kind = Assign::Kind::Sum;
-    out.emplace_back(std::move(dot));
+    out.push_back(dot.instruction != nullptr ? Statement(dot) : Statement(dot.as_sum()));
   }
 
   /// A computed right operand has its raw elements copied first, so that they too can be asked for early.
-  void stage_map(Assign map, Block& out) {
+  void stage_map(Map map, Block& out) {
     const Exprs& axes = map.target.operands();
-    const bool is_copied = map.value.op() == Op::Read && kernel_.is_copy(map, program_);
-    if (kernel_.is_shared(map.target) && axes.size() == 2 && !contains(axes, kernel_.row) && !is_copied)
+
+    if (kernel_.is_shared(map.target) && axes.size() == 2 && !contains(axes, kernel_.row) &&
+        !moves_as_is(map, kernel_, program_))
       map.value = stage_reads(map.value, axes, out);
     if (kernel_.lanes == Lanes::Rows && contains(steps_, map.lanes) && contains(axes, kernel_.row))
       map.value = stage_columns(map.value, map.lanes, out);
@@ -62,8 +67,8 @@ class Stager {
   }
 
   /// The same for sums, such as norms, that the steps of a scan share.
-  void stage_sum(Assign sum, Block& out) {
-    const Exprs axes = sum.axes();
+  void stage_sum(Reduce sum, Block& out) {
+    const Exprs axes = unite(sum.target.free_axes(), sum.over);
     if (kernel_.is_shared(sum.target) && axes.size() == 2 && contains(steps_, axes[0]) &&
         !contains(axes, kernel_.row))
       sum.value = stage_reads(sum.value, axes, out);
@@ -71,18 +76,18 @@ class Stager {
   }
 
  private:
-  Expr stage_left(const Assign& dot, DType dtype, Block& out) {
-    const Expr& left = dot.value[0];
-    const Assign* definition = private_definition(left, dot.operand_type, original_);
+  Expr stage_left(const Dot& dot, DType dtype, Block& out) {
+    const Expr& left = dot.left();
+    const Map* definition = private_definition(left, dot.left_type, original_);
     const auto is_computed = [&](const Expr& e) { return kernel_.is_tile(e) && e.depends_on(dot.over[0]); };
     const bool is_loaded = definition != nullptr && !any_node(definition->value, is_computed);
     // One warp's results are its next operand just as they lie.
-    if (dot.operand_type && kernel_.columns.warps == 1 && kernel_.in_registers(left) && !is_loaded)
+    if (dot.is_narrow() && kernel_.columns.warps == 1 && kernel_.in_registers(left) && !is_loaded)
       return left;
-    if (definition != nullptr) kernel_.shared[left.name()] = {dtype};
-    if (kernel_.is_shared(left) && kernel_.shared.at(left.name()).dtype == dtype) return left;
+    if (definition != nullptr) kernel_.move_to_shared(left, dtype);
+    if (kernel_.is_shared(left) && kernel_.tile_of(left).dtype == dtype) return left;
     Expr copy = kernel_.declare_shared(left.name() + "_shared", left.operands(), dtype);
-    out.emplace_back(Assign{.target = copy, .value = left, .lanes = dot.over[0]});
+    out.emplace_back(Map{{.target = copy, .value = left, .lanes = dot.over[0]}});
     return copy;
   }
 
@@ -105,7 +110,7 @@ class Stager {
     return rewrite(root, [&](const Expr& e) -> Expr {
       const Buffer* buffer = e.op() == Op::Read ? program_.find(e.name()) : nullptr;
       if (buffer == nullptr) return {};
-      const bool fits = kernel_.has_async_copies && buffer->dtype == DType::F32 &&
+      const bool fits = kernel_.arch.has_tensor_pipeline() && buffer->dtype == DType::F32 &&
                         e.free_axes().size() == 1 && e.depends_on(axis);
       return fits ? copy_of(e, {axis}, out) : e;
     });
@@ -114,12 +119,13 @@ class Stager {
   /// A backward step has two dots for each of its operands, and they share one copy.
   Expr copy_of(const Expr& read, const Exprs& axes, Block& out) {
     for (const Statement& earlier : out) {
-      const Assign* copy = earlier.assign();
-      if (copy != nullptr && copy->value.same(read) && kernel_.is_copy(*copy, program_)) return copy->target;
+      const Map* copy = earlier.as<Map>();
+      if (copy != nullptr && copy->value.same(read) && moves_as_is(*copy, kernel_, program_))
+        return copy->target;
     }
     Expr tile =
         kernel_.declare_shared(read.name() + "_tile", axes, program_.find(read.name())->dtype, read.type());
-    out.emplace_back(Assign{.target = tile, .value = read, .lanes = axes.back()});
+    out.emplace_back(Map{{.target = tile, .value = read, .lanes = axes.back()}});
     return tile;
   }
 
@@ -134,41 +140,36 @@ class Stager {
 
 void read_in_place(BlockKernel& kernel) {
   const Block original = kernel.body;
-  for_assigns(kernel.body, [&](Assign& dot) {
-    if (dot.kind != Assign::Kind::Dot) return;
+  kernel.reads_in_place = true;
+  walk(kernel.body, [&](Statement& statement) {
+    if (!statement.is<Dot>()) return;
+    Dot dot = std::get<Dot>(statement);
     Exprs operands = dot.value.operands();
     for (Expr& operand : operands) {
-      const Assign* definition =
-          kernel.is_tile(operand) ? private_definition(operand, dot.operand_type, original) : nullptr;
+      const Map* definition =
+          kernel.is_tile(operand) ? private_definition(operand, dot.left_type, original) : nullptr;
       // A tile that the definition reads may have been overwritten since.
       if (definition != nullptr &&
           !any_node(definition->value, [&](const Expr& e) { return kernel.is_tile(e); }))
         operand = definition->value;
     }
     dot.value = dot.value.with(operands);
-    dot.kind = Assign::Kind::Sum;
-  });
-}
-
-void round_operands(BlockKernel& kernel) {
-  expand_assigns(kernel.body, [&](Assign assign, Block& out) {
-    if (assign.kind == Assign::Kind::Dot && kernel.in_registers(assign.value[0])) {
-      const Expr left = assign.value[0];
-      const Expr rounded = kernel.declare(left.name() + "_rounded", left.operands());
-      kernel.fragments.insert(rounded.name());
-      out.emplace_back(Assign{.target = rounded, .value = left, .lanes = assign.over[0]});
-      assign.value = rounded * assign.value[1];
-    }
-    out.emplace_back(std::move(assign));
+    statement = dot.as_sum();
   });
 }
 
 void stage_operands(BlockKernel& kernel, const Program& program) {
   Stager stager(kernel, program);
-  expand_assigns(kernel.body, [&](Assign assign, Block& out) {
-    if (assign.kind == Assign::Kind::Dot) return stager.stage_dot(std::move(assign), out);
-    if (assign.kind == Assign::Kind::Map) return stager.stage_map(std::move(assign), out);
-    stager.stage_sum(std::move(assign), out);
+  expand_leaves(kernel.body, [&](Statement statement, Block& out) {
+    if (const auto* dot = statement.as<Dot>()) return stager.stage_dot(*dot, out);
+    if (const auto* map = statement.as<Map>()) return stager.stage_map(*map, out);
+    if (const auto* sum = statement.as<Reduce>()) return stager.stage_sum(*sum, out);
+    out.push_back(std::move(statement));
+  });
+  // A tile's place is known only when its last reader has been seen.
+  walk(kernel.body, [&](Statement& statement) {
+    if (const auto* map = statement.as<Map>(); map != nullptr && moves_as_is(*map, kernel, program))
+      statement = Copy{{.target = map->target, .value = map->value, .lanes = map->lanes}};
   });
 }
 

@@ -32,6 +32,11 @@ DEVICE T load_if(int holds, const T* from) {
   }
 }
 
+//@ load_written_if
+// For a tensor that the kernel may also write, under this name or another.
+template <typename T>
+DEVICE T load_written_if(bool holds, const T* from) { return holds ? *from : T{}; }
+
 //@ store_if
 template <typename T>
 DEVICE void store_if(int holds, void* to, T x) {

@@ -3,29 +3,18 @@
 // A result is an array [2 * strips][4 * squares]. Of each 16 x 16 square, lane 4g + t holds rows g and g + 8, at the
 // columns 2t, 2t + 1, 2t + 8 and 2t + 9.
 
-//@ HALF bf16
-#define HALF "bf16"
-
-//@ HALF
-#define HALF "f16"
-
-//@ Half bf16
-typedef bf16 Half;
-
-//@ Half
-typedef f16 Half;
-
 //@ Fragment
-// A warp's 16 x 16 square of an operand.
+// A warp's part of an operand: 16 rows of 32 bytes.
+template <typename T>
 struct Fragment { unsigned words[4]; };
 
 //@ to_fragments
-template <typename Result, int kStrips, int kSquares>
-DEVICE void to_fragments(const Result& x, Fragment (&fragments)[kStrips][kSquares]) {
+template <typename Result, typename T, int kStrips, int kSquares>
+DEVICE void to_fragments(const Result& x, Fragment<T> (&fragments)[kStrips][kSquares]) {
   UNROLL for (int n = 0; n < kStrips * kSquares * 4; ++n) {
     const int strip = n / 4 / kSquares, square = n / 4 % kSquares;
     const real* pair = &x[2 * strip + n % 2][4 * square + n % 4 / 2 * 2];
-    fragments[strip][square].words[n % 4] = pack((Half*)nullptr, pair[0], pair[1]);
+    fragments[strip][square].words[n % 4] = pack((T*)nullptr, pair[0], pair[1]);
   }
 }
 
@@ -33,12 +22,12 @@ DEVICE void to_fragments(const Result& x, Fragment (&fragments)[kStrips][kSquare
 // The square that lies kRows down and kColumns along from the warp's first one. Each lane names one row of one of its
 // four 8 x 8 quarters.
 template <bool kTransposed, int kRows, int kColumns, typename Matrix>
-DEVICE Fragment load_fragment(const Matrix& tile, unsigned row, unsigned column) {
+DEVICE auto load_fragment(const Matrix& tile, unsigned row, unsigned column) {
   // The distance shares no bit with the lane's own column, so only a few addresses need registers.
   constexpr unsigned kGap = Matrix::chunk_at(kRows, kColumns);
   constexpr unsigned kWithin = kGap % Matrix::kPanel;
   const unsigned address = tile.address() + (Matrix::chunk_at(row, column) ^ kWithin) * 16;
-  Fragment x;
+  Fragment<typename Matrix::Element> x;
   if constexpr (kTransposed) {
     asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4 + %5];"
                  : "=r"(x.words[0]), "=r"(x.words[1]), "=r"(x.words[2]), "=r"(x.words[3])
@@ -54,18 +43,18 @@ DEVICE Fragment load_fragment(const Matrix& tile, unsigned row, unsigned column)
 //@ left_fragment
 // The warp's strip at the row kRow, from the column kDepth.
 template <int kStrip, int kRow, int kDepth, typename Matrix>
-DEVICE Fragment left_fragment(const Matrix& tile, unsigned warp_row) {
+DEVICE auto left_fragment(const Matrix& tile, unsigned warp_row) {
   return load_fragment<false, kRow, kDepth>(tile, warp_row + threadIdx.x % 16, threadIdx.x / 16 % 2 * 8);
 }
-template <int kStrip, int kRow, int kDepth, int kStrips, int kSquares>
-DEVICE Fragment left_fragment(const Fragment (&fragments)[kStrips][kSquares], unsigned) {
+template <int kStrip, int kRow, int kDepth, typename T, int kStrips, int kSquares>
+DEVICE auto left_fragment(const Fragment<T> (&fragments)[kStrips][kSquares], unsigned) {
   return fragments[kStrip][kDepth / 16];
 }
 
 //@ right_fragment
 // Unless it is transposed, the tile has a row for each column of the result.
 template <bool kTransposed, int kColumn, int kDepth, typename Matrix>
-DEVICE Fragment right_fragment(const Matrix& tile, unsigned warp_column) {
+DEVICE auto right_fragment(const Matrix& tile, unsigned warp_column) {
   const unsigned depth = threadIdx.x / 8 % 2 * 8;
   const unsigned column = warp_column + threadIdx.x / 16 % 2 * 8;
   if constexpr (kTransposed) {
@@ -77,16 +66,19 @@ DEVICE Fragment right_fragment(const Matrix& tile, unsigned warp_column) {
 
 //@ mma
 // One square of a result: a times b, added to what is there or not.
-template <bool kAdds>
-DEVICE void mma(real* top, real* bottom, const Fragment& a, const Fragment& b) {
-  UNROLL for (int n = 0; n < 4; n += 2) {
-    asm("mma.sync.aligned.m16n8k16.row.col.f32." HALF "." HALF ".f32 "
-        "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%10, %11, %12, %13};"
-        : "=f"(top[n]), "=f"(top[n + 1]), "=f"(bottom[n]), "=f"(bottom[n + 1])
-        : "r"(a.words[0]), "r"(a.words[1]), "r"(a.words[2]), "r"(a.words[3]), "r"(b.words[n]), "r"(b.words[n + 1]),
-          "f"(kAdds ? top[n] : 0), "f"(kAdds ? top[n + 1] : 0), "f"(kAdds ? bottom[n] : 0), "f"(kAdds ? bottom[n + 1] : 0));
+#define MMA(T) \
+  template <bool kAdds> \
+  DEVICE void mma(real* top, real* bottom, const Fragment<T>& a, const Fragment<T>& b) { \
+    UNROLL for (int n = 0; n < 4; n += 2) { \
+      asm("mma.sync.aligned.m16n8k16.row.col.f32." #T "." #T ".f32 " \
+          "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%10, %11, %12, %13};" \
+          : "=f"(top[n]), "=f"(top[n + 1]), "=f"(bottom[n]), "=f"(bottom[n + 1]) \
+          : "r"(a.words[0]), "r"(a.words[1]), "r"(a.words[2]), "r"(a.words[3]), "r"(b.words[n]), "r"(b.words[n + 1]), \
+            "f"(kAdds ? top[n] : 0), "f"(kAdds ? top[n + 1] : 0), "f"(kAdds ? bottom[n] : 0), "f"(kAdds ? bottom[n + 1] : 0)); \
+    } \
   }
-}
+MMA(f16)
+MMA(bf16)
 
 //@ unrolled
 // A loop whose index is a constant in each trip, so that it can be part of an instruction.
@@ -105,14 +97,14 @@ template <bool kAdds, bool kTransposed, int kDepth, int kRowPitch, int kColumnPi
 DEVICE void warp_dot(real (&result)[kRows][kColumns], const Left& left, const Right& right, int warp_row, int warp_column) {
   unrolled<kDepth / 16>([&](auto step) {
     constexpr int k = 16 * decltype(step)::value;
-    Fragment strips[kRows / 2];
+    Fragment<typename Right::Element> strips[kRows / 2];
     unrolled<kRows / 2>([&](auto strip) {
       constexpr int r = decltype(strip)::value;
       strips[r] = left_fragment<r, r * kRowPitch, k>(left, warp_row);
     });
     unrolled<kColumns / 4>([&](auto square) {
       constexpr int c = decltype(square)::value;
-      const Fragment b = right_fragment<kTransposed, c * kColumnPitch, k>(right, warp_column);
+      const auto b = right_fragment<kTransposed, c * kColumnPitch, k>(right, warp_column);
       UNROLL for (int r = 0; r < kRows / 2; ++r) {
         mma<kAdds || k != 0>(&result[2 * r][4 * c], &result[2 * r + 1][4 * c], strips[r], b);
       }
@@ -136,7 +128,8 @@ DEVICE unsigned warpgroup() { return __shfl_sync(~0u, threadIdx.x / 128, 0); }
 //@ pin
 // Keeps the compiler from moving a register's reads and writes past this point.
 DEVICE void pin(real& x) { asm volatile("" : "+f"(x)::"memory"); }
-DEVICE void pin(Fragment& x) {
+template <typename T>
+DEVICE void pin(Fragment<T>& x) {
   UNROLL for (unsigned& word : x.words) asm volatile("" : "+r"(word)::"memory");
 }
 template <typename T, int kCount>

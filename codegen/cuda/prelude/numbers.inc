@@ -1,6 +1,6 @@
 // One thread's arithmetic, and the types that elements are stored in.
 //
-// A piece's conditions are the real type, the 16-bit type of dots, and each architecture that the target has caught up with.
+// A piece's conditions are the real type, and each architecture that the target has caught up with.
 
 //@ DEVICE
 #define DEVICE __device__ __forceinline__
@@ -101,34 +101,34 @@ DEVICE float power_of_two(float x) {
 }
 
 //@ Exponent
-// (x - peak) * scale in powers of two, as x * factor + offset. The offset's rounding error stays in every exponent.
+// (x - row_max) * scale in powers of two, as x * factor + offset. The offset's rounding error stays in every exponent.
 // Where that could pass 1, scores are themselves coarser, and the factor is cut to a power of two, which leaves none.
 struct Exponent {
-  DEVICE Exponent(float peak, float scale) {
+  DEVICE Exponent(float row_max, float scale) {
     const float exact = scale * 1.44269504f;
     const float cut = __uint_as_float(__float_as_uint(exact) & 0x7f800000);
-    const bool is_fine = fabs(peak) < 0x1p24f / exact;
+    const bool is_fine = fabs(row_max) < 0x1p24f / exact;
     factor = is_fine ? exact : cut;
-    offset = fmin(__fmul_rn(peak, -factor), 0x1.fffffep127f);
-    const float left = fma(peak, factor, offset);
+    offset = fmin(__fmul_rn(row_max, -factor), 0x1.fffffep127f);
+    const float left = fma(row_max, factor, offset);
     error = is_fine ? left : 0;
   }
   float factor, offset, error;
 };
 
 //@ fused_decay
-DEVICE float fused_decay(float x, float peak, float scale) {
-  const Exponent exponent(peak, scale);
+DEVICE float fused_decay(float x, float row_max, float scale) {
+  const Exponent exponent(row_max, scale);
   return power_of_two(fma(x, exponent.factor, exponent.offset));
 }
 
 //@ fused_excess
-DEVICE float fused_excess(float peak, float scale) { return power_of_two(Exponent(peak, scale).error); }
+DEVICE float fused_excess(float row_max, float scale) { return power_of_two(Exponent(row_max, scale).error); }
 
 //@ fused_rescaling
-DEVICE float fused_rescaling(float peak, float new_peak, float scale) {
-  if (peak == new_peak) return 1;
-  return power_of_two((peak - new_peak) * (scale * 1.44269504f) + Exponent(new_peak, scale).error - Exponent(peak, scale).error);
+DEVICE float fused_rescaling(float row_max, float new_max, float scale) {
+  if (row_max == new_max) return 1;
+  return power_of_two((row_max - new_max) * (scale * 1.44269504f) + Exponent(new_max, scale).error - Exponent(row_max, scale).error);
 }
 
 //@ decay f32

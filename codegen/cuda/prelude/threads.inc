@@ -18,6 +18,12 @@ DEVICE real sum_across(real x) {
   return x;
 }
 
+//@ sum_of_lanes
+DEVICE real sum_of_lanes(real x, int lanes) {
+  UNROLL for (int bit = 1; bit < lanes; bit *= 2) x += exchange(x, bit);
+  return x;
+}
+
 //@ max_across
 template <int kFirst, int kEnd, typename T>
 DEVICE T max_across(T x) {
@@ -38,6 +44,7 @@ DEVICE void barrier() {
 // a row, the 16-byte chunks are permuted by the row's number, so a column of chunks meets every bank once in 8 rows.
 template <typename T, int kRows, int kColumns>
 struct Tile {
+  typedef T Element;
   static constexpr unsigned kChunk = 16 / sizeof(T);
   static constexpr unsigned kChunks = (kColumns + kChunk - 1) / kChunk;
   static constexpr unsigned kPanel = kChunks % 8 == 0 ? 8 : kChunks & -kChunks;
@@ -113,6 +120,19 @@ DEVICE i64 find_run(i64 place, i64 runs, Function first_place) {
     runs -= runs / 2;
   }
   return low;
+}
+
+//@ find_step
+// The first step from `from` on that is taken, or a position past the last. Each lane of the warp tests one step.
+template <typename Function>
+DEVICE i64 find_step(i64 from, i64 limit, int stride, Function is_taken) {
+  const auto is_step = [&](i64 position) { return stride > 0 ? position < limit : position >= limit; };
+  NO_UNROLL for (; is_step(from); from += 32 * stride) {
+    const i64 own = from + int(threadIdx.x % 32) * stride;
+    const unsigned taken = __ballot_sync(~0u, is_step(own) && is_taken(own));
+    if (taken != 0) return from + __popc(taken - 1 & ~taken) * stride;
+  }
+  return from;
 }
 
 //@ report

@@ -8,64 +8,56 @@ namespace attnc::cuda {
 namespace {
 
 /// Whether the right operand's rows in memory run along the result's columns, as V's do.
-bool is_transposed(const Assign& dot) { return dot.value[1].operands().back().same(dot.lanes); }
+bool is_transposed(const Dot& dot) { return dot.right().operands().back().same(dot.lanes); }
 
-/// A softmax scales its sums only when a peak rises, which is rare after the first step.
-void emit_initial(Emitter& emitter, const Assign& dot) {
-  const BlockKernel& kernel = emitter.kernel;
-  const Expr& initial = dot.initial;
-  const bool is_scaling = initial.op() == Op::Mul && initial[0].same(dot.target) &&
-                          kernel.in_registers(initial[1]) && initial[1].operands().size() == 1;
-  if (is_scaling) emitter.out.open("if (any_differs({}))", c_name(initial[1].name()));
-  emit_map(emitter, {.target = dot.target, .value = initial, .lanes = dot.lanes});
-  if (is_scaling) emitter.out.close();
-}
-
-void emit_warp_dot(Emitter& emitter, const Assign& dot) {
+void emit_warp_dot(Emitter& emitter, const Dot& dot) {
   const BlockKernel& kernel = emitter.kernel;
   ThreadPrinter& printer = emitter.printer;
   const auto warp_origin = [&](const Spread& spread) {
     return spread.warps == 1 ? "0" : printer.print(spread.origin / kFragment * kFragment);
   };
-  const Expr& left = dot.value[0];
+  const Expr& left = dot.left();
   emitter.out.line("warp_dot<{}, {}, {}, {}, {}>({}, {}, {}, {}, {});", dot.initial.defined(),
                    is_transposed(dot), capacity_of(dot.over[0]), kernel.rows.granule(),
                    kernel.columns.granule(), c_name(dot.target.name()),
                    kernel.is_shared(left) ? printer.tile(left) : c_name(left.name()),
-                   printer.tile(dot.value[1]), warp_origin(kernel.rows), warp_origin(kernel.columns));
+                   printer.tile(dot.right()), warp_origin(kernel.rows), warp_origin(kernel.columns));
 }
 
-void emit_warpgroup_dot(Emitter& emitter, const Assign& dot) {
+void emit_warpgroup_dot(Emitter& emitter, const Dot& dot) {
   const BlockKernel& kernel = emitter.kernel;
   ThreadPrinter& printer = emitter.printer;
   Writer& out = emitter.out;
+  const Instruction& instruction = *dot.instruction;
   const std::string result = c_name(dot.target.name());
   const std::string depth = printer.print(dot.over[0]);
   const std::string& strip = emitter.row_slot;
-  const Expr& left = dot.value[0];
+  const Expr& left = dot.left();
   const bool is_shared = kernel.is_shared(left);
   const std::string first =
       is_shared ? fmt::format("{}.descriptor(warpgroup() * {} + {} * {}, {})", printer.tile(left),
-                              4 * kFragment, strip, kernel.rows.granule(), depth)
-                : fmt::format("{}[{}][{} / {}]", c_name(left.name()), strip, depth, kFragment);
-  const std::string second = fmt::format("{}.descriptor({})", printer.tile(dot.value[1]),
+                              instruction.rows, strip, kernel.rows.granule(), depth)
+                : fmt::format("{}[{}][{} / {}]", c_name(left.name()), strip, depth, instruction.depth);
+  const std::string second = fmt::format("{}.descriptor({})", printer.tile(dot.right()),
                                          is_transposed(dot) ? depth + ", 0" : "0, " + depth);
 
   out.line("begin_dot({}{});", result, is_shared ? "" : ", " + c_name(left.name()));
-  out.open("UNROLL for (int {0} = 0; {0} < {1}; {0} += {2})", depth, capacity_of(dot.over[0]), kFragment);
+  out.open("UNROLL for (int {0} = 0; {0} < {1}; {0} += {2})", depth, capacity_of(dot.over[0]),
+           instruction.depth);
   out.open("UNROLL for (int {0} = 0; {0} < {1}; ++{0})", strip,
            capacity_of(kernel.row) / kernel.rows.granule());
-  out.line("Wgmma{}<{}>::multiply({}, {}, {}, {}, {});", capacity_of(dot.lanes), is_transposed(dot), result,
-           strip, first, second, dot.initial.defined() ? "true" : depth + " > 0");
+  out.line("Wgmma{}_{}<false, {}>::multiply({}, {}, {}, {}, {});", capacity_of(dot.lanes),
+           to_string(instruction.operand), is_transposed(dot), result, strip, first, second,
+           dot.initial.defined() ? "true" : depth + " > 0");
   out.close(2);
   out.line("commit_dot();");
 }
 
 }  // namespace
 
-void emit_dot(Emitter& emitter, const Assign& dot) {
-  if (dot.initial.defined() && !dot.initial.same(dot.target)) emit_initial(emitter, dot);
-  emitter.kernel.has_warpgroup_dots ? emit_warpgroup_dot(emitter, dot) : emit_warp_dot(emitter, dot);
+void emit_dot(Emitter& emitter, const Dot& dot) {
+  dot.instruction->unit == Instruction::Unit::Warpgroup ? emit_warpgroup_dot(emitter, dot)
+                                                        : emit_warp_dot(emitter, dot);
 }
 
 }  // namespace attnc::cuda

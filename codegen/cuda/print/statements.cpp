@@ -4,10 +4,12 @@
 
 #include <algorithm>
 #include <ranges>
+#include <utility>
 
 #include "attnc/codegen/analysis/linear.h"
 #include "attnc/codegen/analysis/narrow_positions.h"
 #include "attnc/codegen/analysis/simplify.h"
+#include "attnc/codegen/tile/intrinsics.h"
 #include "attnc/dsl/ops.h"
 
 namespace attnc::cuda {
@@ -19,8 +21,8 @@ constexpr int64_t kLongestUnrolled = 16;
 constexpr int64_t kLongestBody = 64;
 
 /// The axes that have a result for each position.
-Exprs kept_axes(const Assign& assign) {
-  return subtract(unite(assign.target.free_axes(), assign.value.free_axes()), assign.over);
+Exprs kept_axes(const Assign& assign, const Exprs& over = {}) {
+  return subtract(unite(assign.target.free_axes(), assign.value.free_axes()), over);
 }
 
 /// How a flat statement's elements are shared out among all the threads: a run at a time, in memory order.
@@ -34,7 +36,7 @@ struct Sweep {
 
   Sweep(const Assign& map, const Emitter& emitter) : axes(subtract(kept_axes(map), {map.lanes})) {
     if (map.lanes.defined()) axes.push_back(map.lanes);
-    const int64_t threads = emitter.kernel.threads();
+    const int64_t threads = emitter.threads;
     int64_t runs = 1;
     for (const Expr& axis : axes) runs *= capacity_of(axis);
     runs /= map.run;
@@ -68,13 +70,15 @@ Expr step_along(const Expr& e, const Expr& axis) {
 /// origin.
 class Nest {
  public:
-  Nest(Emitter& emitter, const Assign& assign)
+  Nest(Emitter& emitter, Statement statement)
       : out_(emitter.out),
         printer_(emitter.printer),
         emitter_(emitter),
         kernel_(emitter.kernel),
-        assign_(assign),
-        is_flat_(kernel_.is_flat(assign)) {}
+        statement_(std::move(statement)),
+        assign_(*statement_.assign()),
+        over_(statement_.is<Reduce>() ? statement_.as<Reduce>()->over : Exprs{}),
+        is_flat_(kernel_.is_flat(statement_)) {}
   Nest(const Nest&) = delete;
   Nest& operator=(const Nest&) = delete;
   ~Nest() { out_.close(depth_); }
@@ -149,8 +153,8 @@ class Nest {
     if (assign_.target.op() == Op::Symbol || kernel_.in_registers(assign_.target)) return owns;
     for (const auto& [spread, axis] :
          {std::pair(&kernel_.rows, kernel_.row), std::pair(&kernel_.columns, assign_.lanes)}) {
-      if (contains(kept_axes(assign_), axis)) continue;
-      const bool has_own_result = contains(assign_.over, axis) && spread->warps > 1;
+      if (contains(kept_axes(assign_, over_), axis)) continue;
+      const bool has_own_result = contains(over_, axis) && spread->warps > 1;
       if ((has_own_result ? spread->lanes : spread->lanes * spread->warps) == 1) continue;
       owns = owns && (has_own_result ? spread->origin % spread->span() : spread->origin) == 0;
     }
@@ -176,9 +180,7 @@ class Nest {
               step == 1 ? "++" + name : fmt::format("{} += {}", name, step));
     ++depth_;
     const auto is_needed = [&](const Expr& e) { return local(e).depends_on(axis); };
-    if (std::ranges::any_of(
-            Exprs{assign_.target, assign_.value, assign_.initial.defined() ? assign_.initial : 0},
-            is_needed)) {
+    if (std::ranges::any_of(subtract(std::as_const(statement_).expressions(), over_), is_needed)) {
       out_.line("const int {} = {};", printer_.print(axis),
                 printer_.print(kernel_.spread_of(axis, assign_)->offset(slot)));
     }
@@ -188,16 +190,18 @@ class Nest {
   ThreadPrinter& printer_;
   Emitter& emitter_;
   const BlockKernel& kernel_;
+  Statement statement_;
   const Assign& assign_;
+  Exprs over_;
   bool is_flat_;
   size_t depth_ = 0;
 };
 
-void emit_single_copies(Emitter& emitter, const Assign& copy) {
+void emit_single_copies(Emitter& emitter, const Copy& copy) {
   Nest nest(emitter, copy);
   nest.open_flat(Sweep(copy, emitter));
   ThreadPrinter& printer = emitter.printer;
-  if (!emitter.kernel.is_async(copy, emitter.program))
+  if (copy.engine == Copy::Engine::Threads)
     return emitter.out.line("{}", printer.store(copy.target, printer.element(copy.value)));
   emitter.out.line("copy_word(&{}, &{}, {});", printer.place(copy.target), printer.place(copy.value),
                    printer.print(copy.value[1]));
@@ -205,7 +209,7 @@ void emit_single_copies(Emitter& emitter, const Assign& copy) {
 
 /// One pointer follows the source for as many trips as it moves evenly, in place of a 64-bit product each
 /// time. In a paged cache, that makes one round, and one look-up, for each page.
-void emit_chunk_copies(Emitter& emitter, const Assign& copy) {
+void emit_chunk_copies(Emitter& emitter, const Copy& copy) {
   Writer& out = emitter.out;
   ThreadPrinter& printer = emitter.printer;
   const Sweep sweep(copy, emitter);
@@ -263,32 +267,36 @@ void emit_run(Emitter& emitter, const Nest& nest, const Assign& map, const Expr&
   out.line("store_run(&{}, run);", place);
 }
 
-Expr combine(const Assign& reduction, const Expr& a, const Expr& b) {
-  if (reduction.kind == Assign::Kind::Sum) return a + b;
-  return a.type() == Type::Int ? max(a, b) : Expr::make(Op::Intrinsic, Type::Real, {a, b}, "larger");
+Expr combine(const Reduce& reduction, const Expr& a, const Expr& b) {
+  if (reduction.op == Op::Sum) return a + b;
+  return a.type() == Type::Int ? max(a, b) : intrinsic(Intrinsic::Larger, {a, b});
 }
 
-Expr neutral_of(const Assign& reduction) {
-  if (reduction.kind == Assign::Kind::Sum) return 0.0;
+Expr neutral_of(const Reduce& reduction) {
+  if (reduction.op == Op::Sum) return 0.0;
   return reduction.value.type() == Type::Int ? Expr::constant(Type::Int, -0x1p53) : Expr(-kInfinity);
 }
 
 /// With no lanes to cross, a result in registers is its own accumulator, and the reduced loop goes outermost.
-void accumulate_in_place(Emitter& emitter, const Assign& reduction) {
+void accumulate_in_place(Emitter& emitter, const Reduce& reduction) {
   const Expr initial = reduction.initial.defined() ? reduction.initial : neutral_of(reduction);
   if (!initial.same(reduction.target))
-    emit_map(emitter, {.target = reduction.target, .value = initial, .lanes = reduction.lanes});
+    emit_map(emitter, {{.target = reduction.target, .value = initial, .lanes = reduction.lanes}});
   Nest nest(emitter, reduction);
-  nest.open_loops(reduction.axes());
+  nest.open_loops(unite(reduction.target.free_axes(), reduction.over));
   nest.store(nest.local(reduction.target), nest.local(combine(reduction, reduction.target, reduction.value)));
 }
 
 }  // namespace
 
-void emit_map(Emitter& emitter, const Assign& map) {
+void emit_copy(Emitter& emitter, const Copy& copy) {
+  copy.run > 1 ? emit_chunk_copies(emitter, copy) : emit_single_copies(emitter, copy);
+}
+
+void emit_map(Emitter& emitter, const Map& map) {
   const BlockKernel& kernel = emitter.kernel;
-  if (kernel.is_copy(map, emitter.program))
-    return map.run > 1 ? emit_chunk_copies(emitter, map) : emit_single_copies(emitter, map);
+  if (kernel.is_tile(map.target) && kernel.tile_of(map.target).layout == Layout::Fragments)
+    return emitter.out.line("to_fragments({}, {});", c_name(map.value.name()), c_name(map.target.name()));
   Nest nest(emitter, map);
   Expr target = map.target;
   if (kernel.is_flat(map)) {
@@ -306,19 +314,19 @@ void emit_map(Emitter& emitter, const Assign& map) {
   nest.store(nest.local(target), nest.local(map.value));
 }
 
-void emit_reduction(Emitter& emitter, const Assign& reduction) {
+void emit_reduction(Emitter& emitter, const Reduce& reduction) {
   const BlockKernel& kernel = emitter.kernel;
   const auto is_spread = [&](const Expr& axis) { return kernel.spread_of(axis, reduction) != nullptr; };
   if (kernel.in_registers(reduction.target) && std::ranges::none_of(reduction.over, is_spread))
     return accumulate_in_place(emitter, reduction);
 
   Writer& out = emitter.out;
-  const Expr result = symbol(Names(emitter.names).fresh(reduction.kind == Assign::Kind::Sum ? "sum" : "most"),
-                             reduction.value.type());
+  const Expr result =
+      symbol(Names(emitter.names).fresh(reduction.op == Op::Sum ? "sum" : "most"), reduction.value.type());
   const std::string name = emitter.printer.print(result);
   Nest nest(emitter, reduction);
-  if (kept_axes(reduction).empty()) nest.open_block();
-  nest.open_loops(kept_axes(reduction));
+  if (kept_axes(reduction, reduction.over).empty()) nest.open_block();
+  nest.open_loops(kept_axes(reduction, reduction.over));
   out.line("{} {} = {};", result.type() == Type::Int ? "i64" : "real", name,
            emitter.printer.print(neutral_of(reduction)));
   {
@@ -329,9 +337,8 @@ void emit_reduction(Emitter& emitter, const Assign& reduction) {
   // The lanes of a column are neighbours, and those of a row lie a whole column apart.
   const int64_t first = contains(reduction.over, reduction.lanes) ? 1 : kernel.columns.lanes;
   const int64_t end = contains(reduction.over, kernel.row) ? kWarpLanes : kernel.columns.lanes;
-  if (first < end)
-    out.line("{0} = {1}_across<{2}, {3}>({0});", name, reduction.kind == Assign::Kind::Sum ? "sum" : "max",
-             first, end);
+  if (first < end && !reduction.is_partial)
+    out.line("{0} = {1}_across<{2}, {3}>({0});", name, reduction.op == Op::Sum ? "sum" : "max", first, end);
   nest.open_if(nest.is_owner());
   nest.store(nest.local(reduction.target), reduction.initial.defined()
                                                ? combine(reduction, nest.local(reduction.initial), result)

@@ -12,14 +12,17 @@ struct Emitter {
   const Program& program;
   const BlockKernel& kernel;
   Names names;
+  /// The threads that run it.
+  int64_t threads = kernel.threads();
   /// The variables that count a thread's slots down the rows and across the columns.
   std::string row_slot = names.fresh("r");
   std::string column_slot = names.fresh("c");
 };
 
-void emit_map(Emitter& emitter, const Assign& map);
-void emit_reduction(Emitter& emitter, const Assign& reduction);
+void emit_map(Emitter& emitter, const Map& map);
+void emit_copy(Emitter& emitter, const Copy& copy);
+void emit_reduction(Emitter& emitter, const Reduce& reduction);
 /// A dot for matrix instructions. One that a warpgroup runs is only started.
-void emit_dot(Emitter& emitter, const Assign& dot);
+void emit_dot(Emitter& emitter, const Dot& dot);
 
 }  // namespace attnc::cuda

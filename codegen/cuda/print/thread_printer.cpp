@@ -5,13 +5,14 @@
 
 #include "attnc/codegen/analysis/memory.h"
 #include "attnc/codegen/analysis/simplify.h"
+#include "attnc/codegen/tile/intrinsics.h"
 #include "attnc/dsl/ops.h"
 
 namespace attnc::cuda {
 
 std::string ThreadPrinter::tile(const Expr& access) {
-  const bool has_copies = kernel_.shared.at(access.name()).copies > 1;
-  return c_name(access.name()) + (has_copies ? "[" + print(access[0]) + "]" : "");
+  const bool has_buffers = kernel_.tile_of(access).buffers > 1;
+  return c_name(access.name()) + (has_buffers ? "[" + print(access[0]) + "]" : "");
 }
 
 std::string ThreadPrinter::place(const Expr& access) {
@@ -25,7 +26,9 @@ std::string ThreadPrinter::place(const Expr& access) {
 }
 
 std::string ThreadPrinter::element(const Expr& load) {
-  return load[1].is(true) ? place(load) : fmt::format("load_if({}, &{})", print(load[1]), place(load));
+  if (load[1].is(true)) return place(load);
+  return fmt::format("{}({}, &{})", program_.find(load.name())->may_alias ? "load_written_if" : "load_if",
+                     print(load[1]), place(load));
 }
 
 std::string ThreadPrinter::store(const Expr& target, const std::string& value) {
@@ -37,7 +40,7 @@ std::string ThreadPrinter::store(const Expr& target, const std::string& value) {
 std::string ThreadPrinter::stored(const Expr& target, const Expr& value) {
   const DType real = program_.algorithm.real_type();
   const DType dtype = target.op() == Op::Load     ? program_.find(target.name())->dtype
-                      : kernel_.is_shared(target) ? kernel_.shared.at(target.name()).dtype
+                      : kernel_.is_shared(target) ? kernel_.tile_of(target).dtype
                                                   : real;
   if (size_of(dtype) == 1) return fmt::format("to_{}({})", element_type(dtype, real), print(value));
   return dtype == real || dtype == DType::I64
@@ -47,7 +50,7 @@ std::string ThreadPrinter::stored(const Expr& target, const Expr& value) {
 
 CPrinter::Code ThreadPrinter::code(const Expr& e) {
   if (e.op() == Op::Symbol || e.op() == Op::Axis) used_.insert(e.name());
-  if (kernel_.is_shared(e)) return from_element(place(e), kernel_.shared.at(e.name()).dtype, e.type());
+  if (kernel_.is_shared(e)) return from_element(place(e), kernel_.tile_of(e).dtype, e.type());
   if (e.type() == Type::Bool && e.operands().size() == 2 && e[1].op() == Op::ToReal &&
       e[1][0].type() == Type::Int) {
     return infix(e, code(e[0]), call("position", e[1].operands()));
@@ -60,9 +63,11 @@ CPrinter::Code ThreadPrinter::load(const Expr& e) {
 }
 
 CPrinter::Code ThreadPrinter::function(const Expr& e) {
-  if (e.name() == "find_run") {
-    return {fmt::format("find_run({}, {}, [&](i64 {}) {{ return {}; }})", print(e[0]), print(e[1]),
-                        print(e[2]), print(e[3]))};
+  if (const Expr bound = bound_by(e); bound.defined()) {
+    std::string arguments;
+    for (size_t n = 1; n + 1 < e.operands().size(); ++n) arguments += print(e[n]) + ", ";
+    return {fmt::format("{}({}[&](i64 {}) {{ return {}; }})", e.name(), arguments, print(bound),
+                        print(e.operands().back()))};
   }
   if (e.op() == Op::Abs) return call("magnitude", e.operands());
   if (e.op() != Op::RoundTo) return call(std::string(notation(e.op()).text) + e.name(), e.operands());
@@ -79,8 +84,9 @@ std::string ThreadPrinter::declare(const Parameter& parameter) const {
   const Buffer* buffer = program_.find(parameter.name);
   switch (parameter.kind) {
     case Parameter::Kind::Address:
-      return fmt::format("{}{}* __restrict__ {}", buffer->role == Buffer::Role::Input ? "const " : "",
-                         element_type(buffer->dtype, program_.algorithm.real_type()), c_name(buffer->name));
+      return fmt::format("{}{}* {}{}", buffer->role == Buffer::Role::Input ? "const " : "",
+                         element_type(buffer->dtype, program_.algorithm.real_type()),
+                         buffer->may_alias ? "" : "__restrict__ ", c_name(buffer->name));
     case Parameter::Kind::Stride: return "i64 " + c_name(buffer->stride_names[parameter.axis]);
     case Parameter::Kind::Integer: return "i64 " + c_name(parameter.name);
     case Parameter::Kind::Real: return "real " + c_name(parameter.name);

@@ -1,6 +1,6 @@
 #include <gmock/gmock.h>
 
-#include "attnc/codegen/tile/lower.h"
+#include "attnc/codegen/compile.h"
 #include "attnc/dsl/print.h"
 #include "attnc/specs/catalogue.h"
 #include "support/errors.h"
@@ -99,11 +99,7 @@ Program program_of(const Variant& variant, const Config& config, const std::stri
 int count_dots(const Program& program, bool only_narrow = false) {
   int dots = 0;
   for (const TileKernel& kernel : program.kernels) {
-    walk(kernel.body, [&](const Statement& statement) {
-      const Assign* assign = statement.assign();
-      dots +=
-          assign != nullptr && assign->kind == Assign::Kind::Dot && (!only_narrow || assign->operand_type);
-    });
+    for_each<Dot>(kernel.body, [&](const Dot& dot) { dots += !only_narrow || dot.is_narrow(); });
   }
   return dots;
 }

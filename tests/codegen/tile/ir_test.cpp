@@ -1,8 +1,9 @@
 #include <gmock/gmock.h>
 
-#include "attnc/codegen/tile/lower.h"
+#include "attnc/codegen/compile.h"
 #include "attnc/codegen/tile/print.h"
 #include "attnc/dsl/error.h"
+#include "attnc/codegen/tile/verify.h"
 #include "attnc/dsl/print.h"
 #include "attnc/dsl/rewrite.h"
 #include "attnc/specs/catalogue.h"
@@ -34,21 +35,21 @@ class Verifier : public ::testing::Test {
 
 TEST_F(Verifier, CatchesPlantedFaults) {
   const Axis n("n", 4);
-  expect_fault(Assign{x_, symbol("unset", Type::Real)}, "read before it is set: unset");
+  expect_fault(assignment(x_, symbol("unset", Type::Real)), "read before it is set: unset");
   expect_fault(If{symbol("unset") < 1}, "read before it is set: unset");
-  expect_fault(Assign{x_, to_real(n)}, "an axis is unbound: n");
-  expect_fault(Assign{x_, sum(n, n)}, "a reduction is left");
-  expect_fault(Assign{x_, read("ghost", {})}, "a tile is not declared: ghost");
-  expect_fault(Assign{x_, read("q", {0})}, "wrong rank: q");
-  expect_fault(Assign{read("q", {0, 0, 0, 0}), 1.0}, "an input is written: q");
-  expect_fault(Assign{x_, 1}, "wrong type: x");
-  expect_fault(Assign{x_, 1.0, Assign::Kind::Sum}, "do not fit the kind");
-  expect_fault(Assign{x_, 1.0, Assign::Kind::Dot, {n}}, "not one product");
+  expect_fault(assignment(x_, to_real(n)), "an axis is unbound: n");
+  expect_fault(assignment(x_, sum(n, n)), "a reduction is left");
+  expect_fault(assignment(x_, read("ghost", {})), "a tile is not declared: ghost");
+  expect_fault(assignment(x_, read("q", {0})), "wrong rank: q");
+  expect_fault(assignment(read("q", {0, 0, 0, 0}), 1.0), "an input is written: q");
+  expect_fault(assignment(x_, 1), "wrong type: x");
+  expect_fault(Reduce{{x_, 1.0}}, "has no axis");
+  expect_fault(Dot{{{x_, 1.0}, Op::Sum, {n}}}, "not one product");
 }
 
 TEST_F(Verifier, KeepsANameInsideItsBlock) {
-  program_.kernels[0].body.emplace_back(If{true, {Assign{x_, 1.0}}});
-  expect_fault(Assign{symbol("y", Type::Real), x_}, "read before it is set: x");
+  program_.kernels[0].body.emplace_back(If{true, {assignment(x_, 1.0)}});
+  expect_fault(assignment(symbol("y", Type::Real), x_), "read before it is set: x");
 }
 
 TEST(Lower, LoadsTheQueriesOnceAndGivesAStepTwoDots) {
@@ -58,8 +59,7 @@ TEST(Lower, LoadsTheQueriesOnceAndGivesAStepTwoDots) {
   const auto loop = std::ranges::find_if(body, [](const Statement& s) { return s.body() != nullptr; });
   ASSERT_NE(loop, body.end());
   int dots = 0;
-  walk(*loop->body(),
-       [&](const Statement& s) { dots += s.assign() && s.assign()->kind == Assign::Kind::Dot; });
+  for_each<Dot>(*loop->body(), [&](const Dot&) { ++dots; });
   EXPECT_EQ(dots, 2) << to_string(program);
   EXPECT_FALSE(reads_of(*loop).contains("q")) << to_string(program);
 }

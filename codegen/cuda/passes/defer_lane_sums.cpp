@@ -1,0 +1,64 @@
+#include <algorithm>
+#include <utility>
+
+#include "attnc/codegen/cuda/passes/passes.h"
+#include "attnc/codegen/tile/intrinsics.h"
+
+namespace attnc::cuda {
+namespace {
+
+/// Whether a statement adds to a row's sum, which it may first scale.
+bool accumulates_by_row(const Statement& statement, const BlockKernel& kernel) {
+  const auto* sum = statement.as<Reduce>();
+  if (sum == nullptr || sum->op != Op::Sum || !sum->initial.defined() || !kernel.in_registers(sum->target))
+    return false;
+  const Expr& target = sum->target;
+  const Exprs factors = flatten(sum->initial, Op::Mul);
+  const auto reads_it = [&](const Expr& e) { return !reads_in(e, target.name()).empty(); };
+  return sum->over.size() == 1 && sum->over[0].same(sum->lanes) && contains(factors, target) &&
+         std::ranges::count_if(factors, reads_it) == 1 && !reads_it(sum->value);
+}
+
+int count_mentions(const Block& block, const std::string& tile) {
+  int count = 0;
+  walk(block, [&](const Statement& statement) {
+    const auto reads_it = [&](const Expr& e) { return names_in(e).contains(tile); };
+    count += std::ranges::any_of(statement.expressions(), reads_it) ? 1 : 0;
+  });
+  return count;
+}
+
+/// Every lane starts with a copy of the tile, so only a zero is counted the right number of times.
+bool is_cleared(const Expr& tile, const Block& before) {
+  const auto writer = std::find_if(before.rbegin(), before.rend(), [&](const Statement& statement) {
+    return writes_of(statement).contains(tile.name());
+  });
+  return writer != before.rend() && writer->is<Map>() && writer->as<Map>()->value.is(0);
+}
+
+void defer_in(Block& block, const BlockKernel& kernel) {
+  for (Statement& statement : std::exchange(block, {})) {
+    Block totals;
+    if (auto* loop = statement.as<Loop>()) {
+      walk(loop->body, [&](Statement& nested) {
+        if (!accumulates_by_row(nested, kernel)) return;
+        Reduce& sum = *nested.as<Reduce>();
+        if (count_mentions(loop->body, sum.target.name()) > 1 || !is_cleared(sum.target, block)) return;
+        sum.is_partial = true;
+        totals.emplace_back(
+            Map{{sum.target, intrinsic(Intrinsic::SumOfLanes, {sum.target, kernel.columns.lanes})}});
+      });
+    }
+    if (Block* body = statement.body()) defer_in(*body, kernel);
+    block.push_back(std::move(statement));
+    append(block, totals);
+  }
+}
+
+}  // namespace
+
+void defer_lane_sums(BlockKernel& kernel) {
+  if (kernel.columns.warps == 1) defer_in(kernel.body, kernel);
+}
+
+}  // namespace attnc::cuda

@@ -1,0 +1,55 @@
+#include "attnc/codegen/schedule/strategy.h"
+
+#include <algorithm>
+
+namespace attnc {
+namespace {
+
+std::vector<DType> sixteen_bit_types(const Machine& machine) {
+  if (!machine.native_dot) return {};
+  return machine.gpu ? std::vector{DType::F16, DType::BF16} : std::vector{*machine.native_dot};
+}
+
+/// Whether a func is an output of that type, or serves one. What training adds is as precise as the forward
+/// pass that it belongs to.
+bool ends_in(DType dtype, const FuncDecl& func, const Algorithm& algorithm) {
+  const auto has_type = [&](const FuncDecl* output) { return output->dtype == dtype; };
+  const Algorithm& written = algorithm.derivation ? algorithm.derivation->original : algorithm;
+  const FuncDecl* own = written.find_func(func.name);
+  if (own != nullptr && own->placement == Placement::Output) return has_type(own);
+  return func.dtype == dtype || std::ranges::any_of(written.outputs(), has_type);
+}
+
+}  // namespace
+
+std::optional<DType> result_type_of(const Stage& stage, const Algorithm& algorithm, const Machine& machine) {
+  // Row statistics are f32 beside any result, and so is a scan's state.
+  size_t widest = 0;
+  for (const Store& store : stage.stores) widest = std::max(widest, store.target.free_axes().size());
+  for (const DType dtype : sixteen_bit_types(machine)) {
+    const auto is_narrow = [&](const Store& store) {
+      return ends_in(dtype, *algorithm.find_func(store.target.name()), algorithm);
+    };
+    const auto allows = [&](const Store& store) {
+      return stage.scan || store.target.free_axes().size() < widest || is_narrow(store);
+    };
+    if (std::ranges::any_of(stage.stores, is_narrow) && std::ranges::all_of(stage.stores, allows))
+      return dtype;
+  }
+  return std::nullopt;
+}
+
+Strategy strategy_for(const Stage& stage, const Algorithm& algorithm, const Machine& machine) {
+  Strategy strategy{.narrow_types = sixteen_bit_types(machine),
+                    .result_type = result_type_of(stage, algorithm, machine)};
+  if (!machine.gpu) {
+    strategy.skips_zero_weights = strategy.reduces_a_step_early = true;
+    return strategy;
+  }
+  strategy.narrows_few_rows = strategy.converts_operands = strategy.merges_single_rows = true;
+  strategy.trails_maximum = strategy.result_type.has_value();
+  strategy.has_roles = stage.schedule.copies == Copies::Bulk;
+  return strategy;
+}
+
+}  // namespace attnc

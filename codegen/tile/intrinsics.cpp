@@ -1,0 +1,29 @@
+#include "attnc/codegen/tile/intrinsics.h"
+
+#include <string_view>
+#include <utility>
+
+namespace attnc {
+namespace {
+
+constexpr std::string_view kIntrinsicNames[] = {
+    "fused_decay", "fused_excess", "fused_rescaling", "pair",     "pair_at",     "find_run", "find_step",
+    "larger",      "any_differs",  "sum_of_lanes",    "quotient", "ring_buffer", "draw_task"};
+
+std::string_view name_of(Intrinsic which) { return kIntrinsicNames[static_cast<size_t>(which)]; }
+
+}  // namespace
+
+Expr intrinsic(Intrinsic which, Exprs operands, Type type) {
+  return Expr::make(Op::Intrinsic, type, std::move(operands), std::string(name_of(which)));
+}
+
+bool is_intrinsic(const Expr& e, Intrinsic which) {
+  return e.op() == Op::Intrinsic && e.name() == name_of(which);
+}
+
+Expr bound_by(const Expr& e) {
+  return is_intrinsic(e, Intrinsic::FindRun) || is_intrinsic(e, Intrinsic::FindStep) ? e[0] : Expr();
+}
+
+}  // namespace attnc

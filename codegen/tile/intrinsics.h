@@ -1,0 +1,33 @@
+#pragma once
+
+#include "attnc/dsl/expr.h"
+
+namespace attnc {
+
+/// The functions that lowering adds to the language. Each is a helper of the same name in a target's prelude.
+enum class Intrinsic : uint8_t {
+  // The trailing row maximum.
+  FusedDecay,      ///< (x, maximum, scale): decay((x - maximum) * scale), too large by the maximum's excess
+  FusedExcess,     ///< (maximum, scale): that factor, which a rounding leaves near 1
+  FusedRescaling,  ///< (maximum, new maximum, scale): what turns decays for the one into those for the other
+  // A CPU's.
+  Pair,    ///< (a, b): two bf16 numbers in one lane
+  PairAt,  ///< (read): an element and its neighbour, likewise
+  // A GPU's. The first two bind their first operand.
+  FindRun,     ///< (run, place, runs, first place): the last run that starts at or before the place
+  FindStep,    ///< (index, from, limit, step, filter): the first step from there on that passes
+  Larger,      ///< (a, b): a maximum that passes over NaN
+  AnyDiffers,  ///< (tile's name): whether any of the warp's elements is not 1
+  SumOfLanes,  ///< (x, count): the sum over each `count` neighbouring lanes
+  Quotient,    ///< (a, b): a / b, where both fit 31 bits and b is positive
+  RingBuffer,  ///< (ring's name): the buffer at which this role stands
+  DrawTask,    ///< (counter): its value, which it then raises by one
+};
+
+Expr intrinsic(Intrinsic which, Exprs operands, Type type = Type::Real);
+bool is_intrinsic(const Expr& e, Intrinsic which);
+
+/// The symbol that `e` binds, if it is an intrinsic that binds one.
+Expr bound_by(const Expr& e);
+
+}  // namespace attnc
