@@ -7,6 +7,7 @@
 #include "attnc/api/load.h"
 #include "attnc/codegen/gradient.h"
 #include "attnc/io/spec_words.h"
+#include "attnc/runtime/call/layout.h"
 #include "attnc/runtime/kernel.h"
 
 struct attnc_kernel {  // NOLINT(readability-identifier-naming): its name is C's
@@ -47,11 +48,7 @@ std::vector<std::string> words_in(const char* list) {
 
 Options options_in(const char* list) {
   Options options;
-  for (const std::string& word : words_in(list)) {
-    const size_t equals = word.find('=');
-    if (equals == 0 || equals == std::string::npos) refuse("'{}' must have the form KEY=VALUE", word);
-    options[word.substr(0, equals)] = word.substr(equals + 1);
-  }
+  for (const std::string& word : words_in(list)) add_setting(options, "setting", word);
   return options;
 }
 
@@ -135,10 +132,7 @@ int attnc_kernel_output(const attnc_kernel* kernel, const attnc_call* call, cons
     std::vector<std::string> known;
     for (const auto& [other, tensor] : own.outputs_for(inputs, {.options = rest.options})) {
       if (known.emplace_back(other) != given(name, "name")) continue;
-      *given(output, "output") = {tensor.data(), static_cast<int32_t>(tensor.dtype()),
-                                  static_cast<int32_t>(tensor.rank())};
-      std::ranges::copy(tensor.shape(), output->shape);
-      std::ranges::copy(tensor.strides(), output->strides);
+      *given(output, "output") = c_tensor_of(tensor);
       return;
     }
     refuse_unknown("output", name, known);

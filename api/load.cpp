@@ -10,7 +10,7 @@
 namespace attnc {
 
 Variant load_variant(const std::string& spec) {
-  const std::filesystem::path suffix = std::filesystem::path(spec).extension();
+  const std::string suffix = suffix_of(spec);
   if (suffix == ".cpp" || suffix == ".cc" || suffix == ".cxx") return compile_variant(spec);
   if (suffix == ".json") {
     const std::string text = read_file(spec, kMaxSpecBytes);

@@ -3,13 +3,13 @@
 #include <dlfcn.h>
 #include <unistd.h>
 
-#include <cstring>
 #include <optional>
 #include <sstream>
 
 #include "attnc/api/process.h"
 #include "attnc/dsl/error.h"
 #include "attnc/io/file.h"
+#include "attnc/io/temporary_folder.h"
 #include "attnc/runtime/cache/digest.h"
 #include "attnc/runtime/call/environment.h"
 #include "attnc/runtime/kernel_cache.h"
@@ -20,27 +20,6 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr size_t kLargestFile = size_t{256} << 20;
-
-class TemporaryFolder {
- public:
-  TemporaryFolder() {
-    std::string name = fs::temp_directory_path() / "attnc-XXXXXX";
-    if (mkdtemp(name.data()) == nullptr)
-      throw Error(fmt::format("cannot make the folder '{}': {}", name, std::strerror(errno)));
-    path_ = name;
-  }
-  TemporaryFolder(const TemporaryFolder&) = delete;
-  TemporaryFolder& operator=(const TemporaryFolder&) = delete;
-  ~TemporaryFolder() {
-    std::error_code ignored;
-    fs::remove_all(path_, ignored);
-  }
-
-  fs::path operator/(const char* name) const { return path_ / name; }
-
- private:
-  fs::path path_;
-};
 
 fs::path own_library() {
   Dl_info info{};
@@ -69,7 +48,9 @@ std::vector<std::string> compiler_command(const fs::path& source) {
           "-fPIC",
           "-DATTNC_LOADING_SPEC",
           "-I" + own_headers().string(),
+          "-xc++",
           fs::absolute(source),
+          "-xnone",
           own_library()};
 }
 

@@ -13,6 +13,7 @@
 #include "attnc/api/spec_compiler.h"
 #include "attnc/dsl/error.h"
 #include "attnc/runtime/cache/digest.h"
+#include "attnc/runtime/call/forks.h"
 
 namespace attnc {
 namespace {
@@ -25,6 +26,7 @@ struct SpecModule {
 };
 
 SpecModule load_module(const std::string& object, const std::string& source) {
+  const ForkDelay delay;
   static std::mutex mutex;
   static std::map<std::string, SpecModule> loaded;
   const std::lock_guard lock(mutex);
@@ -83,7 +85,7 @@ Variant compile_variant(const std::filesystem::path& path) {
     try {
       define(s);
     } catch (const UserError& error) {
-      refuse("{}: {}", place_of(error, module, path), error.what());
+      refuse(error.kind(), "{}: {}", place_of(error, module, path), error.what());
     }
   };
   return variant;

@@ -4,6 +4,10 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
+#include <iterator>
+
+#include "attnc/codegen/gradient.h"
 #include "attnc/runtime/kernel.h"
 #include "attnc/runtime/samples.h"
 #include "commands.h"
@@ -36,24 +40,71 @@ Row to_row(const OutputCheck& check) {
           check.passed() ? "ok" : "FAILED"};
 }
 
+/// The same problem with another part of the training step.
+Problem in_pass(const Example& example, Pass pass) {
+  const Problem called = example.as_called();
+  const Derivation& derivation = *called.algorithm.derivation;
+  const Variant original{.name = example.variant.name,
+                         .derive = [&](const Config&) { return derivation.original; }};
+  Config config{.pinned = example.config.pinned};
+  if (pass != Pass::Forward) config.inputs = example.config.inputs;
+  return Problem::example(with_gradients(original, derivation.inputs, pass), config);
+}
+
+/// Those of `tensors` that a problem reads.
+Tensors inputs_of(const Problem& problem, Tensors tensors) {
+  std::erase_if(tensors,
+                [&](const auto& named) { return problem.algorithm.find_input(named.first) == nullptr; });
+  return tensors;
+}
+
+/// Every output against the reference, and every gradient against finite differences.
+std::vector<OutputCheck> run_checks(const Example& example, const Arguments& arguments) {
+  const Settings settings = kernel_settings_of(arguments);
+  const Kernel kernel(example.variant, example.options, settings);
+  example.require_memory();
+  const Derivation* derivation = example.problem.algorithm.derivation.get();
+  const bool is_backward = derivation != nullptr && derivation->pass == Pass::Backward;
+  const Problem whole = is_backward ? in_pass(example, Pass::Both) : example.problem;
+  Tensors tensors = sample_inputs(whole, Sampling::Varied, arguments.seed);
+  thin_gradients(whole, tensors);
+  if (is_backward) {
+    // Its gradients mean something only if it gets what the forward pass really saves.
+    const Problem forward = in_pass(example, Pass::Forward);
+    const Variant saving{.name = example.variant.name,
+                         .derive = [&](const Config&) { return forward.algorithm; }};
+    tensors.merge(Kernel(saving, {}, {.target = settings.target})(inputs_of(forward, tensors)));
+  }
+  const Tensors inputs = inputs_of(example.problem, tensors);
+  const Tensors outputs = kernel(spare_inputs(example.problem, inputs));
+  std::vector<OutputCheck> checks = check_outputs(example.problem, inputs, outputs);
+  const bool has_gradients = derivation != nullptr && derivation->pass != Pass::Forward;
+  if (has_gradients && std::ranges::count(checks, 0, &OutputCheck::directions) == std::ssize(checks))
+    std::ranges::copy(check_gradients(whole, tensors, outputs), std::back_inserter(checks));
+  return checks;
+}
+
 }  // namespace
 
 Report check_kernel(const Arguments& arguments) {
   const Example example = Example::of(arguments.request, arguments.schedule);
-  const Kernel kernel(example.variant, example.options, kernel_settings_of(arguments));
-  example.require_memory();
-  const Tensors inputs = sample_inputs(example.problem, Sampling::Varied, arguments.seed);
-  thin_gradients(example.problem, inputs);
-
   std::vector<Row> rows = {{"output", "error", "worst", "tolerance", "compared"}};
-  Json::Members outputs;
+  // A gradient may be compared in both ways. It is listed with the one that it fails, or else with its
+  // slopes.
+  std::vector<OutputCheck> listed;
   std::string failure;
-  for (const OutputCheck& check :
-       check_outputs(example.problem, inputs, kernel(spare_inputs(example.problem, inputs)))) {
+  for (const OutputCheck& check : run_checks(example, arguments)) {
     rows.push_back(to_row(check));
-    outputs.emplace_back(check.name, to_json(check));
     if (!check.passed()) failure += "\n  " + to_string(check);
+    const auto earlier = std::ranges::find(listed, check.name, &OutputCheck::name);
+    if (earlier == listed.end()) {
+      listed.push_back(check);
+    } else if (earlier->passed()) {
+      *earlier = check;
+    }
   }
+  Json::Members outputs;
+  for (const OutputCheck& check : listed) outputs.emplace_back(check.name, to_json(check));
   return {example.title() + "\n" + format_table(rows),
           Json::object({{"spec", example.variant.name},
                         {"dimensions", dimensions_of(example.problem)},

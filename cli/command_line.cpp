@@ -5,6 +5,7 @@
 
 #include "attnc/api/c.h"
 #include "attnc/dsl/error.h"
+#include "attnc/dsl/spelling.h"
 #include "attnc/io/spec_words.h"
 #include "text.h"
 
@@ -37,6 +38,7 @@ class Flags {
       : app_(*parent.add_subcommand(name, summary)),
         invocation_(invocation),
         arguments_(invocation.arguments) {
+    app_.ignore_case();
     app_.preparse_callback([&invocation, command](size_t) { invocation.command = command; });
     app_.add_flag("--json", arguments_.json, "Print the result as JSON");
   }
@@ -81,7 +83,8 @@ class Flags {
   CLI::Option* spec(const std::string& targets) const {
     settings("-D", "An option, a dimension such as kv_len=4096, or dtype=f16", arguments_.request.options);
     settings("-S", "Pin a schedule choice, such as splits=16", arguments_.schedule);
-    text("--target", "TARGET", targets, arguments_.target);
+    value("--target", "TARGET", targets,
+          [&target = arguments_.target](const std::string& word) { target = lower_case(word); });
     value("--threads", "N", "The most threads to use (default: all)",
           [&threads = arguments_.threads](const std::string& word) {
             threads = static_cast<int>(parse_count("--threads", word, 1, kMostThreads));
@@ -119,12 +122,8 @@ class Flags {
 
  private:
   void settings(const std::string& flag, const std::string& help, Options& options) const {
-    value(flag, "KEY=VALUE", help, [flag, &options](const std::string& word) {
-      const size_t equals = word.find('=');
-      if (equals == 0 || equals == std::string::npos)
-        refuse("'{} {}' must have the form KEY=VALUE", flag, word);
-      options[word.substr(0, equals)] = word.substr(equals + 1);
-    });
+    value(flag, "KEY=VALUE", help,
+          [flag, &options](const std::string& word) { add_setting(options, flag + " setting", word); });
   }
 
   CLI::App& app_;
@@ -157,7 +156,8 @@ void add_run(CLI::App& app, Invocation& invocation) {
       ->required();
   flags.text("--state", "FILE", "Continue from the state in an earlier run's output",
              invocation.arguments.state);
-  flags.text("-o,--output", "FILE", "The .safetensors file to write", invocation.arguments.path)->required();
+  flags.text("-o,--output", "FILE", "The .safetensors or .npz file to write", invocation.arguments.path)
+      ->required();
   flags.example("attnc run sdpa -D causal=true -i qkv.npz -i bias=bias.npy -o out.safetensors");
 }
 
@@ -218,7 +218,7 @@ void add_gen(CLI::App& app, Invocation& invocation) {
 
 void add_cache(CLI::App& app, Invocation& invocation) {
   CLI::App& cache = *app.add_subcommand("cache", "Describe or empty the cache of compiled kernels");
-  cache.require_subcommand(1);
+  cache.ignore_case()->require_subcommand(1);
   Flags(cache, "info", "Print where the cache is, and what it holds", describe_cache, invocation);
   Flags(cache, "clear", "Remove the compiled kernels; tuning results stay", clear_kernels, invocation);
 }

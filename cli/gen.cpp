@@ -5,6 +5,7 @@
 #include <list>
 
 #include "attnc/dsl/error.h"
+#include "attnc/dsl/spelling.h"
 #include "attnc/io/file.h"
 #include "attnc/runtime/export.h"
 #include "commands.h"
@@ -54,7 +55,8 @@ void write_together(const fs::path& folder, const std::map<std::string, std::str
 void require_lists_of_sizes(const Request& request, const Algorithm& algorithm) {
   for (const auto& [name, value] : request.options) {
     if (split_list(to_string(value)).size() == 1) continue;
-    const auto dim = std::ranges::find(algorithm.dims, name, &DimDecl::name);
+    const auto dim = std::ranges::find(algorithm.dims, lower_case(name),
+                                       [](const DimDecl& own) { return lower_case(own.name); });
     if (dim == algorithm.dims.end() || dim->comptime) {
       refuse("'{}' is a list, but the shapes of one kernel may differ in run-time dimensions only", name);
     }

@@ -13,8 +13,8 @@ namespace {
 
 Expr parse_extent(const std::string& text) {
   if (std::isalpha(static_cast<unsigned char>(text[0])) != 0) return symbol(text);
-  const bool is_number = !text.empty() && text.find_first_not_of("0123456789") == std::string::npos;
-  if (!is_number) refuse("the extent '{}' must be a whole number or a dimension's name", text);
+  if (std::isdigit(static_cast<unsigned char>(text[0])) == 0)
+    refuse("the extent '{}' must be a whole number or a dimension's name", text);
   return as_int("extent", text);
 }
 

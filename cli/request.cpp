@@ -7,6 +7,7 @@
 #include "attnc/api/load.h"
 #include "attnc/codegen/gradient.h"
 #include "attnc/dsl/error.h"
+#include "attnc/dsl/spelling.h"
 #include "attnc/runtime/target.h"
 #include "input_sketch.h"
 #include "text.h"
@@ -28,13 +29,35 @@ double bytes_of(const Problem& problem, DType dtype, const Exprs& shape) {
   return bytes;
 }
 
+/// Those that a spec declares when it is given nothing, if it takes that.
+std::vector<std::string> declared_names(const Variant& variant) try {
+  const Algorithm algorithm = variant.instantiate({});
+  std::vector<std::string> names = algorithm.optional_inputs;
+  names.emplace_back("dtype");
+  for (const InputDecl& input : algorithm.inputs) names.push_back(input.name);
+  for (const DimDecl& dim : algorithm.dims) names.push_back(dim.name);
+  for (const auto& [name, value] : algorithm.options) names.push_back(name);
+  return names;
+} catch (const UserError&) {
+  return {};
+}
+
 }  // namespace
 
 Variant variant_of(const Request& request) {
   Variant variant = load_variant(request.spec);
-  if (!request.grad.empty()) return with_gradients(variant, request.grad, request.pass.value_or(Pass::Both));
+  std::vector<std::string> grad;
+  for (const std::string& name : request.grad) grad.push_back(respell(name, variant));
+  if (!grad.empty()) return with_gradients(variant, grad, request.pass.value_or(Pass::Both));
   if (request.pass) refuse("'--pass' needs '--grad', to say which gradients the passes are for");
   return variant;
+}
+
+std::string respell(const std::string& name, const Variant& variant) {
+  if (lower_case(name) == name) return name;
+  const std::vector<std::string> known = declared_names(variant);
+  const std::optional<size_t> place = find_word(name, known);
+  return place ? known[*place] : name;
 }
 
 Settings settings_of(const Arguments& arguments) {
@@ -78,10 +101,11 @@ Options dimensions_of(const Problem& problem) {
 
 Example Example::of(const Request& request, const Options& pins) {
   const Variant variant = variant_of(request);
-  Config config{.options = request.options, .pinned = Schedule::from(pins)};
+  Config config{.options = respell_all(request.options, variant), .pinned = Schedule::from(pins)};
   std::vector<InputSketch> sketches;
   for (const std::string& word : request.with) {
-    const InputSketch& sketch = sketches.emplace_back(InputSketch::parse(word));
+    InputSketch& sketch = sketches.emplace_back(InputSketch::parse(word));
+    sketch.name = respell(sketch.name, variant);
     if (!config.inputs.emplace(sketch.name, sketch.info()).second) {
       refuse("'{}' is given twice to --with", sketch.name);
     }

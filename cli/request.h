@@ -3,6 +3,7 @@
 // From the user's words to the runtime's values. Each function refuses what it cannot use.
 
 #include "arguments.h"
+#include "attnc/dsl/error.h"
 #include "attnc/runtime/problem.h"
 #include "attnc/runtime/settings.h"
 
@@ -12,6 +13,20 @@ inline constexpr std::string_view kReferenceTarget = "reference";
 
 /// The spec, with the gradients that are asked for.
 Variant variant_of(const Request& request);
+
+/// `name` as the spec spells it, if it is that of an option, a dimension or an input in other letter case.
+std::string respell(const std::string& name, const Variant& variant);
+
+/// The same for each name of some options or tensors. Refuses two spellings of one name.
+template <typename Named>
+Named respell_all(const Named& given, const Variant& variant) {
+  Named all;
+  for (const auto& [name, value] : given) {
+    const auto [entry, is_new] = all.emplace(respell(name, variant), value);
+    if (!is_new) refuse("'{}' is given twice, in different letter case", entry->first);
+  }
+  return all;
+}
 
 /// The pins, target and threads. The target may be kReferenceTarget, which no Kernel takes.
 Settings settings_of(const Arguments& arguments);

@@ -5,6 +5,7 @@
 #include "attnc/codegen/tile/print.h"
 #include "attnc/dsl/error.h"
 #include "attnc/dsl/print.h"
+#include "attnc/dsl/spelling.h"
 #include "attnc/io/file.h"
 #include "attnc/io/spec_json.h"
 #include "attnc/runtime/cuda/module.h"
@@ -76,8 +77,9 @@ View view_mask(const Example& example, const Arguments& arguments) {
     tiles.push_back(Json::object({{"rows", Shape{tile.top, tile.bottom}},
                                   {"keys", Shape{tile.left, tile.right}},
                                   {"whole", tile.is_whole}}));
-  return {arguments.path.ends_with(".svg") ? draw_svg(map, example.title()) : draw_text(map, example.title()),
-          {{"rows", map.rows}, {"keys", map.keys}, {"tiles", tiles}}};
+  return {
+      suffix_of(arguments.path) == ".svg" ? draw_svg(map, example.title()) : draw_text(map, example.title()),
+      {{"rows", map.rows}, {"keys", map.keys}, {"tiles", tiles}}};
 }
 
 View view_tiles(const Example& example, const Arguments& arguments) {
@@ -122,12 +124,7 @@ constexpr Viewer kViewers[] = {{"signature", view_signature},
                                {"registers", view_registers}};
 
 const Viewer& find_viewer(std::string_view stage) {
-  std::vector<std::string> known;
-  for (const Viewer& viewer : kViewers) {
-    if (viewer.stage == stage) return viewer;
-    known.emplace_back(viewer.stage);
-  }
-  refuse_unknown("stage", stage, known);
+  return entry_named("stage", stage, kViewers, &Viewer::stage);
 }
 
 Report report_stage(const Viewer& viewer, const Example& example, const Arguments& arguments) {
@@ -161,7 +158,7 @@ Report show_stage(const Arguments& arguments) {
   // The early stages use no settings, but a mistake in them is still a mistake.
   settings_of(arguments);
   const std::string& path = arguments.path;
-  const bool is_drawing = path.ends_with(".svg");
+  const bool is_drawing = suffix_of(path) == ".svg";
   if (is_drawing && viewer.stage != "mask")
     refuse("'{}' is a drawing, which only '--stage mask' makes", path);
   Report report = report_stage(viewer, Example::of(arguments.request, arguments.schedule), arguments);

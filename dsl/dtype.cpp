@@ -4,8 +4,10 @@
 #include <cmath>
 #include <cstring>
 #include <limits>
+#include <utility>
 
 #include "attnc/dsl/error.h"
+#include "attnc/dsl/spelling.h"
 
 namespace attnc {
 namespace {
@@ -90,9 +92,25 @@ std::string_view to_string(DType dtype) {
 }
 
 DType parse_dtype(std::string_view name) {
+  // The names that NumPy, PyTorch and C have for them, with or without a module in front.
+  constexpr std::pair<std::string_view, DType> kOtherNames[] = {
+      {"float64", DType::F64},   {"fp64", DType::F64},         {"double", DType::F64},
+      {"float32", DType::F32},   {"fp32", DType::F32},         {"float", DType::F32},
+      {"float16", DType::F16},   {"fp16", DType::F16},         {"half", DType::F16},
+      {"bfloat16", DType::BF16}, {"float8_e4m3fn", DType::F8}, {"fp8_e4m3", DType::F8},
+      {"e4m3", DType::F8},       {"int8", DType::I8},          {"int32", DType::I32},
+      {"int64", DType::I64},     {"long", DType::I64},         {"float8_e5m2", DType::E5M2},
+      {"fp8_e5m2", DType::E5M2}};
+  std::string word = lower_case(name);
+  for (const std::string_view module : {"torch.", "numpy.", "np."}) {
+    if (word.starts_with(module)) word.erase(0, module.size());
+  }
+  for (const auto& [other, dtype] : kOtherNames) {
+    if (other == word) return dtype;
+  }
   std::vector<std::string> known;
   for (const DType dtype : kAllDTypes) {
-    if (to_string(dtype) == name) return dtype;
+    if (to_string(dtype) == word) return dtype;
     known.emplace_back(to_string(dtype));
   }
   refuse_unknown("type", name, known);

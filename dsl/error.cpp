@@ -6,6 +6,8 @@
 #include <execinfo.h>
 #include <algorithm>
 
+#include "attnc/dsl/spelling.h"
+
 namespace attnc {
 namespace {
 
@@ -48,9 +50,12 @@ void refuse_unknown(std::string_view kind, std::string_view name, const std::vec
   constexpr size_t kLongestName = 100;
   name = name.substr(0, kLongestName);
   std::string message = fmt::format("unknown {} '{}'", kind, name);
-  const auto distance = [&](const std::string& other) { return edit_distance(name, other); };
+  const auto distance = [&](const std::string& other) {
+    return edit_distance(lower_case(name), lower_case(other));
+  };
   const auto nearest = std::ranges::min_element(known, {}, distance);
-  if (nearest != known.end() && distance(*nearest) <= std::max<size_t>(1, (name.size() + 1) / 3)) {
+  // A name of one letter is one edit from every other.
+  if (nearest != known.end() && distance(*nearest) <= (name.size() + 1) / 3) {
     message += fmt::format("; did you mean '{}'?", *nearest);
   }
   if (!known.empty()) message += fmt::format("\n  known: {}", fmt::join(known, ", "));

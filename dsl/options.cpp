@@ -5,6 +5,7 @@
 #include <optional>
 
 #include "attnc/dsl/error.h"
+#include "attnc/dsl/spelling.h"
 
 namespace attnc {
 namespace {
@@ -18,11 +19,26 @@ std::optional<T> parse(std::string_view text) {
   return value;
 }
 
+std::string trimmed(std::string_view text) {
+  while (text.starts_with(' ')) text.remove_prefix(1);
+  while (text.ends_with(' ')) text.remove_suffix(1);
+  return std::string(text);
+}
+
 std::optional<double> number_in(const Option& value) {
   if (const auto* real = std::get_if<double>(&value)) return *real;
   if (const auto* integer = std::get_if<int64_t>(&value)) return static_cast<double>(*integer);
   if (const auto* text = std::get_if<std::string>(&value)) return parse<double>(*text);
   return std::nullopt;
+}
+
+/// Reads "4k" or "1.5M", which stand for multiples of 1024 and of 1024², as lengths of sequences do.
+std::optional<double> multiple_in(std::string_view text) {
+  if (text.empty()) return std::nullopt;
+  const size_t unit = std::string_view("kKmM").find(text.back());
+  const std::optional<double> count = parse<double>(text.substr(0, text.size() - 1));
+  if (unit == std::string_view::npos || !count) return std::nullopt;
+  return *count * (unit < 2 ? 0x1p10 : 0x1p20);
 }
 
 [[noreturn]] void refuse_value(std::string_view name, const Option& value, std::string_view wanted) {
@@ -40,21 +56,22 @@ std::string describe(const Option& value) { return is_absent(value) ? "none" : t
 void add_setting(Options& options, std::string_view kind, std::string_view setting) {
   const size_t equals = setting.find('=');
   if (equals == 0 || equals == std::string_view::npos)
-    refuse("the {} '{}' must have the form name=value", kind, setting);
-  options[std::string(setting.substr(0, equals))] = std::string(setting.substr(equals + 1));
+    refuse("the {} '{}' must have the form KEY=VALUE", kind, setting);
+  options[trimmed(setting.substr(0, equals))] = trimmed(setting.substr(equals + 1));
 }
 
 bool as_bool(std::string_view name, const Option& value) {
-  const std::string text = to_string(value);
-  if (text == "true" || text == "True" || text == "1") return true;
-  if (text == "false" || text == "False" || text == "0") return false;
+  const std::string text = lower_case(to_string(value));
+  if (text == "true" || text == "1" || text == "yes" || text == "on") return true;
+  if (text == "false" || text == "0" || text == "no" || text == "off") return false;
   refuse_value(name, value, "true or false");
 }
 
 int64_t as_int(std::string_view name, const Option& value) {
   if (const auto* integer = std::get_if<int64_t>(&value)) return *integer;
   if (const auto integer = parse<int64_t>(to_string(value))) return *integer;
-  const std::optional<double> real = number_in(value);
+  std::optional<double> real = number_in(value);
+  if (!real) real = multiple_in(to_string(value));
   if (!real || *real != std::floor(*real) || std::abs(*real) > 0x1p53)
     refuse_value(name, value, "an integer");
   return static_cast<int64_t>(*real);

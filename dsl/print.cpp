@@ -34,6 +34,19 @@ bool is_plain_weight(const Expr& e) {
   return e[0].op() == Op::Softmax && e[0][1].same(e[1]) && e[0][2].same(e[2]);
 }
 
+/// Names the parts of an expression that would be too long with each written wherever it is used.
+std::string print_in_parts(const Expr& root) {
+  constexpr double kLongestPart = 64;
+  std::vector<std::string> parts;
+  const Expr whole = rewrite(root, {}, [&](const Expr& e) -> Expr {
+    if (e.unshared_size() <= kLongestPart || e.op() == Op::Axis) return {};
+    const std::string name = fmt::format("part{}", parts.size());
+    parts.push_back(fmt::format("{} = {}", name, to_string(e)));
+    return symbol(name, e.type());
+  });
+  return fmt::format("({} in {})", fmt::join(parts, "; "), to_string(whole));
+}
+
 std::string print_tensor(const std::string& name, DType dtype, const Exprs& shape) {
   return fmt::format("  {}: {}[{}]", name, to_string(dtype), to_string(shape));
 }
@@ -115,6 +128,7 @@ std::string to_string(const Expr& e) {
   const auto [text, precedence] = notation(e.op());
   if (e.is_const()) return print_constant(e);
   if (e.op() == Op::Symbol || e.op() == Op::Axis) return e.name();
+  if (constexpr double kLongest = 1 << 17; e.unshared_size() > kLongest) return print_in_parts(e);
   if (is_reduction(e.op())) return print_reduction(e);
   if (e.op() == Op::SoftmaxWeight && is_plain_weight(e)) return to_string(e[0]);
   if (e.op() == Op::RoundTo) {

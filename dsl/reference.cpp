@@ -14,6 +14,7 @@
 #include "attnc/dsl/error.h"
 #include "attnc/dsl/ops.h"
 #include "attnc/dsl/print.h"
+#include "attnc/dsl/slots.h"
 
 namespace attnc {
 namespace {
@@ -529,17 +530,18 @@ std::string print_limit(const Expr& limit, double value) {
   return limit.is_const() ? to_string(limit) : fmt::format("{} ({})", value, to_string(limit));
 }
 
+bool is_used(const Domain& domain, const Shape& index, Reference& reference) {
+  Point point;
+  for (size_t n = 0; n < domain.axes.size(); ++n) point[domain.axes[n]] = index[n];
+  return reference.value(domain.where, point) != 0;
+}
+
 void check_domain(const InputDecl& input, const Tensor& tensor, Reference& reference) {
   const Domain& domain = input.domain;
   const bool is_offsets = domain.kind == Domain::Kind::Offsets;
   const double low = reference.value(domain.low);
   const double high = reference.value(domain.high);
   Shape index(tensor.rank());
-  const auto is_used = [&] {
-    Point point;
-    for (size_t n = 0; n < domain.axes.size(); ++n) point[domain.axes[n]] = index[n];
-    return reference.value(domain.where, point) != 0;
-  };
   const auto refuse_entry = [&](const std::string& wanted) {
     refuse("'{}' has {} at [{}], but {}", input.name, print_entry(tensor, index), fmt::join(index, ", "),
            wanted);
@@ -554,7 +556,7 @@ void check_domain(const InputDecl& input, const Tensor& tensor, Reference& refer
         refuse_entry(fmt::format("offsets must never fall, and it follows {}", previous));
       if (entry > high) refuse_entry("offsets must end at or before " + print_limit(domain.high, high));
       previous = entry;
-    } else if (!(entry >= low && entry <= high) && is_used()) {
+    } else if (!(entry >= low && entry <= high) && is_used(domain, index, reference)) {
       refuse_entry(fmt::format("it must be from {} to {}", print_limit(domain.low, low),
                                print_limit(domain.high, high)));
     }
@@ -568,6 +570,15 @@ void check_domains(const Algorithm& algorithm, const Symbols& symbols, const Ten
   for (const InputDecl& input : algorithm.inputs) {
     if (input.domain.kind != Domain::Kind::Any)
       check_domain(input, given_input(inputs, input.name), reference);
+  }
+  for (const DistinctSlots& rule : distinct_slots(algorithm)) {
+    const Tensor& slots = given_input(inputs, rule.input);
+    const Domain& domain = algorithm.find_input(rule.input)->domain;
+    if (const auto twice =
+            rule.find_repeat(slots, [&](const Shape& at) { return is_used(domain, at, reference); })) {
+      refuse("'{}' has {} at both [{}] and [{}], but no slot may be given twice", rule.input,
+             print_entry(slots, twice->first), fmt::join(twice->first, ", "), fmt::join(twice->second, ", "));
+    }
   }
 }
 

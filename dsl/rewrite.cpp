@@ -21,6 +21,7 @@ Expr rewrite(const Expr& root, const Rule& before, const Rule& after) {
 }
 
 Expr substitute(const Expr& root, const ExprMap<Expr>& replacements) {
+  if (replacements.empty()) return root;
   return rewrite(root, [&](const Expr& e) -> Expr {
     if (const auto found = replacements.find(e); found != replacements.end()) return found->second;
     if (!is_reduction(e.op())) return {};
@@ -33,6 +34,8 @@ Expr substitute(const Expr& root, const ExprMap<Expr>& replacements) {
     while (e.depends_on(bound) || std::ranges::any_of(inner, brings_it)) {
       bound = Expr::make(Op::Axis, Type::Int, bound.operands(), bound.name() + "2");
     }
+    // Where the binding changes nothing, the walk goes on with what it remembers.
+    if (inner.size() == replacements.size() && bound.name() == axis.name()) return {};
     inner[axis] = bound;
     Exprs operands;
     for (const Expr& operand : e.operands()) operands.push_back(substitute(operand, inner));
@@ -72,9 +75,19 @@ Exprs reads_in(const Expr& root, std::string_view name) {
 }
 
 Exprs flatten(const Expr& root, Op op) {
-  if (root.op() != op) return {root};
-  Exprs operands = flatten(root[0], op);
-  for (Expr& operand : flatten(root[1], op)) operands.push_back(std::move(operand));
+  // Repeated squaring has exponentially many factors, so a long chain is taken apart only once.
+  constexpr double kLongChain = 256;
+  Exprs operands;
+  ExprSet opened;
+  for (Exprs waiting = {root}; !waiting.empty();) {
+    const Expr e = std::move(waiting.back());
+    waiting.pop_back();
+    if (e.op() == op && (e.unshared_size() < kLongChain || opened.insert(e).second)) {
+      waiting.insert(waiting.end(), {e[1], e[0]});
+    } else {
+      operands.push_back(e);
+    }
+  }
   return operands;
 }
 

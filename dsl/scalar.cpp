@@ -8,6 +8,7 @@
 #include "attnc/dsl/error.h"
 #include "attnc/dsl/ops.h"
 #include "attnc/dsl/print.h"
+#include "attnc/dsl/rewrite.h"
 
 namespace attnc {
 namespace {
@@ -56,6 +57,16 @@ double draw(uint32_t low, uint32_t high, uint32_t counter) {
   x = (x ^ x >> 16) * 0x7feb352d + high;
   x = (x ^ x >> 15) * 0x846ca68b;
   return (x >> 8) * 0x1p-24;
+}
+
+double evaluate_shared(const Expr& root, const Symbols& symbols) {
+  // As constants of type Real, values pass through unchanged.
+  const Rule leaf = [&](const Expr& e) -> Expr {
+    if (is_pointwise(e.op())) return {};
+    if (!e.operands().empty()) refuse("'{}' must depend on dimensions and parameters alone", to_string(e));
+    return evaluate(e, symbols);
+  };
+  return rewrite(root, leaf, [&](const Expr& e) { return Expr(evaluate(e, symbols)); }).number();
 }
 
 }  // namespace
@@ -133,6 +144,8 @@ double evaluate(const Expr& e, const Symbols& symbols) {
     if (found == symbols.end()) refuse("'{}' has no value here", e.name());
     return found->second;
   }
+  // Calls evaluate small expressions, and plain recursion allocates nothing. Others may share their parts.
+  if (constexpr double kSmall = 1024; e.unshared_size() > kSmall) return evaluate_shared(e, symbols);
   if (!is_pointwise(e.op())) refuse("'{}' must depend on dimensions and parameters alone", to_string(e));
   std::array<double, 3> operands{};
   for (size_t n = 0; n < e.operands().size(); ++n) operands[n] = evaluate(e[n], symbols);

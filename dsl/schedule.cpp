@@ -6,6 +6,7 @@
 
 #include "attnc/dsl/error.h"
 #include "attnc/dsl/ops.h"
+#include "attnc/dsl/spelling.h"
 
 namespace attnc {
 namespace {
@@ -40,18 +41,17 @@ std::vector<std::string> copies_names() { return {"async", "bulk"}; }
 
 template <typename Enum>
 Enum parse_word(const std::string& choice, const Option& value, const std::vector<std::string>& names) {
-  const auto found = std::ranges::find(names, to_string(value));
-  if (found == names.end()) refuse_unknown(fmt::format("'{}' value", choice), to_string(value), names);
-  return static_cast<Enum>(found - names.begin());
+  return static_cast<Enum>(place_of_word(fmt::format("'{}' value", choice), to_string(value), names));
 }
 
 }  // namespace
 
 Schedule Schedule::from(const Options& choices) {
   Schedule schedule;
-  for (const auto& [name, value] : choices) {
-    if (const size_t dot = name.find('.'); dot != std::string::npos) {
-      schedule.by_stage[name.substr(0, dot)][name.substr(dot + 1)] = value;
+  for (const auto& [typed, value] : choices) {
+    const std::string name = lower_case(typed);
+    if (const size_t dot = typed.find('.'); dot != std::string::npos) {
+      schedule.by_stage[typed.substr(0, dot)][name.substr(dot + 1)] = value;
     } else if (name == "lanes") {
       schedule.lanes = parse_word<Lanes>(name, value, lanes_names());
     } else if (name == "copies") {

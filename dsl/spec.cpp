@@ -6,8 +6,10 @@
 #include <algorithm>
 
 #include "attnc/dsl/error.h"
+#include "attnc/dsl/limits.h"
 #include "attnc/dsl/print.h"
 #include "attnc/dsl/rewrite.h"
+#include "attnc/dsl/spelling.h"
 
 namespace attnc {
 namespace {
@@ -125,8 +127,8 @@ std::string Spec::choice(const std::string& name, const std::vector<std::string>
   claim("an option", name);
   if (choices.empty()) refuse("the option '{}' has nothing to choose from", name);
   for (const std::string& choice : choices) check_name("a choice", choice);
-  std::string value = given(name) != nullptr ? to_string(*given(name)) : choices[0];
-  if (!is_among(choices, value)) refuse_unknown(fmt::format("'{}' value", name), value, choices);
+  const std::string typed = given(name) != nullptr ? to_string(*given(name)) : choices[0];
+  std::string value = choices[place_of_word(fmt::format("'{}' value", name), typed, choices)];
   algorithm_->options[name] = value;
   return value;
 }
@@ -259,6 +261,7 @@ void Spec::require(const Expr& condition, std::string message) {
 
 Algorithm Spec::finish() const {
   Algorithm algorithm = *algorithm_;
+  check_limits(algorithm);
   std::vector<std::string> options = {"dtype"};
   for (const auto& [name, value] : algorithm.options) options.push_back(name);
   for (const DimDecl& dim : algorithm.dims) options.push_back(dim.name);

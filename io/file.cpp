@@ -12,6 +12,7 @@
 #include <utility>
 
 #include "attnc/dsl/error.h"
+#include "attnc/dsl/spelling.h"
 
 namespace attnc {
 namespace {
@@ -34,6 +35,8 @@ std::shared_ptr<FILE> open_for_reading(const fs::path& path) {
 }
 
 }  // namespace
+
+std::string suffix_of(const fs::path& path) { return lower_case(path.extension().string()); }
 
 std::string read_file(const fs::path& path, size_t limit) {
   const std::shared_ptr<FILE> file = open_for_reading(path);

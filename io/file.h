@@ -12,6 +12,9 @@
 
 namespace attnc {
 
+/// In lower case and with its dot, as in ".json". Empty if the name has none.
+std::string suffix_of(const std::filesystem::path& path);
+
 /// The whole content of a file or pipe. Refuses one of more than `limit` bytes.
 std::string read_file(const std::filesystem::path& path, size_t limit);
 

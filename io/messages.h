@@ -16,7 +16,7 @@ auto within(std::string_view place, const Action& action) {
   try {
     return action();
   } catch (const UserError& error) {
-    refuse("{}: {}", place, error.what());
+    refuse(error.kind(), "{}: {}", place, error.what());
   }
 }
 

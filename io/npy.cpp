@@ -123,7 +123,7 @@ StoredArray parse_header(std::string_view text) {
 
 }  // namespace
 
-Tensor parse_npy(Reader& reader) {
+Tensor parse_npy(Reader& reader, std::string* stored_as) {
   if (reader.take(kNpySignature.size(), "the signature") != kNpySignature) {
     refuse("this is not a .npy array, as numpy.save writes");
   }
@@ -138,7 +138,27 @@ Tensor parse_npy(Reader& reader) {
   const StoredArray array = parse_header(reader.take(length, "the header"));
   array.check_size(reader.remaining());
   check_fits_in_memory(reader.remaining());
+  if (stored_as != nullptr && array.type.is_widened()) *stored_as = array.type.integer_name();
   return array.read(reader);
+}
+
+std::string serialize_npy(const Tensor& tensor) {
+  constexpr size_t kAlignment = 64;
+  constexpr size_t kBeforeHeader = kNpySignature.size() + 4;
+  const std::string_view type =
+      std::ranges::find(kStoredTypes, tensor.dtype(), &StoredType::dtype)->numpy_name;
+  if (type.empty()) refuse("NumPy has no type for {}; write a .safetensors file", to_string(tensor.dtype()));
+  std::string extents;
+  for (const int64_t extent : tensor.shape()) extents += fmt::format("{}, ", extent);
+  std::string header =
+      fmt::format("{{'descr': '<{}', 'fortran_order': False, 'shape': ({})}}", type, extents);
+  header.append(kAlignment - 1 - (kBeforeHeader + header.size()) % kAlignment, ' ').push_back('\n');
+
+  std::string bytes(kNpySignature);
+  bytes += {1, 0, static_cast<char>(header.size() % 256), static_cast<char>(header.size() / 256)};
+  bytes += header;
+  const Tensor dense = tensor.is_contiguous() ? tensor : tensor.clone();
+  return bytes.append(static_cast<const char*>(dense.data()), dense.size() * size_of(dense.dtype()));
 }
 
 }  // namespace attnc

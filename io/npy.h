@@ -1,5 +1,6 @@
 #pragma once
 
+#include <string>
 #include <string_view>
 
 #include "attnc/dsl/tensor.h"
@@ -9,7 +10,11 @@ namespace attnc {
 
 inline constexpr std::string_view kNpySignature = "\x93NUMPY";
 
-/// Parses one array in NumPy's format, versions 1 to 3, which must fill the rest of `reader`.
-Tensor parse_npy(Reader& reader);
+/// Parses one array in NumPy's format, versions 1 to 3, which must fill the rest of `reader`. If its integers
+/// are widened, `stored_as` gets the name of the file's own type.
+Tensor parse_npy(Reader& reader, std::string* stored_as = nullptr);
+
+/// The bytes of a .npy file. Refuses the types that NumPy lacks.
+std::string serialize_npy(const Tensor& tensor);
 
 }  // namespace attnc

@@ -62,7 +62,7 @@ bool needs_proof(const ZipMember& member) {
 
 }  // namespace
 
-Tensors parse_npz(Reader& reader) {
+Tensors parse_npz(Reader& reader, StoredAs* stored_as) {
   const ZipArchive archive(reader);
   const Members members = members_by_tensor_name(archive);
   check_claims(members, reader.size());
@@ -71,11 +71,20 @@ Tensors parse_npz(Reader& reader) {
   for (const auto& entry : members) {
     within_tensor(entry.first, [&] {
       if (needs_proof(entry.second)) archive.unpack(entry.second, [](Reader&) {});
+      std::string type;
       archive.unpack(entry.second,
-                     [&](Reader& content) { tensors.emplace(entry.first, parse_npy(content)); });
+                     [&](Reader& content) { tensors.emplace(entry.first, parse_npy(content, &type)); });
+      if (stored_as != nullptr && !type.empty()) (*stored_as)[entry.first] = type;
     });
   }
   return tensors;
+}
+
+std::string serialize_npz(const Tensors& tensors) {
+  std::map<std::string, std::string> files;
+  for (const auto& named : tensors)
+    files[named.first + ".npy"] = within_tensor(named.first, [&] { return serialize_npy(named.second); });
+  return pack_zip(files);
 }
 
 }  // namespace attnc

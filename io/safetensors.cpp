@@ -167,7 +167,7 @@ std::string header_for(const std::vector<Named>& tensors, const Metadata& metada
 
 }  // namespace
 
-Tensors parse_safetensors(Reader& reader, Metadata* metadata) {
+Tensors parse_safetensors(Reader& reader, Metadata* metadata, StoredAs* stored_as) {
   const Json header = read_header(reader);
   const std::vector<Entry> entries = entries_in_file_order(header);
   if (const auto notes = header.find(kMetadata); metadata != nullptr && notes != header.end()) {
@@ -179,6 +179,8 @@ Tensors parse_safetensors(Reader& reader, Metadata* metadata) {
   check_fits_in_memory(reader.remaining());
   Tensors tensors;
   for (const Entry& entry : entries) {
+    if (stored_as != nullptr && entry.array.type.is_widened())
+      (*stored_as)[entry.name] = entry.array.type.integer_name();
     tensors.emplace(entry.name, within_tensor(entry.name, [&] { return entry.array.read(reader); }));
   }
   return tensors;

@@ -6,6 +6,7 @@
 #include <string_view>
 #include <vector>
 
+#include "attnc/dsl/limits.h"
 #include "attnc/dsl/spec.h"
 
 namespace attnc {
@@ -14,11 +15,6 @@ inline constexpr std::string_view kSpecFormat = "attnc-spec";
 inline constexpr int kSpecVersion = 1;
 
 inline constexpr size_t kMaxSpecBytes = size_t{4} << 20;
-/// Of each of the dimensions, parameters, inputs, funcs and requirements.
-inline constexpr size_t kMaxSpecDeclarations = 256;
-inline constexpr size_t kMaxSpecNodes = 16384;
-/// An expression's nodes, counting a shared one at each use, as printing does.
-inline constexpr size_t kMaxExpressionSize = size_t{1} << 20;
 
 /// What a file holds. The gradients are those that were asked for when it was saved, if any.
 struct SavedSpec {

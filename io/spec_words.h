@@ -8,6 +8,7 @@
 
 #include "attnc/dsl/algorithm.h"
 #include "attnc/dsl/error.h"
+#include "attnc/dsl/spelling.h"
 
 namespace attnc::spec_words {
 
@@ -87,12 +88,7 @@ std::string_view word_for(T value, const Word<T> (&words)[N]) {
 
 template <typename T, size_t N>
 T meaning_of(std::string_view kind, std::string_view word, const Word<T> (&words)[N]) {
-  std::vector<std::string> known;
-  for (const auto& [value, name] : words) {
-    if (name == word) return value;
-    known.emplace_back(name);
-  }
-  refuse_unknown(kind, word, known);
+  return entry_named(kind, word, words, &Word<T>::second).first;
 }
 
 }  // namespace attnc::spec_words

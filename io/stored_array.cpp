@@ -51,7 +51,7 @@ Tensor StoredArray::read(Reader& reader) const {
   const std::span elements(static_cast<char*>(tensor.data()), tensor.size() * type.width);
   reader.read(elements, "the data");
   if (big_endian) swap_bytes(elements, type.width);
-  if (type.is_unsigned() || type.width < size_of(type.dtype)) widen(type, tensor);
+  if (type.is_widened()) widen(type, tensor);
   if (column_major) {
     for (size_t axis = 0; axis < shape.size() / 2; ++axis)
       tensor = tensor.transpose(axis, shape.size() - 1 - axis);

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <string>
 #include <string_view>
 
 #include "attnc/dsl/tensor.h"
@@ -16,6 +17,10 @@ struct StoredType {
   DType dtype;
 
   bool is_unsigned() const { return safetensors_name.starts_with('U'); }
+  /// Whether it is an integer type that attnc lacks, and reads as another.
+  bool is_widened() const { return is_unsigned() || width < size_of(dtype); }
+  /// An integer type's name, as in "uint8".
+  std::string integer_name() const { return (is_unsigned() ? "uint" : "int") + std::to_string(8 * width); }
 };
 
 /// The first row with a given `dtype` stores it as it is. Any others are integers that widen to it.

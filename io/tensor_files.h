@@ -13,16 +13,21 @@ namespace attnc {
 
 /// Reads a safetensors or .npz file. The content decides which it is, whatever the suffix. `metadata`, if
 /// given, gets the text that a safetensors file has besides.
-Tensors read_tensors(const std::filesystem::path& path, Metadata* metadata = nullptr);
+Tensors read_tensors(const std::filesystem::path& path, Metadata* metadata = nullptr,
+                     StoredAs* stored_as = nullptr);
 
 /// As read_tensors, from any source: `parse_tensors(Reader(bytes))` parses memory.
-Tensors parse_tensors(Reader reader, Metadata* metadata = nullptr);
+Tensors parse_tensors(Reader reader, Metadata* metadata = nullptr, StoredAs* stored_as = nullptr);
 
-/// Reads the one array of a .npy file.
-Tensor read_npy(const std::filesystem::path& path);
+/// Reads the one array of a .npy file. `stored_as` gets its type's name if that is widened.
+Tensor read_npy(const std::filesystem::path& path, std::string* stored_as = nullptr);
 
 /// Writes tensors of any strides. On failure nothing is left behind, and an older file is kept.
 void write_safetensors(const std::filesystem::path& path, const Tensors& tensors,
                        const Metadata& metadata = {});
+
+/// The same, but a name that ends in .npz or .npy, in any letter case, gets that format. Those cannot hold
+/// bf16 or fp8, and a .npy file holds one tensor.
+void write_tensors(const std::filesystem::path& path, const Tensors& tensors);
 
 }  // namespace attnc

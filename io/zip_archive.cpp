@@ -98,4 +98,29 @@ void ZipArchive::fail(zip_error_t* error) const {
   refuse("the zip archive is truncated, damaged or unreadable ({})", zip_error_strerror(error));
 }
 
+std::string pack_zip(const std::map<std::string, std::string>& files) {
+  // All of it happens in memory, so nothing else can go wrong.
+  const auto require = [](bool succeeded) {
+    if (!succeeded) throw std::bad_alloc();
+  };
+  const std::unique_ptr<zip_source_t, void (*)(zip_source_t*)> buffer(
+      zip_source_buffer_create(nullptr, 0, 0, nullptr), zip_source_free);
+  require(buffer != nullptr);
+  std::unique_ptr<zip_t, void (*)(zip_t*)> archive(zip_open_from_source(buffer.get(), ZIP_TRUNCATE, nullptr),
+                                                   zip_discard);
+  require(archive != nullptr);
+  zip_source_keep(buffer.get());
+  for (const auto& [name, content] : files) {
+    zip_source_t* source = zip_source_buffer(archive.get(), content.data(), content.size(), 0);
+    const zip_int64_t index = zip_file_add(archive.get(), name.c_str(), source, ZIP_FL_ENC_GUESS);
+    require(index >= 0 && zip_set_file_compression(archive.get(), index, ZIP_CM_STORE, 0) == 0);
+  }
+  zip_stat_t status;
+  require(zip_close(archive.release()) == 0 && zip_source_stat(buffer.get(), &status) == 0);
+  std::string bytes(status.size, '\0');
+  require(zip_source_open(buffer.get()) == 0 &&
+          zip_source_read(buffer.get(), bytes.data(), bytes.size()) == std::ssize(bytes));
+  return bytes;
+}
+
 }  // namespace attnc

@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <exception>
 #include <functional>
+#include <map>
 #include <memory>
 #include <string>
 
@@ -45,5 +46,8 @@ class ZipArchive {
   std::exception_ptr pending_;
   std::unique_ptr<zip_t, void (*)(zip_t*)> archive_{nullptr, zip_discard};
 };
+
+/// The bytes of an archive that stores these contents under these names.
+std::string pack_zip(const std::map<std::string, std::string>& files);
 
 }  // namespace attnc

@@ -1,10 +1,12 @@
 find_package(Threads REQUIRED)
+find_package(PkgConfig REQUIRED)
+pkg_check_modules(nettle REQUIRED IMPORTED_TARGET nettle)
 
 file(GLOB sources CONFIGURE_DEPENDS cache/*.cpp call/*.cpp check/*.cpp cuda/*.cpp tune/*.cpp)
-attnc_layer(runtime cpu/host.cpp ${sources})
+attnc_layer(runtime cpu/deputy.cpp cpu/host.cpp ${sources})
 target_link_libraries(attnc_runtime
   PUBLIC attnc::codegen attnc::io
-  PRIVATE nlohmann_json::nlohmann_json Threads::Threads ${CMAKE_DL_LIBS})
+  PRIVATE nlohmann_json::nlohmann_json PkgConfig::nettle Threads::Threads ${CMAKE_DL_LIBS})
 
 # Only these files may use LLVM and OpenMP.
 if(ATTNC_CPU)

@@ -49,6 +49,12 @@ inline constexpr int64_t kCheckSteps = int64_t{1} << 25;
 std::vector<OutputCheck> check_outputs(const Problem& problem, const Tensors& inputs, const Tensors& outputs,
                                        int64_t steps = kCheckSteps);
 
+/// Compares each gradient among `outputs` with finite differences of the spec's own algorithm, whatever the
+/// size. The reference runs the derived algorithm, so only this can find a wrong derivative. `problem` has
+/// both passes.
+std::vector<OutputCheck> check_gradients(const Problem& problem, const Tensors& inputs,
+                                         const Tensors& outputs);
+
 /// If check_outputs() would sample, zeroes the gradients among `inputs` but for a few scattered rows. One
 /// element of an input's gradient can depend on every output, and this leaves few outputs for the reference
 /// to compute.

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "attnc/dsl/error.h"
+#include "attnc/dsl/spelling.h"
 
 namespace attnc::specs {
 
@@ -22,13 +22,6 @@ const std::vector<Variant>& all() {
   return catalogue;
 }
 
-const Variant& find(std::string_view name) {
-  std::vector<std::string> known;
-  for (const Variant& variant : all()) {
-    if (variant.name == name) return variant;
-    known.push_back(variant.name);
-  }
-  refuse_unknown("spec", name, known);
-}
+const Variant& find(std::string_view name) { return entry_named("spec", name, all(), &Variant::name); }
 
 }  // namespace attnc::specs

@@ -13,6 +13,11 @@ Algorithm inline_funcs(Algorithm algorithm);
 /// that input any more. One that is only ever read where it is about to be written needs no such func.
 Algorithm delay_overwrites(Algorithm algorithm);
 
+/// Makes a gathered operand of a sum read zero where the mask hides it from every row, as a length does.
+///
+/// Such a position is inside a tile, where its weight of 0 would not cancel a NaN in a dot.
+Algorithm guard_gathers(Algorithm algorithm);
+
 /// For each definition that may miss some elements, one to run before it, which writes the padding value.
 ///
 /// A func that is packed by offsets is padded only past the last offset, and any other is filled whole.

@@ -24,10 +24,14 @@ Expr either(Binary op, const Expr& a, const Expr& b) {
 
 Expr or_else(const Expr& e, const Expr& fallback) { return e.defined() ? e : fallback; }
 
+Interval operand_bounds(const Expr& e, const Scope& scope) {
+  return e.is_const() ? Interval{e, e} : *scope(e);
+}
+
 Interval sum_bounds(const Linear& sum, const Scope& scope) {
   Interval total{sum.constant, sum.constant};
   for (const auto& [atom, factor] : sum.terms) {
-    Interval part = bounds(atom, scope);
+    Interval part = operand_bounds(atom, scope);
     if (factor < 0) std::swap(part.low, part.high);
     total = {both(operator+, total.low, both(operator*, part.low, factor)),
              both(operator+, total.high, both(operator*, part.high, factor))};
@@ -36,19 +40,19 @@ Interval sum_bounds(const Linear& sum, const Scope& scope) {
 }
 
 Interval condition_bounds(const Expr& e, const Scope& scope) {
-  if (e.op() == Op::Select) return bounds((e[0] && e[1]) || (!e[0] && e[2]), scope);
-  if (e.op() == Op::NotEqual) return bounds(!(e[0] == e[1]), scope);
+  if (e.op() == Op::Select) return operand_bounds((e[0] && e[1]) || (!e[0] && e[2]), scope);
+  if (e.op() == Op::NotEqual) return operand_bounds(!(e[0] == e[1]), scope);
   if (e.op() == Op::Not) {
-    const Interval inner = bounds(e[0], scope);
+    const Interval inner = operand_bounds(e[0], scope);
     return {!inner.high, !inner.low};
   }
   if (e.op() == Op::And || e.op() == Op::Or) {
-    const Interval a = bounds(e[0], scope);
-    const Interval b = bounds(e[1], scope);
+    const Interval a = operand_bounds(e[0], scope);
+    const Interval b = operand_bounds(e[1], scope);
     return {e.with({a.low, b.low}), e.with({a.high, b.high})};
   }
   if (e.op() == Op::Read || e[0].type() != Type::Int) return {false, true};
-  const Interval gap = bounds(e[0] - e[1], scope);
+  const Interval gap = operand_bounds(e[0] - e[1], scope);
   const auto holds = [&](Binary test, const Expr& end, bool unknown) {
     return or_else(both(test, end, 0), unknown);
   };
@@ -84,12 +88,12 @@ Interval integer_bounds(const Expr& e, const Scope& scope) {
   if (const Linear sum = Linear::of(e); sum.terms.size() != 1 || !sum.terms[0].atom.same(e)) {
     return sum_bounds(sum, scope);
   }
-  const auto of = [&](size_t operand) { return bounds(e[operand], scope); };
+  const auto of = [&](size_t operand) { return operand_bounds(e[operand], scope); };
   switch (e.op()) {
     case Op::Mul:
     case Op::Div:
     case Op::Mod: return scaled_bounds(e, of(0), of(1));
-    case Op::Abs: return bounds(max(max(e[0], -e[0]), 0), scope);
+    case Op::Abs: return operand_bounds(max(max(e[0], -e[0]), 0), scope);
     case Op::Min:
     case Op::Max: {
       const Interval a = of(0);
@@ -112,6 +116,22 @@ Interval integer_bounds(const Expr& e, const Scope& scope) {
     case Op::BitXor: return constant_bounds(e);
     default: return {};
   }
+}
+
+Interval node_bounds(const Expr& e, const std::optional<Interval>& known, const Scope& scope) {
+  // An end uses each of its operands' ends several times, so it can grow exponentially. Long before that, it
+  // costs more than it can save.
+  constexpr double kLongestEnd = 4096;
+  Interval result = known                    ? *known
+                    : e.type() == Type::Bool ? condition_bounds(e, scope)
+                                             : integer_bounds(e, scope);
+  for (Expr* end : {&result.low, &result.high}) {
+    if (!end->defined()) continue;
+    *end = simplify(*end);
+    if (!known && end->unshared_size() > kLongestEnd)
+      *end = e.type() == Type::Bool ? Expr(end == &result.high) : Expr();
+  }
+  return result;
 }
 
 bool varies(const Expr& e) {
@@ -143,15 +163,13 @@ Expr limit(Expr e, Expr Interval::* end, const Algorithm& algorithm) {
 }  // namespace
 
 Interval bounds(const Expr& e, const Scope& scope) {
-  if (e.is_const()) return {e, e};
-  std::optional<Interval> known = scope(e);
-  Interval result = known                    ? *known
-                    : e.type() == Type::Bool ? condition_bounds(e, scope)
-                                             : integer_bounds(e, scope);
-  for (Expr* end : {&result.low, &result.high}) {
-    if (end->defined()) *end = simplify(*end);
-  }
-  return result;
+  ExprMap<Interval> found;
+  // Each operand's interval comes through this scope, which works it out once.
+  const Scope once = [&](const Expr& part) {
+    if (!found.contains(part)) found.emplace(part, node_bounds(part, scope(part), once));
+    return found.at(part);
+  };
+  return operand_bounds(e, once);
 }
 
 Interval limits(const Expr& e, const Algorithm& algorithm) {

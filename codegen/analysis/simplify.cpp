@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "attnc/codegen/analysis/linear.h"
+#include "attnc/codegen/analysis/ranges.h"
 #include "attnc/dsl/ops.h"
 #include "attnc/dsl/rewrite.h"
 #include "attnc/dsl/scalar.h"
@@ -11,26 +12,15 @@
 namespace attnc {
 namespace {
 
-constexpr Range kAnything{-kInfinity, kInfinity};
-
-Range multiply(Range a, Range b) {
-  const auto times = [](double x, double y) { return x == 0 || y == 0 ? 0 : x * y; };
-  const auto [low, high] =
-      std::minmax({times(a.low, b.low), times(a.low, b.high), times(a.high, b.low), times(a.high, b.high)});
-  return {low, high};
-}
-
-Range difference(const Expr& a, const Expr& b) { return range_of(Linear::of(a - b).to_expr()); }
-
 /// Takes the multiples of a constant divisor out of `/` and `%`: (4g + r) / 4 is g when r is in [0, 4).
-Expr simplify_division(const Expr& e) {
+Expr simplify_division(const Expr& e, Ranges& ranges) {
   if (e[1].is(0)) return 0;
   if (!e[1].is_const() || e[1].number() < 0) return {};
   const int64_t divisor = e[1].integer();
   Linear rest = Linear::of(e[0]);
   Linear whole = rest.take([&](const Linear::Term& term) { return term.factor % divisor == 0; });
   for (Linear::Term& term : whole.terms) term.factor /= divisor;
-  const Range range = range_of(rest.to_expr());
+  const Range range = ranges.of(rest.to_expr());
   const double quotient = std::floor(range.low / e[1].number());
   Expr result = e.with({rest.to_expr(), e[1]});
   if (quotient == std::floor(range.high / e[1].number())) {
@@ -65,21 +55,21 @@ Expr simplify_power(const Expr& e) {
   return power.defined() && e[1].number() < 0 ? 1.0 / power : power;
 }
 
-Expr simplify_integer(const Expr& e) {
+Expr simplify_integer(const Expr& e, Ranges& ranges) {
   switch (e.op()) {
     case Op::Add:
     case Op::Sub:
     case Op::Mul:
     case Op::Neg: return Linear::of(e).to_expr();
     case Op::Div:
-    case Op::Mod: return simplify_division(e);
+    case Op::Mod: return simplify_division(e, ranges);
     case Op::BitAnd:
     case Op::ShiftLeft:
     case Op::ShiftRight: return simplify_bits(e);
-    case Op::Abs: return range_of(e[0]).low >= 0 ? e[0] : Expr();
+    case Op::Abs: return ranges.of(e[0]).low >= 0 ? e[0] : Expr();
     case Op::Min:
     case Op::Max: {
-      const Range gap = difference(e[0], e[1]);
+      const Range gap = ranges.of_difference(e[0], e[1]);
       if (gap.high > 0 && gap.low < 0) return {};
       return (gap.high <= 0) == (e.op() == Op::Min) ? e[0] : e[1];
     }
@@ -87,8 +77,8 @@ Expr simplify_integer(const Expr& e) {
   }
 }
 
-Expr simplify_comparison(const Expr& e) {
-  const Range gap = difference(e[0], e[1]);
+Expr simplify_comparison(const Expr& e, Ranges& ranges) {
+  const Range gap = ranges.of_difference(e[0], e[1]);
   if (e.op() == Op::Equal || e.op() == Op::NotEqual) {
     if (gap.low > 0 || gap.high < 0) return e.op() == Op::NotEqual;
     return gap.low == gap.high ? Expr(e.op() == Op::Equal) : Expr();
@@ -101,7 +91,7 @@ Expr simplify_comparison(const Expr& e) {
   return {};
 }
 
-Expr simplify_node(const Expr& e) {
+Expr simplify_node(const Expr& e, Ranges& ranges) {
   if (!is_pointwise(e.op())) return {};
   if (std::ranges::all_of(e.operands(), &Expr::is_const)) return Expr::constant(e.type(), evaluate(e, {}));
   switch (e.op()) {
@@ -116,13 +106,13 @@ Expr simplify_node(const Expr& e) {
     case Op::Less:
     case Op::LessEqual:
     case Op::Equal:
-    case Op::NotEqual: return e[0].type() == Type::Int ? simplify_comparison(e) : Expr();
+    case Op::NotEqual: return e[0].type() == Type::Int ? simplify_comparison(e, ranges) : Expr();
     case Op::Log:
     case Op::Log1p: return as_softplus(e);
     case Op::Pow: return simplify_power(e);
     default: break;
   }
-  if (e.type() == Type::Int) return simplify_integer(e);
+  if (e.type() == Type::Int) return simplify_integer(e, ranges);
   if ((e.op() == Op::Mul || e.op() == Op::Div) && e[1].is(1)) return e[0];
   if ((e.op() == Op::Add || e.op() == Op::Sub) && e[1].is(0)) return e[0];
   return e.op() == Op::Mul && e[0].is(1) ? e[1] : Expr();
@@ -132,39 +122,12 @@ Expr simplify_node(const Expr& e) {
 
 Expr natural(std::string name) { return Expr::make(Op::Symbol, Type::Int, {}, std::move(name), 1); }
 
-Range range_of(const Expr& e) {
-  if (e.is_const()) return {e.number(), e.number()};
-  if (e.op() == Op::Symbol) return e.number() != 0 ? Range{0, kInfinity} : kAnything;
-  if (e.op() == Op::Axis) return {0, std::max(range_of(e.extent()).high - 1, 0.0)};
-  if (e.op() == Op::Hash) return {0, 0x1p48 - 1};
-  if (!is_pointwise(e.op()) || e.op() == Op::ToInt) return kAnything;
-  const size_t first = e.op() == Op::Select ? 1 : 0;
-  const Range a = range_of(e[first]);
-  const Range b = e.operands().size() > 1 ? range_of(e[first + 1]) : a;
-  switch (e.op()) {
-    case Op::Add: return {a.low + b.low, a.high + b.high};
-    case Op::Sub: return {a.low - b.high, a.high - b.low};
-    case Op::Neg: return {-a.high, -a.low};
-    case Op::Mul: return multiply(a, b);
-    case Op::Min: return {std::min(a.low, b.low), std::min(a.high, b.high)};
-    case Op::Max: return {std::max(a.low, b.low), std::max(a.high, b.high)};
-    case Op::Abs: return {0, std::max(-a.low, a.high)};
-    case Op::Select: return {std::min(a.low, b.low), std::max(a.high, b.high)};
-    case Op::BitAnd:
-      if (a.low < 0 && b.low < 0) return kAnything;
-      return {0, a.low < 0 ? b.high : b.low < 0 ? a.high : std::min(a.high, b.high)};
-    case Op::BitOr:
-    case Op::BitXor: return a.low >= 0 && b.low >= 0 ? Range{0, a.high + b.high} : kAnything;
-    case Op::ShiftRight: return {std::min(a.low, 0.0), std::max(a.high, -1.0)};
-    case Op::Mod: return b.low >= 0 ? Range{0, std::max(b.high - 1, 0.0)} : kAnything;
-    case Op::Div:
-      if (b.low > 0 && b.low == b.high) return {std::floor(a.low / b.low), std::floor(a.high / b.low)};
-      return a.low >= 0 && b.low >= 0 ? Range{0, a.high} : kAnything;
-    default: return kAnything;
-  }
-}
+Range range_of(const Expr& e) { return Ranges().of(e); }
 
-Expr simplify(const Expr& e) { return rewrite(e, {}, simplify_node); }
+Expr simplify(const Expr& e) {
+  Ranges ranges;
+  return rewrite(e, {}, [&](const Expr& node) { return simplify_node(node, ranges); });
+}
 
 Expr product_of(const Exprs& factors, Type type) {
   Expr product = factors.empty() ? Expr::constant(type, 1) : factors[0];

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "attnc/dsl/error.h"
+#include "attnc/dsl/spelling.h"
 
 namespace attnc::cpu {
 
@@ -33,12 +33,7 @@ const std::vector<Isa>& all_isas() {
 }
 
 const Isa& find_isa(std::string_view name) {
-  std::vector<std::string> known;
-  for (const Isa& isa : all_isas()) {
-    if (isa.name == name) return isa;
-    known.push_back(isa.name);
-  }
-  refuse_unknown("instruction set", name, known);
+  return entry_named("instruction set", name, all_isas(), &Isa::name);
 }
 
 }  // namespace attnc::cpu

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "attnc/dsl/error.h"
+#include "attnc/dsl/spelling.h"
 
 namespace attnc::cuda {
 
@@ -18,20 +19,16 @@ Machine Arch::machine(const Algorithm& algorithm, int cores) const {
 }
 
 const std::vector<Arch>& all_archs() {
-  static const std::vector<Arch> archs = {{"sm_75", 75, 64 << 10, 40},     {"sm_80", 80, 163 << 10, 108},
-                                          {"sm_86", 86, 99 << 10, 84},     {"sm_89", 89, 99 << 10, 128},
-                                          {"sm_90", 90, 227 << 10, 132},   {"sm_90a", 90, 227 << 10, 132},
-                                          {"sm_100", 100, 227 << 10, 148}, {"sm_120", 120, 99 << 10, 170}};
+  static const std::vector<Arch> archs = {
+      {"sm_75", 75, 64 << 10, 40},    {"sm_80", 80, 163 << 10, 108},   {"sm_86", 86, 99 << 10, 84},
+      {"sm_87", 87, 163 << 10, 16},   {"sm_89", 89, 99 << 10, 128},    {"sm_90", 90, 227 << 10, 132},
+      {"sm_90a", 90, 227 << 10, 132}, {"sm_100", 100, 227 << 10, 148}, {"sm_103", 103, 227 << 10, 148},
+      {"sm_110", 110, 227 << 10, 20}, {"sm_120", 120, 99 << 10, 170},  {"sm_121", 121, 99 << 10, 48}};
   return archs;
 }
 
 const Arch& find_arch(std::string_view name) {
-  std::vector<std::string> known;
-  for (const Arch& arch : all_archs()) {
-    if (arch.name == name) return arch;
-    known.push_back(arch.name);
-  }
-  refuse_unknown("GPU architecture", name, known);
+  return entry_named("GPU architecture", name, all_archs(), &Arch::name);
 }
 
 Arch arch_of_device(int capability, int64_t shared_bytes, int multiprocessors) {

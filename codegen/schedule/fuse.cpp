@@ -214,7 +214,8 @@ Stage stage_for(const Store& store) {
 }
 
 Pipeline fuse(const Algorithm& algorithm) {
-  const Separated read_out = separate_readouts(delay_overwrites(scan_running_sums(inline_funcs(algorithm))));
+  const Separated read_out =
+      separate_readouts(delay_overwrites(scan_running_sums(guard_gathers(inline_funcs(algorithm)))));
   const Algorithm& inlined = read_out.algorithm;
   auto [separated, reasons] = separate_reductions(inlined);
   reasons.insert(read_out.reasons.begin(), read_out.reasons.end());

@@ -1,10 +1,12 @@
 #include "attnc/runtime/kernel_cache.h"
 
 #include "attnc/runtime/call/environment.h"
+#include "attnc/runtime/call/forks.h"
 
 namespace attnc {
 
 KernelCache::Any KernelCache::get_any(const Recipe& recipe, const Compiler& compile, const Loader& load) {
+  const ForkDelay delay;
   const std::string key = cache_key(recipe);
   std::promise<Any> promise;
   std::unique_lock lock(mutex_);

@@ -7,6 +7,7 @@
 #include <cstdlib>
 #include <limits>
 #include <optional>
+#include <sstream>
 #include <string>
 
 #include "attnc/dsl/error.h"
@@ -61,6 +62,19 @@ std::vector<fs::path> cuda_homes() {
   return homes;
 }
 
+std::vector<fs::path> python_prefixes() {
+  std::vector<fs::path> prefixes;
+  for (const char* name : {"VIRTUAL_ENV", "CONDA_PREFIX"}) {
+    if (const auto prefix = variable(name)) prefixes.emplace_back(*prefix);
+  }
+  std::istringstream folders(variable("PATH").value_or(""));
+  for (std::string folder; std::getline(folders, folder, ':');) {
+    if (folder.starts_with('/')) prefixes.push_back(fs::path(folder) / "..");
+  }
+  if (const auto home = variable("HOME")) prefixes.push_back(fs::path(*home) / ".local");
+  return prefixes;
+}
+
 }  // namespace
 
 Environment read_environment() {
@@ -70,7 +84,8 @@ Environment read_environment() {
           .compiler = variable("ATTNC_CXX"),
           .cuda_driver = variable("ATTNC_CUDA_DRIVER").value_or("libcuda.so.1"),
           .nvrtc = variable("ATTNC_NVRTC"),
-          .cuda_homes = cuda_homes()};
+          .cuda_homes = cuda_homes(),
+          .python_prefixes = python_prefixes()};
 }
 
 }  // namespace attnc

@@ -17,6 +17,8 @@ struct Environment {
   std::string cuda_driver;              ///< ATTNC_CUDA_DRIVER, or libcuda.so.1.
   std::optional<std::string> nvrtc;     ///< ATTNC_NVRTC: the one library to try.
   std::vector<std::filesystem::path> cuda_homes;  ///< CUDA_HOME, CUDA_PATH and the toolkit's usual place.
+  /// Python's environments: VIRTUAL_ENV, CONDA_PREFIX, the folders above those on PATH, and the user's own.
+  std::vector<std::filesystem::path> python_prefixes;
 };
 
 /// Reads the variables as they are now. An empty one counts as unset, and a malformed one is refused.

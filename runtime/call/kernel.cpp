@@ -1,11 +1,15 @@
 #include "attnc/runtime/kernel.h"
 
+#include <unistd.h>
+
 #include <algorithm>
 #include <mutex>
+#include <optional>
 
 #include "attnc/dsl/error.h"
 #include "attnc/dsl/reference.h"
 #include "attnc/runtime/call/append_list.h"
+#include "attnc/runtime/call/forks.h"
 #include "attnc/runtime/call/layout.h"
 #include "attnc/runtime/call/signature.h"
 #include "attnc/runtime/cuda/context.h"
@@ -42,6 +46,13 @@ struct Specialisation {
   AppendList<Bucket> buckets;
 };
 
+/// Each process has its own, since a fork may come in the middle of a search.
+struct TuningMutex {
+  pid_t process;
+  /// Recursive, since a pool that steals work may start another call in the middle of a trial.
+  std::recursive_mutex mutex;
+};
+
 }  // namespace
 
 /// Finds the code for a call. A call that has been seen before only walks two short lists.
@@ -58,6 +69,7 @@ class Kernel::Dispatcher {
       : variant_(std::move(variant)), options_(std::move(options)), settings_(std::move(settings)) {
     settings_.schedule.check();
     check_threads(settings_.threads);
+    const ForkDelay delay;
     require_runnable(resolve_target(settings_.target));
   }
 
@@ -90,6 +102,7 @@ class Kernel::Dispatcher {
   }
 
   void run(const Launch& launch, const Tensors& inputs, const Call& call) const {
+    if (launch.specialisation.signature.repeats_a_slot(inputs)) check_slowly(inputs, call);
     const Device device = launch.specialisation.device;
     const int status = device == launch.specialisation.signature.device()
                            ? launch.executable.run(launch.packed, settings_for(call), device, call)
@@ -135,6 +148,7 @@ class Kernel::Dispatcher {
   }
 
   Specialisation& specialise(const Problem& problem, const Call& call) {
+    const ForkDelay delay;
     const Target target = resolve_target(settings_.target, problem.device);
     require_runnable(target);
     return specialisations_.add(Signature(problem, call, target.arch() != nullptr), target.device);
@@ -148,25 +162,33 @@ class Kernel::Dispatcher {
 
   Bucket compile(const Tensors& inputs, const Call& call) {
     const Problem problem = problem_of(inputs, call);
+    std::optional<ForkDelay> delay(std::in_place);
     const Planner planner(problem, settings_);
     if (settings_.tune_seconds > 0 && planner.plan().schedule().batch_invariant != true) {
+      delay.reset();
       // Searches that ran side by side would spoil each other's timings.
-      const std::lock_guard lock(tuning_);
+      const std::lock_guard lock(tuning_mutex());
       if (!planner.store().find(planner.key())) {
         // The search copies the inputs, which the caller's stream may still be writing.
         if (!problem.device.is_host()) cuda::synchronize(problem.device, call.stream);
         tune(variant_, options_of(call), inputs, settings_, {.seconds = settings_.tune_seconds});
       }
+      delay.emplace();
     }
     return {sizes_of(planner.key()), planner.compile(planner.plan())};
+  }
+
+  std::recursive_mutex& tuning_mutex() {
+    const auto is_ours = [](const TuningMutex& one) { return one.process == getpid(); };
+    if (tuning_.find(is_ours) == nullptr) tuning_.add(getpid());
+    return tuning_.find(is_ours)->mutex;
   }
 
   Variant variant_;
   Options options_;
   Settings settings_;
   AppendList<Specialisation> specialisations_;
-  /// Recursive, since a pool that steals work may start another call in the middle of a trial.
-  std::recursive_mutex tuning_;
+  AppendList<TuningMutex> tuning_;
 };
 
 Kernel::Kernel(Variant variant, Options options, Settings settings)

@@ -1,14 +1,51 @@
 #include "attnc/runtime/call/layout.h"
 
+#include <algorithm>
 #include <cstring>
+#include <map>
+#include <numeric>
 #include <utility>
 
 namespace attnc {
 namespace {
 
-bool holds_an_end(const Footprint& holder, const Footprint& other) {
-  return holder.is_dense && (holder.begin <= other.begin || other.end <= holder.end);
-}
+/// Searches for positions on some axes whose offsets, in bytes, add up to a value in a range.
+class OffsetSearch {
+ public:
+  void add_axes(const Tensor& tensor) {
+    for (size_t axis = 0; axis < tensor.rank(); ++axis) {
+      const int64_t stride = std::abs(tensor.strides()[axis]) * static_cast<int64_t>(size_of(tensor.dtype()));
+      // Axes with one stride act as one longer axis, which spares the search their combinations.
+      if (stride > 0 && tensor.shape()[axis] > 1) last_positions_[stride] += tensor.shape()[axis] - 1;
+    }
+  }
+
+  bool reaches(int64_t low, int64_t high) { return reaches(last_positions_.begin(), low, high); }
+
+ private:
+  /// By stride, the longest first.
+  using Axes = std::map<int64_t, int64_t, std::greater<>>;
+
+  bool reaches(Axes::const_iterator axis, int64_t low, int64_t high) {
+    if (axis == last_positions_.end()) return low <= 0 && high >= 0;
+    const auto [stride, last] = *axis;
+    int64_t divisor = stride;
+    int64_t reach_of_rest = 0;
+    for (auto other = std::next(axis); other != last_positions_.end(); ++other) {
+      divisor = std::gcd(divisor, other->first);
+      reach_of_rest += other->first * other->second;
+    }
+    if (high / divisor * divisor < low) return false;
+    const int64_t first = (std::max<int64_t>(low - reach_of_rest, 0) + stride - 1) / stride;
+    for (int64_t at = first; at <= std::min(last, high / stride) && tries_left_-- > 0; ++at) {
+      if (reaches(std::next(axis), low - at * stride, high - at * stride)) return true;
+    }
+    return false;
+  }
+
+  Axes last_positions_;
+  int tries_left_ = 1 << 16;
+};
 
 }  // namespace
 
@@ -25,9 +62,26 @@ Footprint Footprint::of(const Tensor& tensor) {
   return footprint;
 }
 
-bool Footprint::overlaps(const Footprint& other) const {
-  if (end <= other.begin || other.end <= begin) return false;
-  return begin == other.begin || holds_an_end(*this, other) || holds_an_end(other, *this);
+bool overlap(const Tensor& a, const Tensor& b) {
+  const Footprint first = Footprint::of(a);
+  const Footprint second = Footprint::of(b);
+  if (first.end <= second.begin || second.end <= first.begin) return false;
+  // Counting up from the first's lowest byte and down from the second's highest, two elements meet if their
+  // offsets cover the distance, short of what lies inside the elements themselves.
+  OffsetSearch search;
+  search.add_axes(a);
+  search.add_axes(b);
+  const auto distance = static_cast<int64_t>(second.end - 1 - first.begin);
+  return search.reaches(distance - static_cast<int64_t>(size_of(a.dtype()) + size_of(b.dtype()) - 2),
+                        distance);
+}
+
+attnc_tensor c_tensor_of(const Tensor& tensor) {
+  attnc_tensor packed{tensor.data(), static_cast<int32_t>(tensor.dtype()),
+                      static_cast<int32_t>(tensor.rank())};
+  std::ranges::copy(tensor.shape(), packed.shape);
+  std::ranges::copy(tensor.strides(), packed.strides);
+  return packed;
 }
 
 Tensor host_bytes(int64_t bytes) { return Tensor::empty(DType::I8, {bytes}); }

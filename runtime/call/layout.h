@@ -2,6 +2,7 @@
 
 #include <functional>
 
+#include "attnc/codegen/abi.h"
 #include "attnc/dsl/tensor.h"
 
 /// Where a tensor's elements lie in memory, and copies that keep to it.
@@ -16,9 +17,14 @@ struct Footprint {
 
   static Footprint of(const Tensor& tensor);
   size_t bytes() const { return end - begin; }
-  /// Whether the two plainly share elements. Views with gaps may be interleaved, so they do not.
-  bool overlaps(const Footprint& other) const;
 };
+
+/// Whether two tensors have a byte in common. Views that are interleaved, as the keys and values of one cache
+/// may be, have none. Strides that are too tangled to settle quickly count as apart.
+bool overlap(const Tensor& a, const Tensor& b);
+
+/// The view as generated code and the C API take it.
+attnc_tensor c_tensor_of(const Tensor& tensor);
 
 /// Gives a tensor of so many bytes, which starts on a cache line.
 using ByteAllocator = std::function<Tensor(int64_t bytes)>;

@@ -21,10 +21,7 @@ const Tensor* find(const Tensors& tensors, const std::string& name) {
 }
 
 void append(std::vector<int64_t>& words, const Tensor& tensor) {
-  attnc_tensor packed{tensor.data(), static_cast<int32_t>(tensor.dtype()),
-                      static_cast<int32_t>(tensor.rank())};
-  std::ranges::copy(tensor.shape(), packed.shape);
-  std::ranges::copy(tensor.strides(), packed.strides);
+  const attnc_tensor packed = c_tensor_of(tensor);
   const size_t start = words.size();
   words.resize(start + sizeof packed / sizeof(int64_t));
   std::memcpy(&words[start], &packed, sizeof packed);
@@ -42,6 +39,7 @@ bool broadcasts_more(const Tensor& tensor, const InputDecl& input) {
 Signature::Signature(const Problem& problem, const Call& call, bool tells_alignment)
     : algorithm_(attnc::bind(problem.algorithm, problem.symbols)),
       sources_(find_dim_sources(algorithm_)),
+      slots_(distinct_slots(problem.algorithm)),
       strides_(problem.strides),
       device_(problem.device),
       tells_alignment_(tells_alignment) {
@@ -142,19 +140,32 @@ std::vector<int64_t> Signature::pack(const Tensors& inputs, const Tensors& outpu
 }
 
 void Signature::check_overlap(const Tensors& inputs, const Call& call) const {
-  const auto scratch = reinterpret_cast<uintptr_t>(call.workspace.data());
-  const Footprint workspace{scratch, scratch + call.workspace.size()};
-  for (const Tensors* tensors : {&inputs, &call.outputs}) {
-    for (const auto& [name, tensor] : *tensors) {
-      const Footprint bytes = Footprint::of(tensor);
-      if (!call.workspace.empty() && bytes.overlaps(workspace)) refuse("the workspace overlaps '{}'", name);
-      for (const auto& [output_name, output] : call.outputs) {
-        if (&output == &tensor || !bytes.overlaps(Footprint::of(output))) continue;
-        if (!output.is(tensor) || algorithm_.find_func(output_name)->overwrites != name)
-          refuse("the output '{}' overlaps '{}'", output_name, name);
-      }
+  const auto each_given = [&](const auto& check) {
+    for (const Tensors* tensors : {&inputs, &call.outputs}) {
+      for (const auto& [name, tensor] : *tensors) check(name, tensor);
     }
+  };
+  if (!call.workspace.empty()) {
+    const Tensor workspace(DType::I8, {std::ssize(call.workspace)}, call.workspace.data());
+    each_given([&](const std::string& name, const Tensor& tensor) {
+      if (overlap(workspace, tensor)) refuse("the workspace overlaps '{}'", name);
+    });
   }
+  for (const FuncDecl& func : algorithm_.funcs) {
+    const Tensor* output = func.in_place ? find(inputs, func.overwrites) : find(call.outputs, func.name);
+    if (output == nullptr) continue;
+    each_given([&](const std::string& name, const Tensor& tensor) {
+      const bool may_be_it = name == func.name || name == func.overwrites;
+      if (!(may_be_it && output->is(tensor)) && overlap(*output, tensor))
+        refuse("the output '{}' overlaps '{}'", func.name, name);
+    });
+  }
+}
+
+bool Signature::repeats_a_slot(const Tensors& inputs) const {
+  return device_.is_host() && std::ranges::any_of(slots_, [&](const DistinctSlots& slots) {
+           return slots.find_repeat(inputs.at(slots.input)).has_value();
+         });
 }
 
 }  // namespace attnc

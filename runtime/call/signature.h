@@ -1,6 +1,7 @@
 #pragma once
 
 #include "attnc/codegen/algorithm/bind.h"
+#include "attnc/dsl/slots.h"
 #include "attnc/runtime/kernel.h"
 #include "attnc/runtime/problem.h"
 
@@ -23,9 +24,12 @@ class Signature {
   /// `allocate` off those have a shape but no memory.
   Tensors outputs(const Tensors& inputs, const Call& call, const Symbols& dims, bool allocate) const;
 
-  /// Refuses an output or a workspace that plainly shares memory with another tensor, unless the output is
-  /// the very input that it may overwrite. Views with gaps may be interleaved, so they pass.
+  /// Refuses an output or a workspace that shares memory with another tensor, unless the output is the very
+  /// input that it may overwrite.
   void check_overlap(const Tensors& inputs, const Call& call) const;
+
+  /// Whether the host can see one position twice among those to write to. check_domains() says more.
+  bool repeats_a_slot(const Tensors& inputs) const;
 
   /// Where the tensors of its calls lie.
   Device device() const { return device_; }
@@ -40,6 +44,7 @@ class Signature {
 
   Algorithm algorithm_;
   std::vector<DimSource> sources_;
+  std::vector<DistinctSlots> slots_;
   Strides strides_;
   Device device_;
   bool tells_alignment_;

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "attnc/dsl/error.h"
+#include "attnc/dsl/spelling.h"
 #include "attnc/runtime/cpu/executable.h"
 #include "attnc/runtime/cpu/host.h"
 #include "attnc/runtime/cuda/compiler.h"
@@ -73,6 +74,7 @@ std::vector<std::string> known_targets() {
 }
 
 Target resolve_target(std::string_view name, Device tensors) {
+  if (const std::string lower = lower_case(name); lower != name) return resolve_target(lower, tensors);
   if (name == "auto") return tensors.is_host() ? gpu_or_cpu() : present_gpu(tensors);
   if (name == "cuda") return present_gpu(tensors);
   if (name.starts_with("cuda:")) return named_gpu(cuda::find_arch(name.substr(5)), tensors);

@@ -195,6 +195,18 @@ std::vector<OutputCheck> check_outputs(const Problem& problem, const Tensors& in
   return checks;
 }
 
+std::vector<OutputCheck> check_gradients(const Problem& problem, const Tensors& inputs,
+                                         const Tensors& outputs) {
+  if (!has_slopes(problem.algorithm)) refuse("finite differences need a problem with both passes");
+  std::vector<OutputCheck> checks;
+  for (const FuncDecl* output : problem.algorithm.outputs()) {
+    if (!output->is_backward) continue;
+    checks.push_back(check_slopes(problem, inputs, *output, given_output(problem, *output, outputs),
+                                  tolerance_for(problem.algorithm, *output)));
+  }
+  return checks;
+}
+
 void thin_gradients(const Problem& problem, const Tensors& inputs, int64_t steps) {
   if (!has_slopes(problem.algorithm)) return;
   const double cost = cost_of(problem, inputs);

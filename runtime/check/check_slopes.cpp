@@ -8,7 +8,7 @@
 
 #include "attnc/dsl/ops.h"
 #include "attnc/dsl/reference.h"
-#include "attnc/dsl/rewrite.h"
+#include "attnc/runtime/check/held_values.h"
 #include "attnc/runtime/check/scatter.h"
 
 namespace attnc {
@@ -44,8 +44,7 @@ struct Loss {
   double size = 0;
 };
 
-Loss loss_at(const Problem& problem, const Tensors& inputs, const std::vector<LossTerm>& terms) {
-  Reference reference(problem.algorithm.derivation->original, problem.symbols, inputs);
+Loss loss_of(Reference&& reference, const std::vector<LossTerm>& terms) {
   Loss loss;
   for (const auto& [output, index, weight] : terms) {
     const double term = weight * reference.element(output, index);
@@ -64,11 +63,7 @@ double typical_magnitude(const std::vector<double>& values) {
 }  // namespace
 
 bool has_slopes(const Algorithm& algorithm) {
-  if (!algorithm.derivation || algorithm.derivation->pass != Pass::Both) return false;
-  return std::ranges::none_of(algorithm.derivation->original.funcs, [](const FuncDecl& func) {
-    return any_node(func.value,
-                    [](const Expr& e) { return e.op() == Op::RoundTo || e.op() == Op::StopGradient; });
-  });
+  return algorithm.derivation && algorithm.derivation->pass == Pass::Both;
 }
 
 OutputCheck check_slopes(const Problem& problem, const Tensors& inputs, const FuncDecl& gradient,
@@ -89,7 +84,9 @@ OutputCheck check_slopes(const Problem& problem, const Tensors& inputs, const Fu
                     .size = found.size(),
                     .directions = kDirections};
   std::vector<double> moved(start.size());
+  const Algorithm forward = hold_values(derivation.original, name);
   Tensors nearby = inputs;
+  nearby.emplace(held_name(name), inputs.at(name));
   nearby.at(name) = Tensor(DType::F64, found.shape(), moved.data());
   std::mt19937_64 random(start.size());
   for (int n = 0; n < kDirections; ++n) {
@@ -102,7 +99,7 @@ OutputCheck check_slopes(const Problem& problem, const Tensors& inputs, const Fu
     const auto loss_after = [&](double distance) {
       std::ranges::transform(start, signs, moved.begin(),
                              [&](double x, double sign) { return x + distance * sign; });
-      return loss_at(problem, nearby, terms);
+      return loss_of(Reference(forward, problem.symbols, nearby), terms);
     };
     const Loss ahead = loss_after(step);
     const double wanted = (ahead.value - loss_after(-step).value) / (2 * step);

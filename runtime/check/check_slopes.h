@@ -6,7 +6,7 @@
 /// has no part.
 namespace attnc {
 
-/// Whether an algorithm computes both passes of one that is smooth enough for that. Rounding makes steps.
+/// Whether an algorithm computes both passes, so that its gradients follow from its inputs alone.
 bool has_slopes(const Algorithm& algorithm);
 
 /// Compares `found`, which is what a kernel gave for `gradient`, with the slopes along a few random

@@ -6,9 +6,9 @@
 #include <optional>
 #include <utility>
 
-#include <unistd.h>
-#include <thread>
 #include "attnc/dsl/tensor.h"
+#include "attnc/runtime/call/forks.h"
+#include "attnc/runtime/cpu/deputy.h"
 #include "attnc/runtime/cpu/jit.h"
 
 namespace attnc::cpu {
@@ -17,19 +17,11 @@ namespace {
 /// A larger workspace is not kept between calls.
 constexpr int64_t kMostKeptBytes = int64_t{64} << 20;
 
-const pid_t kFirstProcess = getpid();
-
 using Body = void (*)(void*, int64_t);
 
-/// A forked process has lost OpenMP's threads, and OpenMP would wait for them for ever.
-bool is_forked() { return getpid() != kFirstProcess; }
-
-void openmp_for(void* /*user*/, int64_t count, Body body, void* closure) {
-  if (count > 1 && is_forked()) {
-    std::vector<std::jthread> helpers;
-    for (int64_t index = 1; index < count; ++index) helpers.emplace_back(body, closure, index);
-    return body(closure, 0);
-  }
+void openmp_for(void* user, int64_t count, Body body, void* closure) {
+  // OpenMP keeps a team for each thread, and would wait for ever for one that a fork has left behind.
+  if (count > 1 && came_through_fork()) return run_on_deputy([=] { openmp_for(user, count, body, closure); });
 #pragma omp parallel for num_threads(static_cast<int>(count)) schedule(static, 1)
   for (int64_t index = 0; index < count; ++index) body(closure, index);
 }

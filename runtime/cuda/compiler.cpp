@@ -4,6 +4,7 @@
 #include <memory>
 
 #include "attnc/runtime/cuda/nvrtc.h"
+#include "attnc/runtime/cuda/nvrtc_search.h"
 
 namespace attnc::cuda {
 namespace {
@@ -51,7 +52,16 @@ Binary::Binary(std::string_view bytes) {
   cubin = bytes;
 }
 
-void require_compiler() { nvrtc(); }
+void require_compiler() {
+  const int major = nvrtc().version().first;
+  if (const int most = driver_major_version().value_or(major); major > most) {
+    throw Error(
+        fmt::format("the driver is for CUDA {0}, so it cannot load the code of '{1}', which is NVRTC {2}; "
+                    "update the driver, or "
+                    "install NVRTC {0} ('pip install nvidia-cuda-nvrtc{3}')",
+                    most, nvrtc().library.path().string(), major, most == 12 ? "-cu12" : ""));
+  }
+}
 
 Recipe recipe_for(std::string source, const Arch& arch) {
   const auto [major, minor] = nvrtc().version();

@@ -20,7 +20,8 @@ struct Binary {
   explicit Binary(std::string_view bytes);
 };
 
-/// Opens NVRTC, or throws an Error that says how to get it. No function here needs a driver.
+/// Opens NVRTC, or throws an Error that says how to get one whose code the driver loads. No function here
+/// needs a driver.
 void require_compiler();
 
 /// Says how to compile header-free CUDA C++17 for `arch`.

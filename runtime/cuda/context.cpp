@@ -21,6 +21,7 @@ Properties ask_properties(int ordinal) {
   gpu.multiprocessors = ask(DeviceAttribute::Multiprocessors);
   gpu.shared_bytes = ask(DeviceAttribute::MostSharedBytes);
   gpu.l2_bytes = ask(DeviceAttribute::L2Bytes);
+  gpu.has_memory_pools = ask(DeviceAttribute::HasMemoryPools) != 0;
   return gpu;
 }
 

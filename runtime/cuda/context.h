@@ -18,6 +18,8 @@ struct Properties {
   /// The most that one block may have.
   int64_t shared_bytes = 0;
   int64_t l2_bytes = 0;
+  /// Whether it can allocate in the order of a stream. Some virtual GPUs cannot.
+  bool has_memory_pools = false;
 };
 
 // These throw an Error if there is no driver or no GPU.

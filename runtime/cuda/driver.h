@@ -20,6 +20,7 @@ enum class DeviceAttribute : int {  // NOLINT(performance-enum-size): the driver
   CapabilityMajor = 75,
   CapabilityMinor = 76,
   MostSharedBytes = 97,
+  HasMemoryPools = 115,
 };
 inline constexpr int kDynamicSharedBytesAttribute = 8;
 
@@ -51,6 +52,8 @@ struct Driver {
   DriverFunction<int, const char**> get_error_name{library, "cuGetErrorName"};
   DriverFunction<int, const char**> get_error_string{library, "cuGetErrorString"};
   DriverFunction<unsigned> init{library, "cuInit"};
+  /// 1000 * major + 10 * minor. It needs no init().
+  DriverFunction<int*> get_version{library, "cuDriverGetVersion"};
 
   DriverFunction<int*> device_get_count{library, "cuDeviceGetCount"};
   DriverFunction<int*, int> device_get{library, "cuDeviceGet"};

@@ -14,13 +14,16 @@ namespace {
 /// destroyed or is broken, and its memory goes with it.
 struct Release {
   Handle context;
+  /// The stream whose work may still be using it.
   std::optional<Handle> stream;
+  bool is_pooled;
 
   void operator()(void* memory) const {
     const Driver& api = driver();
     if (api.ctx_push_current.unchecked(context) != 0) return;
-    stream ? api.mem_free_async.unchecked(address_of(memory), *stream)
-           : api.mem_free.unchecked(address_of(memory));
+    if (stream && !is_pooled) api.stream_synchronize.unchecked(*stream);
+    is_pooled ? api.mem_free_async.unchecked(address_of(memory), *stream)
+              : api.mem_free.unchecked(address_of(memory));
     Handle popped = nullptr;
     api.ctx_pop_current.unchecked(&popped);
   }
@@ -30,14 +33,16 @@ Tensor allocate(DType dtype, Shape shape, Device device, std::optional<Handle> s
   const ContextScope context(device);
   const size_t bytes = Tensor(dtype, shape, nullptr).size() * size_of(dtype);
   if (bytes == 0) return {dtype, std::move(shape), nullptr, {}, {}, device};
+  const bool is_pooled = stream && properties(device).has_memory_pools;
   Address address = 0;
   try {
-    stream ? driver().mem_alloc_async(&address, bytes, *stream) : driver().mem_alloc(&address, bytes);
+    is_pooled ? driver().mem_alloc_async(&address, bytes, *stream) : driver().mem_alloc(&address, bytes);
   } catch (const Error& error) {
     throw Error(fmt::format("cannot allocate {} bytes on {}: {}", bytes, to_string(device), error.what()));
   }
   void* const memory = reinterpret_cast<void*>(address);
-  return {dtype, std::move(shape), memory, {}, {memory, Release{context.handle(), stream}}, device};
+  return {dtype, std::move(shape), memory, {}, {memory, Release{context.handle(), stream, is_pooled}},
+          device};
 }
 
 void require_address(const Tensor& tensor) {

@@ -7,7 +7,8 @@ namespace attnc::cuda {
 
 /// A new row-major tensor whose elements are not set. Freeing it waits for the GPU.
 Tensor empty(DType dtype, Shape shape, Device device);
-/// The same, but allocated and freed in the order of `stream`, which must outlive it. Neither waits.
+/// The same, but allocated and freed in the order of `stream`, which must outlive it. Neither waits,
+/// unless the GPU has no memory pools.
 Tensor empty_in_stream(DType dtype, Shape shape, Device device, void* stream);
 /// A new tensor with another's strides and alignment, whose elements are not set.
 Tensor empty_like(const Tensor& tensor, Device device);

@@ -44,8 +44,8 @@ struct Nvrtc {
   std::pair<int, int> version() const;
 };
 
-/// The library, opened at the first call: the one that ATTNC_NVRTC names, or else the first that is on the
-/// loader's path or in a CUDA toolkit. Throws an Error if there is none.
+/// The library, opened at the first call: the first of nvrtc_candidates() that loads. Throws an Error if
+/// there is none.
 const Nvrtc& nvrtc();
 
 }  // namespace attnc::cuda

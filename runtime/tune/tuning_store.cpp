@@ -11,6 +11,7 @@
 #include "attnc/io/file.h"
 #include "attnc/runtime/cache/private_folder.h"
 #include "attnc/runtime/call/environment.h"
+#include "attnc/runtime/call/forks.h"
 #include "attnc/runtime/tune/tuning_json.h"
 
 namespace attnc {
@@ -20,6 +21,16 @@ namespace fs = std::filesystem;
 using Records = std::map<TuningKey, TuningRecord>;
 
 constexpr size_t kLargestFile = size_t{64} << 20;
+
+/// Keeps other threads out, and forks too, since a child could never unlock the mutex.
+class ThreadLock {
+ public:
+  explicit ThreadLock(std::mutex& mutex) : lock_(mutex) {}
+
+ private:
+  ForkDelay delay_;
+  std::scoped_lock<std::mutex> lock_;
+};
 
 /// Keeps other writers out until the end of the scope, or of the process if it is killed.
 ///
@@ -81,7 +92,7 @@ std::vector<TuningRecord> merged(Records newer, const Records& older) {
 }  // namespace
 
 std::optional<TuningRecord> TuningStore::find(const TuningKey& key) {
-  const std::scoped_lock lock(mutex_);
+  const ThreadLock lock(mutex_);
   refresh_or_warn();
   if (unsaved_.contains(key)) return unsaved_.at(key);
   if (saved_.contains(key)) return saved_.at(key);
@@ -89,7 +100,7 @@ std::optional<TuningRecord> TuningStore::find(const TuningKey& key) {
 }
 
 std::vector<TuningRecord> TuningStore::records() {
-  const std::scoped_lock lock(mutex_);
+  const ThreadLock lock(mutex_);
   refresh_or_warn();
   return merged(unsaved_, saved_);
 }
@@ -101,7 +112,7 @@ void TuningStore::put(const TuningRecord& record) {
   } catch (const DamagedTuningFile& fault) {
     refuse("cannot store this tuning result: {}", fault.what());
   }
-  const std::scoped_lock lock(mutex_);
+  const ThreadLock lock(mutex_);
   unsaved_.insert_or_assign(record.key, record);
   try {
     save({});
@@ -111,20 +122,20 @@ void TuningStore::put(const TuningRecord& record) {
 }
 
 void TuningStore::export_to(const fs::path& path) {
-  const std::scoped_lock lock(mutex_);
+  const ThreadLock lock(mutex_);
   refresh();
   write_atomically(path, print_tuning_json(merged(unsaved_, saved_)));
 }
 
 size_t TuningStore::import_from(const fs::path& path) {
   const Records imported = by_key(parse_tuning_json(read_file(path, kLargestFile), path.string()));
-  const std::scoped_lock lock(mutex_);
+  const ThreadLock lock(mutex_);
   save(imported);
   return imported.size();
 }
 
 void TuningStore::clear() {
-  const std::scoped_lock lock(mutex_);
+  const ThreadLock lock(mutex_);
   if (is_present(path_)) {
     const FileLock file_lock(path_);
     read_holding_file_lock();

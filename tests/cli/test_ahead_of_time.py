@@ -134,7 +134,7 @@ def test_a_kernel_builds_without_warnings_and_is_right_where_it_runs(attnc, isa,
     command = build_driver(isa, compiler)
     if isa in FLAGS and FLAGS[isa] not in Path("/proc/cpuinfo").read_text().split():
         expect_unsupported(command, dtype)
-        return
+        pytest.skip(f"it builds, but this processor lacks {FLAGS[isa]}, so its results are not checked")
     for q_len, kv_len in [(1, 1), (3, 301), (77, 150)]:
         expect_attention(command, dtype, q_len, kv_len)
     if isa in FLAGS:

@@ -1,6 +1,7 @@
 """CUDA targets, under the PTX interpreter and on a machine that lacks the driver or NVRTC."""
 
 import os
+import subprocess
 from pathlib import Path
 
 import numpy as np
@@ -124,3 +125,43 @@ def test_a_tuned_schedule_serves_only_its_model_of_gpu(new_attnc, monkeypatch):
     assert [origin(target) for target in ("cuda", "cuda:sm_80", "cpu")] == ["tuned", "tuned", "estimated"]
     monkeypatch.setenv("GPUSIM_ARCH", "sm_120")
     assert origin("cuda") == "estimated"
+
+
+def test_a_gpu_without_memory_pools_runs_kernels(attnc, monkeypatch):
+    monkeypatch.setenv("GPUSIM_POOLS", "0")
+    assert attnc.json("check", *SMALL, *CUDA, "-S", "splits=3")["passed"]
+
+
+@pytest.mark.parametrize("arch", ["sm_87", "sm_103", "sm_110", "sm_121"])
+def test_recent_and_embedded_gpus_are_targets(attnc, arch):
+    assert "mma.sync" in attnc("show", *SMALL, "--target", f"cuda:{arch}", "--stage", "source")
+
+
+def fake_nvrtc(folder, major):
+    """A library that tells its version and can do nothing else, so that attnc names its file in an error."""
+    folder.mkdir(parents=True)
+    source = f"int nvrtcVersion(int* a, int* b) {{ *a = {major}; *b = 0; return 0; }}"
+    library = folder / f"libnvrtc.so.{major}"
+    command = ["cc", "-shared", "-xc", "-", "-o", library, f"-Wl,-soname,{library.name}"]
+    subprocess.run(command, input=source, text=True, check=True)
+    return library
+
+
+def test_nvrtc_is_no_newer_than_the_driver_and_is_found_in_a_wheel(attnc, monkeypatch, tmp_path):
+    monkeypatch.setenv("GPUSIM_VERSION", "12040")
+    in_wheel = fake_nvrtc(tmp_path / "venv/lib/python3.12/site-packages/nvidia/cuda_nvrtc/lib", 12)
+    too_new = fake_nvrtc(tmp_path / "toolkit/lib64", 13)
+    monkeypatch.setenv("CUDA_HOME", str(tmp_path / "toolkit"))
+    monkeypatch.setenv("VIRTUAL_ENV", str(tmp_path / "venv"))
+    result = attnc.start("check", *SMALL, *CUDA)
+    # A machine with a toolkit of CUDA 12 has a real copy that comes first.
+    assert result.returncode == 0 or str(in_wheel) in result.stderr
+
+    monkeypatch.setenv("ATTNC_NVRTC", str(too_new))
+    assert "the driver is for CUDA 12, so it cannot load" in attnc.start("check", *SMALL, *CUDA).stderr
+
+
+def test_a_copy_of_nvrtc_that_is_loaded_already_is_preferred(attnc, monkeypatch, tmp_path):
+    loaded = fake_nvrtc(tmp_path / "elsewhere", 12)
+    monkeypatch.setenv("LD_PRELOAD", str(loaded))
+    assert str(loaded) in attnc.start("check", *SMALL, *CUDA).stderr

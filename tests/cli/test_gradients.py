@@ -55,9 +55,11 @@ def test_a_missing_or_misshapen_output_gradient_is_named(attnc):
     assert not Path("step.safetensors").exists()
 
 
-def test_check_compares_small_gradients_whole_and_large_ones_by_slopes(attnc):
-    small = attnc.json("check", "sdpa", "--grad", "q,sinks", *SMALL)["outputs"]
-    assert (small["grad_sinks"]["compared"], small["grad_sinks"]["directions"]) == (2, 0)
+def test_check_compares_all_gradients_with_slopes_and_small_ones_whole_too(attnc):
+    for part in ("both", "backward"):
+        rows = attnc("check", "sdpa", "--grad", "q,sinks", "--pass", part, *SMALL).splitlines()
+        compared = [" ".join(row.split()[4:]) for row in rows if row.startswith("grad_sinks")]
+        assert compared == ["2 of 2 ok", "2 slopes ok"]
     assert attnc.json("check", "sdpa", "--grad", "k")["outputs"]["grad_k"]["directions"] > 0
 
 

@@ -39,7 +39,7 @@ def test_the_manual_mentions_every_flag(attnc, command):
         ("bench --thread=2 sdpa", "unknown flag '--thread'; did you mean '--threads'?"),
         ("run sdpa --ouptut x", "unknown flag '--ouptut'; did you mean '--output'?"),
         ("run sdpa -i x", "--output is required"),
-        ("show sdpa -D causal", "'-D causal' must have the form KEY=VALUE"),
+        ("show sdpa -D causal", "the -D setting 'causal' must have the form KEY=VALUE"),
         ("show sdpa -D casual=true", "unknown option 'casual'; did you mean 'causal'?"),
         ("show sdpa -D heads=many", "'heads' is 'many', but it must be an integer"),
         ("show sdpa -D heads=6 -D kv_heads=4", "'kv_heads' must divide 'heads'"),

@@ -43,6 +43,8 @@ static_assert(static_cast<int>(cuda::DeviceAttribute::CapabilityMinor) ==
               CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR);
 static_assert(static_cast<int>(cuda::DeviceAttribute::MostSharedBytes) ==
               CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN);
+static_assert(static_cast<int>(cuda::DeviceAttribute::HasMemoryPools) ==
+              CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED);
 static_assert(cuda::kDynamicSharedBytesAttribute == CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES);
 static_assert(cuda::kPromoteTo128Bytes == CU_TENSOR_MAP_L2_PROMOTION_L2_128B);
 static_assert(sizeof(cuda::EncodedMap) == sizeof(CUtensorMap));
@@ -53,6 +55,7 @@ TEST(CudaDeclarations, MatchTheDriversHeader) {
   EXPECT_DECLARES(api.get_error_name, cuGetErrorName);
   EXPECT_DECLARES(api.get_error_string, cuGetErrorString);
   EXPECT_DECLARES(api.init, cuInit);
+  EXPECT_DECLARES(api.get_version, cuDriverGetVersion);
   EXPECT_DECLARES(api.device_get_count, cuDeviceGetCount);
   EXPECT_DECLARES(api.device_get, cuDeviceGet);
   EXPECT_DECLARES(api.device_get_name, cuDeviceGetName);

@@ -18,7 +18,6 @@ struct TestDriver {
   using Function = cuda::DriverFunction<Args...>;
 
   const cuda::Library& library = cuda::driver().library;
-  Function<int*> get_version{library, "cuDriverGetVersion"};
   Function<Handle*, unsigned, int> ctx_create{library, "cuCtxCreate_v2"};
   Function<Handle> ctx_destroy{library, "cuCtxDestroy_v2"};
   Function<Handle*, unsigned> stream_create{library, "cuStreamCreate"};

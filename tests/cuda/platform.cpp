@@ -2,6 +2,7 @@
 
 #include <gtest/gtest.h>
 
+#include "attnc/dsl/error.h"
 #include "attnc/runtime/call/layout.h"
 #include "attnc/runtime/cuda/nvrtc.h"
 #include "attnc/runtime/planner.h"
@@ -46,9 +47,23 @@ class Mirror {
 /// Code for an older GPU runs as PTX, which a driver can compile only if it is no older than NVRTC.
 bool driver_takes_ptx() {
   int version = 0;
-  test_driver().get_version(&version);
+  cuda::driver().get_version(&version);
   const auto [major, minor] = cuda::nvrtc().version();
   return version >= 1000 * major + 10 * minor;
+}
+
+/// Changes one pinned choice so that a block needs less memory or fewer registers. False if none is left.
+bool ask_for_less(Schedule& pins) {
+  std::optional<int64_t>* largest =
+      std::ranges::max({&pins.tile_rows, &pins.tile_stream, &pins.tile_columns, &pins.few_stream}, {},
+                       [](const std::optional<int64_t>* size) { return size->value_or(0); });
+  const auto halve_above = [&](int64_t least) { return *largest > least && (**largest /= 2) > 0; };
+  if (halve_above(16)) return true;
+  for (std::optional<int64_t>* warps : {&pins.warps, &pins.few_warps}) {
+    if (warps->value_or(8) < 8) return (**warps *= 2) > 0;
+  }
+  if (pins.stages > 1) return --*pins.stages > 0;
+  return halve_above(1);
 }
 
 }  // namespace
@@ -72,16 +87,13 @@ Settings fitted(Settings settings, const Problem& problem) {
   try {
     const Planner planner(problem, settings);
     planner.source(planner.plan());
+    return settings;
   } catch (const UserError& error) {
-    fmt::print("  going on with the estimated tiles: {}\n", error.what());
-    const Schedule pins = settings.schedule;
-    settings.schedule = {.lanes = pins.lanes,
-                         .splits = pins.splits,
-                         .split_length = pins.split_length,
-                         .batch_invariant = pins.batch_invariant,
-                         .softmax = pins.softmax};
+    if (!std::string_view(error.what()).starts_with("the tiles of") || !ask_for_less(settings.schedule))
+      throw;
+    fmt::print("  going on with '{}': {}\n", to_string(settings.schedule), error.what());
+    return fitted(settings, problem);
   }
-  return settings;
 }
 
 Tensors run_on_garbage(const Kernel& kernel, const Tensors& inputs, Call call) {

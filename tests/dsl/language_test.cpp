@@ -291,7 +291,7 @@ TEST(Schedules, AFallbackFillsOnlyTheOpenChoices) {
 TEST(Schedules, BadChoicesAreRefused) {
   EXPECT_REFUSED(Schedule::parse("split=2"), "unknown schedule choice 'split'; did you mean 'splits'?");
   EXPECT_REFUSED(Schedule::parse("lanes=row"), "unknown 'lanes' value 'row'; did you mean 'rows'?");
-  EXPECT_REFUSED(Schedule::parse("splits"), "'splits' must have the form name=value");
+  EXPECT_REFUSED(Schedule::parse("splits"), "'splits' must have the form KEY=VALUE");
   EXPECT_REFUSED(Schedule::parse("splits=0"), "'splits' is 0, but it must be from 1 to 65536");
   EXPECT_REFUSED(Schedule::parse("tile_rows=1025"), "'tile_rows' is 1025, but it must be from 1 to 1024");
   EXPECT_REFUSED(Schedule::parse("splits=2 split_length=8"), "both say how to split");

@@ -12,7 +12,7 @@ std::string native_target();
 /// Every named target of that kind that this machine can run. The last is the most portable.
 std::vector<std::string> runnable_targets();
 
-/// `settings`, less any pins that ask more of the processor than it has.
+/// `settings`, with its pinned tiles shrunk until the processor can hold them. Any other refusal is thrown.
 Settings fitted(Settings settings, const Problem& problem);
 
 /// Runs a kernel on tensors of the host with NaN in its workspace, so that a read of something unwritten

@@ -53,6 +53,7 @@ int attribute_of(const Model& model, int attribute) {
     case 81: return model.shared_bytes_per_multiprocessor;
     case 97: return model.shared_bytes_per_block;
     case 106: return model.blocks_per_multiprocessor;
+    case 115: return setting("GPUSIM_POOLS", "1") != "0";
     default: refuse(NotSupported, "device attribute " + std::to_string(attribute) + " is not modelled");
   }
 }
@@ -84,7 +85,7 @@ Result cuInit(unsigned flags) {
 }
 
 Result cuDriverGetVersion(int* version) {
-  *version = 13000;
+  *version = std::atoi(setting("GPUSIM_VERSION", "13000").c_str());
   return Success;
 }
 

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <cstdlib>
 #include <cstring>
 
 #include "driver/state.h"
@@ -79,6 +80,7 @@ Result cuMemFree_v2(Pointer pointer) {
 }
 
 Result cuMemAllocAsync(Pointer* pointer, size_t bytes, Stream* stream) {
+  if (const char* pools = std::getenv("GPUSIM_POOLS"); pools && *pools == '0') return NotSupported;
   return serve([&](Driver& d) {
     *pointer = bytes == 0             ? 0
                : d.capture_on(stream) ? capture_allocation(d, bytes, stream)
