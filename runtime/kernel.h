@@ -29,6 +29,9 @@ struct Call {
   /// For this call, where the kernel's settings leave them open.
   int threads = 0;
   ParallelFor parallel_for;
+  /// For tensors on a GPU: the host's allocator, in place of the driver's. It makes each output that is left
+  /// out, and the workspace, which has no name. A tensor must be row-major, and aligned as the driver's are.
+  std::function<Tensor(const std::string& name, DType dtype, const Shape& shape)> allocate;
 };
 
 /// A variant with its options, ready to be called on tensors of any size and type that it accepts.

@@ -28,6 +28,8 @@ struct Settings {
   double tune_seconds = 0;
   /// Where tuned schedules are looked up and kept. Null means the store in the cache folder.
   TuningStore* tuning = nullptr;
+  /// Called often while tuning, on the thread that tunes. If it throws, the search ends and stores nothing.
+  std::function<void()> check_interrupt;
 };
 
 }  // namespace attnc

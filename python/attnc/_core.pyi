@@ -251,9 +251,10 @@ class Variant:
 def specs() -> list[Variant]: ...
 def load_variant(spec: str, /) -> Variant: ...
 def check_options(variant: Variant, options: _Options, /) -> None: ...
+def numeric_options(variant: Variant, options: _Options, /) -> list[str]: ...
 def interface_of(
     variant: Variant, options: _Options, schedule: _Options, inputs: _Forms, /
-) -> tuple[list[str], list[str], list[str]]: ...
+) -> tuple[list[str], list[str], list[str], list[str]]: ...
 def output_forms(
     variant: Variant,
     options: _Options,
@@ -272,9 +273,10 @@ class Kind:
     def __init__(
         self,
         form: Export,
-        take: Callable[[str, Any], Any] | None = None,
+        take: Callable[[Any], Any] | None = None,
         give: Callable[[Any], Any] | None = None,
         allocate: Callable[[str, list[int]], Any] | None = None,
+        mark_written: Callable[[Any], None] | None = None,
     ) -> None: ...
 
 class Kernel:
@@ -292,10 +294,12 @@ class Kernel:
         arguments: dict[str, Any],
         kind: Kind,
         threads: int,
-        stream: int,
-        outputs: Mapping[str, Any] | None,
-        workspace: Any,
-        status: Any,
+        home: int,
+        wanted: tuple[str, ...] | None = None,
+        stream: int | None = None,
+        outputs: Mapping[str, Any] | None = None,
+        workspace: Any = None,
+        status: Any = None,
     ) -> dict[str, Any]: ...
     def prepare(self, arguments: dict[str, Any], kind: Kind, threads: int, /) -> int: ...
     def explain(self, arguments: dict[str, Any], kind: Kind, status: int, /) -> str: ...

@@ -39,10 +39,8 @@ class Kernel:
         to. On a GPU, `stream` is a CUDA stream's handle, which for PyTorch's tensors is the current one, and
         `status` is one i32 there, which a bad offset, length or index raises to a value for `explain`.
         """
-        kind, threads, current = place_of(arguments)
-        return self._core.run(
-            arguments, kind, threads, current if stream is None else stream, outputs, workspace, status
-        )
+        kind, threads, home = place_of(arguments, stream)
+        return self._core.run(arguments, kind, threads, home, None, stream, outputs, workspace, status)
 
     def prepare(self, /, **arguments: Any) -> int:
         """Compiles and loads what a call like this needs, and gives the bytes of its workspace."""

@@ -1,11 +1,13 @@
 """PyTorch's tensors, for plain calls and for the operators of `attnc.torch`."""
 
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import torch
+from torch.autograd import forward_ad
 from torch.utils.dlpack import to_dlpack
 
+from attnc import _kinds
 from attnc._core import Export, Kind
 
 DTYPES = {
@@ -21,6 +23,7 @@ DTYPES = {
     "bool": torch.bool,
 }
 _NAMES = {dtype: name for name, dtype in DTYPES.items()}
+NESTED = "is a nested tensor, which attnc does not take; pad it, or give its values and offsets to 'varlen'"
 
 
 def dtype_name(name: str, dtype: torch.dtype) -> str:
@@ -29,36 +32,52 @@ def dtype_name(name: str, dtype: torch.dtype) -> str:
     return _NAMES[dtype]
 
 
-def _take(name: str, tensor: Any) -> Any:
+def has_tangent(tensor: torch.Tensor) -> bool:
+    return forward_ad._current_level >= 0 and forward_ad.unpack_dual(tensor).tangent is not None
+
+
+def current_stream(device: torch.device) -> int:
+    """`torch.cuda.current_stream` gives the same handle, but takes as long as a whole short call."""
+    return int(torch._C._cuda_getCurrentRawStream(device.index))
+
+
+def _take(device: torch.device | None, tensor: Any) -> Any:
     if not isinstance(tensor, torch.Tensor):
-        return tensor
+        return tensor if device is None else _kinds.share(current_stream(device), tensor)
     if tensor.requires_grad and torch.is_grad_enabled():
-        raise ValueError(
-            f"'{name}' requires a gradient, which a plain kernel does not give; use attnc.torch.function"
-        )
-    if tensor.dtype not in _NAMES:
-        dtype_name(name, tensor.dtype)
+        raise ValueError("requires a gradient, which a plain kernel does not give; use attnc.torch.function")
+    if has_tangent(tensor):
+        raise ValueError("has a tangent, but attnc does not support forward-mode differentiation")
+    if tensor.is_nested:
+        raise ValueError(NESTED)
     # DLPack would drop a pending negation.
     return to_dlpack(tensor.resolve_neg() if tensor.is_neg() else tensor)
 
 
-_ON_CPU = Kind(Export.CAPSULE, _take, torch.from_dlpack)
+def mark_written(tensor: torch.Tensor) -> None:
+    if tensor.is_neg():
+        raise ValueError("a tensor with a pending negation cannot be written to; call resolve_neg() on it")
+    torch.autograd.graph.increment_version(tensor)
 
 
 @cache
-def _on_gpu(device: torch.device) -> Kind:
-    """PyTorch's allocator knows of its streams and graphs."""
+def _kind(device: torch.device | None, is_checked: bool) -> Kind:
+    """On a GPU, PyTorch's allocator serves, since it knows of its streams and graphs."""
+
+    def allocate(dtype: str, shape: list[int]) -> torch.Tensor:
+        return torch.empty(shape, dtype=DTYPES[dtype], device=device)
+
+    take = to_dlpack if is_checked else partial(_take, device)
     return Kind(
-        Export.CAPSULE,
-        _take,
-        torch.from_dlpack,
-        lambda dtype, shape: torch.empty(shape, dtype=DTYPES[dtype], device=device),
+        Export.CAPSULE, take, torch._C._from_dlpack, allocate if device else None, _kinds.mark_written
     )
 
 
-def place_of(tensor: torch.Tensor) -> tuple[Kind, int, int]:
+def place_of(tensor: torch.Tensor, is_checked: bool = False) -> _kinds.Place:
+    """With `is_checked`, the caller has seen to it that DLPack can carry all that its tensors mean."""
     if tensor.is_cpu:
-        return _ON_CPU, torch.get_num_threads(), 0
+        return _kind(None, is_checked), torch.get_num_threads(), 0
+    device = tensor.device
     if not tensor.is_cuda:
-        raise ValueError(f"the tensors are on '{tensor.device}', but they must be on the CPU or a CUDA GPU")
-    return _on_gpu(tensor.device), 0, torch.cuda.current_stream(tensor.device).cuda_stream
+        raise ValueError(f"the tensors are on '{device}', but they must be on the CPU or a CUDA GPU")
+    return _kind(device, is_checked), 0, current_stream(device)

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "attnc/dsl/error.h"
+#include "attnc/runtime/cuda/streams.h"
 
 namespace attnc::python {
 namespace {
@@ -55,28 +56,67 @@ nb::object export_as(const Tensor& tensor) {
       .cast();
 }
 
+/// A result on its way to another library, which says on which stream it will read it.
+class PendingResult {
+ public:
+  PendingResult(Tensor tensor, void* stream) : tensor_(std::move(tensor)), stream_(stream) {}
+
+  /// As DLPack has it, None is the default stream, and -1 asks for no ordering.
+  nb::object share(std::optional<intptr_t> reader, const nb::kwargs& others) const {
+    const bool is_ordered = !tensor_.device().is_host() && reader != -1;
+    const Tensor shared =
+        is_ordered ? cuda::hand_over(tensor_, stream_, stream_of(reader.value_or(0))) : tensor_;
+    return export_as<nb::array_api>(shared).attr("__dlpack__")(**others);
+  }
+
+  nb::object device() const { return export_as<nb::array_api>(tensor_).attr("__dlpack_device__")(); }
+
+ private:
+  Tensor tensor_;
+  void* stream_;
+};
+
 }  // namespace
 
-Borrowed borrow_array(std::string_view name, nb::handle array) {
+void refuse_sharing(std::string_view name, const nb::python_error& error) {
+  throw nb::type_error(
+      fmt::format("'{}' cannot be shared: {}", name, nb::str(error.value()).c_str()).c_str());
+}
+
+Borrowed borrow_array(std::string_view name, nb::handle array, nb::handle source) {
   if (nb::ndarray<> writable; nb::try_cast(array, writable, false))
-    return {view_of(name, array, writable), true};
+    return {view_of(name, source, writable), true};
   if (nb::ndarray<nb::ro> fixed; nb::try_cast(array, fixed, false))
-    return {view_of(name, array, fixed), false};
+    return {view_of(name, source, fixed), false};
   // Its own library knows best why it cannot be shared.
   if (nb::hasattr(array, "__dlpack__")) {
     try {
       array.attr("__dlpack__")();
     } catch (const nb::python_error& error) {
-      throw nb::type_error(
-          fmt::format("'{}' cannot be shared: {}", name, nb::str(error.value()).c_str()).c_str());
+      refuse_sharing(name, error);
     }
   }
   refuse_type(fmt::format("'{}'", name), array, "a NumPy array or a DLPack tensor");
 }
 
-nb::object export_tensor(const Tensor& tensor, Export form) {
+nb::object export_tensor(const Tensor& tensor, Export form, void* stream) {
   if (form == Export::NumPy) return export_as<nb::numpy>(tensor);
-  return form == Export::Capsule ? export_as<nb::no_framework>(tensor) : export_as<nb::array_api>(tensor);
+  return form == Export::Capsule ? export_as<nb::no_framework>(tensor)
+                                 : nb::cast(PendingResult(tensor, stream));
+}
+
+void* stream_of(uintptr_t handle) {
+  return reinterpret_cast<void*>(handle);  // NOLINT(performance-no-int-to-ptr): a handle
+}
+
+void bind_arrays(nb::module_& m) {
+  nb::enum_<Export>(m, "Export")
+      .value("NUMPY", Export::NumPy)
+      .value("CAPSULE", Export::Capsule)
+      .value("DLPACK", Export::DLPack);
+  nb::class_<PendingResult>(m, "_PendingResult")
+      .def("__dlpack__", &PendingResult::share, "stream"_a = nb::none(), "others"_a)
+      .def("__dlpack_device__", &PendingResult::device);
 }
 
 }  // namespace attnc::python

@@ -19,6 +19,7 @@ void bind_expressions(nb::module_& m);
 void bind_specs(nb::module_& m);
 void bind_blocks(nb::module_& m);
 void bind_variants(nb::module_& m);
+void bind_arrays(nb::module_& m);
 void bind_kernels(nb::module_& m);
 
 /// A ValueError from a Python variant. C++ takes it for the refusal that it is, and Python gets it back with
@@ -33,6 +34,8 @@ struct PythonRefusal : UserError {
 
 /// Throws a TypeError that says what `value` is, and what it must be.
 [[noreturn]] void refuse_type(std::string_view name, nb::handle value, std::string_view wanted);
+
+bool is_numpy_scalar(nb::handle value);
 
 /// An expression, or a Python number or boolean as one.
 Expr expr_of(nb::handle value);

@@ -2,10 +2,15 @@
 #include "attnc/dsl/error.h"
 #include "attnc/runtime/kernel_cache.h"
 #include "bindings.h"
+#include "interpreter.h"
 
 namespace attnc::python {
 namespace {
 
+bool is_boolean(nb::handle value) {
+  return nb::isinstance<nb::bool_>(value) ||
+         (is_numpy_scalar(value) && nb::isinstance<nb::bool_>(value.attr("item")()));
+}
 bool is_integer(nb::handle value) { return PyIndex_Check(value.ptr()) != 0; }
 bool is_real(nb::handle value) { return nb::isinstance(value, nb::module_::import_("numbers").attr("Real")); }
 
@@ -50,9 +55,15 @@ void refuse_type(std::string_view name, nb::handle value, std::string_view wante
       fmt::format("{} is of type {}, but it must be {}", name, nb::inst_name(value).c_str(), wanted).c_str());
 }
 
+bool is_numpy_scalar(nb::handle value) {
+  // Tensors are sequences, so they leave at the first test.
+  return PySequence_Check(value.ptr()) == 0 && PyObject_CheckBuffer(value.ptr()) != 0 &&
+         nb::isinstance(value, nb::module_::import_("numpy").attr("generic"));
+}
+
 Expr expr_of(nb::handle value) {
   if (nb::isinstance<Expr>(value)) return nb::cast<Expr>(value);
-  if (nb::isinstance<nb::bool_>(value)) return nb::cast<bool>(value);
+  if (is_boolean(value)) return static_cast<bool>(nb::bool_(value));
   if (!is_real(value)) refuse_type("an operand", value, "an expression or a number");
   return is_integer(value) ? Expr(integer_of("an operand", value)) : Expr(nb::cast<double>(value));
 }
@@ -71,8 +82,8 @@ Options options_of(const nb::dict& options) {
   for (const auto& [key, value] : options) {
     if (value.is_none()) continue;
     const std::string name = nb::str(key).c_str();
-    if (nb::isinstance<nb::bool_>(value)) {
-      all[name] = nb::cast<bool>(value);
+    if (is_boolean(value)) {
+      all[name] = static_cast<bool>(nb::bool_(value));
     } else if (nb::isinstance<nb::str>(value)) {
       all[name] = nb::cast<std::string>(value);
     } else if (PyFloat_Check(value.ptr()) || PyLong_Check(value.ptr()) || is_real(value)) {
@@ -92,6 +103,7 @@ NB_MODULE(_core, m) {
   // Kernels hold their variants' Python functions where the collector cannot see them.
   nb::set_leak_warnings(false);
   nb::register_exception_translator(translate);
+  wait_for_calls_at_exit();
   m.attr("__version__") = attnc_version();
   m.def("cache_info", describe_cache,
         "Where the kernel cache is, what it holds, and how this process came by its kernels.");
@@ -101,5 +113,6 @@ NB_MODULE(_core, m) {
   bind_specs(m);
   bind_blocks(m);
   bind_variants(m);
+  bind_arrays(m);
   bind_kernels(m);
 }

@@ -8,6 +8,7 @@
 #include "attnc/io/spec_words.h"
 #include "attnc/specs/catalogue.h"
 #include "bindings.h"
+#include "interpreter.h"
 
 namespace attnc::python {
 namespace {
@@ -18,14 +19,14 @@ Variant variant_of(const std::string& name, const nb::callable& define, const st
   // Any thread may copy a variant, or drop the last copy.
   const std::shared_ptr<nb::callable> held(new nb::callable(define), [](nb::callable* last) {
     if (Py_IsInitialized() == 0) return;
-    const nb::gil_scoped_acquire python;
+    const GilHeld python;
     delete last;
   });
   return {name, summary, [held](Spec& s) {
-            const nb::gil_scoped_acquire python;
+            const GilHeld python;
             const nb::object own = nb::cast(s, nb::rv_policy::copy);
             try {
-              (*held)(own);
+              call_python(*held, own);
             } catch (nb::python_error& error) {
               if (!error.matches(PyExc_ValueError)) throw;
               throw PythonRefusal(std::move(error));
@@ -54,6 +55,17 @@ void check_options(const Variant& variant, const nb::dict& given) {
   const std::optional<UserError> fault = fault_in(config_with({}, given));
   if (!fault || fault_in({})) return;
   if (fault_in(config_with(variant.instantiate({}).optional_inputs, given))) throw UserError(*fault);
+}
+
+/// The options that each call may set anew, as far as that is known without the inputs.
+std::vector<std::string> numeric_options(const Variant& variant, const nb::dict& given) {
+  std::vector<std::string> names;
+  try {
+    const Algorithm algorithm = variant.instantiate(config_with({}, given));
+    for (const ParamDecl& param : algorithm.params) names.push_back(param.name);
+  } catch (const UserError&) {  // NOLINT(bugprone-empty-catch): the first call says what is wrong
+  }
+  return names;
 }
 
 /// Works out extents from sizes that may be symbolic, as PyTorch's are while it compiles.
@@ -128,7 +140,7 @@ nb::tuple interface_of(const Variant& variant, const nb::dict& options, const nb
     if (output->in_place) updated.append(output->overwrites);
   }
   for (const ParamDecl& param : algorithm.params) params.append(param.name);
-  return nb::make_tuple(outputs, params, updated);
+  return nb::make_tuple(outputs, params, updated, algorithm.optional_inputs);
 }
 
 nb::dict output_forms(const Variant& variant, const nb::dict& options, const nb::dict& schedule,
@@ -186,8 +198,9 @@ void bind_variants(nb::module_& m) {
           },
           "inputs"_a, "which"_a = "both");
   m.def("specs", [] { return specs::all(); });
-  m.def("load_variant", &load_variant, nb::call_guard<nb::gil_scoped_release>());
+  m.def("load_variant", &load_variant, nb::call_guard<GilReleased>());
   m.def("check_options", check_options);
+  m.def("numeric_options", numeric_options);
   m.def("interface_of", interface_of);
   m.def("output_forms", output_forms);
 }

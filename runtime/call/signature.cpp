@@ -100,9 +100,10 @@ bool Signature::matches(const Tensors& inputs, const Call& call, Symbols& dims) 
   return supplied == call.outputs.size();
 }
 
-Tensor Signature::new_output(DType dtype, Shape shape, const Call& call) const {
-  return device_.is_host() ? Tensor::empty(dtype, std::move(shape))
-                           : cuda::empty_in_stream(dtype, std::move(shape), device_, call.stream);
+Tensor Signature::new_output(const std::string& name, DType dtype, Shape shape, const Call& call) const {
+  if (device_.is_host()) return Tensor::empty(dtype, std::move(shape));
+  return call.allocate ? call.allocate(name, dtype, shape)
+                       : cuda::empty_in_stream(dtype, std::move(shape), device_, call.stream);
 }
 
 Tensors Signature::outputs(const Tensors& inputs, const Call& call, const Symbols& dims,
@@ -115,7 +116,7 @@ Tensors Signature::outputs(const Tensors& inputs, const Call& call, const Symbol
       continue;
     }
     Shape shape = evaluate_shape(func.shape, dims);
-    all.emplace(func.name, allocate ? new_output(func.dtype, std::move(shape), call)
+    all.emplace(func.name, allocate ? new_output(func.name, func.dtype, std::move(shape), call)
                                     : Tensor(func.dtype, std::move(shape), nullptr));
   }
   return all;

@@ -38,7 +38,7 @@ class Signature {
   std::vector<int64_t> pack(const Tensors& inputs, const Tensors& outputs, const Options& options) const;
 
  private:
-  Tensor new_output(DType dtype, Shape shape, const Call& call) const;
+  Tensor new_output(const std::string& name, DType dtype, Shape shape, const Call& call) const;
   bool fits(const std::string& name, const Tensor* tensor, DType dtype, const Exprs& shape,
             const Symbols& dims) const;
 

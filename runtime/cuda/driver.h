@@ -64,6 +64,7 @@ struct Driver {
   DriverFunction<Handle*> ctx_get_current{library, "cuCtxGetCurrent"};
   DriverFunction<int*> ctx_get_device{library, "cuCtxGetDevice"};
   DriverFunction<Handle, unsigned long long*> ctx_get_id{library, "cuCtxGetId"};
+  DriverFunction<> ctx_synchronize{library, "cuCtxSynchronize"};
   DriverFunction<Handle> ctx_push_current{library, "cuCtxPushCurrent_v2"};
   DriverFunction<Handle*> ctx_pop_current{library, "cuCtxPopCurrent_v2"};
 
@@ -89,6 +90,8 @@ struct Driver {
   DriverFunction<Address, unsigned char, size_t, Handle> memset{library, "cuMemsetD8Async"};
 
   DriverFunction<Handle> stream_synchronize{library, "cuStreamSynchronize"};
+  DriverFunction<Handle, int*> stream_is_capturing{library, "cuStreamIsCapturing"};
+  DriverFunction<Handle, Handle, unsigned> stream_wait_event{library, "cuStreamWaitEvent"};
   DriverFunction<Handle*, unsigned> event_create{library, "cuEventCreate"};
   DriverFunction<Handle> event_destroy{library, "cuEventDestroy_v2"};
   DriverFunction<Handle, Handle> event_record{library, "cuEventRecord"};

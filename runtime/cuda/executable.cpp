@@ -142,8 +142,11 @@ class DeviceProgram final : public Executable {
     const ContextScope context(device);
     const Functions& functions = functions_in(context, device);
     std::optional<Tensor> own;
-    if (call.workspace.empty() && slots[used_bytes_] > 0)
-      own = empty_in_stream(DType::I8, {static_cast<int64_t>(bytes_to_ask(slots))}, device, call.stream);
+    if (call.workspace.empty() && slots[used_bytes_] > 0) {
+      const Shape bytes = {static_cast<int64_t>(bytes_to_ask(slots))};
+      own = call.allocate ? call.allocate("", DType::I8, bytes)
+                          : empty_in_stream(DType::I8, bytes, device, call.stream);
+    }
     const Address memory = address_of(own ? own->data() : call.workspace.data());
     const Address workspace = (memory + kWorkspaceAlignment - 1) / kWorkspaceAlignment * kWorkspaceAlignment;
     start_all(functions, {packed.words, slots, workspace, address_of(call.status)}, call.stream);

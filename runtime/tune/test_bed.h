@@ -23,6 +23,11 @@ class TestBed {
   /// Times calls with `schedule` pinned. All such calls share the outputs and the workspace.
   Timer timer_for(const Schedule& schedule);
 
+  /// Lets the caller end the search, by throwing.
+  void check_interrupt() const {
+    if (settings_.check_interrupt) settings_.check_interrupt();
+  }
+
   /// Throws unless `schedule` agrees with the reference.
   ///
   /// The caller's numbers may be NaN, or so large that a right kernel misses the tolerance, so samples

@@ -46,6 +46,7 @@ class Search {
     std::erase_if(schedules, [&](const Schedule& schedule) { return has_tried(schedule); });
     for (size_t n = 0; n < schedules.size(); ++n) {
       const Schedule& schedule = schedules[n];
+      bed_.check_interrupt();
       // Each entrant runs in every round, and a new one warms up first.
       if (!can_afford((heat.size() + 2) * kHeatRounds + 1, deadline)) break;
       if (has_tried(schedule) || !bed_.accepts(schedule, std::span(schedules).subspan(n + 1))) continue;
@@ -120,6 +121,7 @@ class Search {
       if (round >= kHeatRounds && !can_afford(runners.size() + 1, deadline)) break;
       yardstick.times.push_back(yardstick.timer.sample());
       for (Trial* trial : runners) {
+        bed_.check_interrupt();
         trial->times.push_back(trial->timer.sample());
         trial->ratio = median_ratio(trial->times, yardstick.times);
       }

@@ -71,7 +71,9 @@ Expr with_dropout(Spec& s, const Expr& weight, const Exprs& position) {
   const Expr seed = s.param("seed", 0);
   s.require(*share >= 0.0 && *share <= 1.0, "'dropout' must be from 0 to 1");
   s.require(abs(seed) < int64_t{1} << 53, "'seed' must be between -2^53 and 2^53");
-  return weight * select(uniform(seed, position) < *share, 0.0, 1.0 / (1.0 - *share));
+  const auto drawn = s.optional_input("dropout_seed", {}, {.types = {DType::I64}});
+  return weight *
+         select(uniform(drawn ? seed + (*drawn)() : seed, position) < *share, 0.0, 1.0 / (1.0 - *share));
 }
 
 }  // namespace attnc::specs

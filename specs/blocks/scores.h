@@ -57,6 +57,8 @@ class Scores {
 };
 
 /// Declares `dropout` and `seed`, and gives `weight` with its share dropped and the rest scaled up.
+///
+/// The optional input `dropout_seed` is added to `seed`. A captured CUDA graph reads it anew at each replay.
 Expr with_dropout(Spec& s, const Expr& weight, const Exprs& position);
 
 }  // namespace attnc::specs

@@ -80,6 +80,27 @@ def test_outputs_and_updates_are_written_in_the_callers_memory():
         attnc.compile("paged_append")(**append)
 
 
+def test_autograd_hears_of_every_write():
+    fresh, pools = torch.ones(1, 1, 2), [torch.zeros(2, 1, 1, 2) for _ in "kv"]
+    attnc.compile("paged_append")(
+        k=fresh, v=fresh, slots=torch.tensor([1]), k_pages=pools[0], v_pages=pools[1]
+    )
+    assert [x._version for x in (fresh, *pools)] == [0, 1, 1]
+
+    out, weight = torch.ones(2, 4, 37, 16, dtype=torch.float64), torch.ones((), requires_grad=True)
+    loss = (out * weight).sum()
+    attnc.compile("sdpa")(**arrays(), outputs={"out": out})
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        loss.backward()
+
+
+def test_a_numpy_scalar_is_a_number_unless_an_input_has_its_name():
+    inputs = arrays()
+    kernel = attnc.compile("sdpa", causal=np.False_, threads=np.int64(1))
+    assert_close(kernel(scale=np.float32(0.5), **inputs)["out"], expected(**inputs, scale=2.0))
+    assert not kernel(**inputs, mask=np.False_)["out"].any()
+
+
 def test_new_lengths_and_scales_compile_nothing():
     kernel = attnc.compile("sdpa", causal=True, schedule={"splits": 2})
     kernel(**arrays(), scale=1.0)
@@ -97,6 +118,8 @@ def test_new_lengths_and_scales_compile_nothing():
         ({"baas": np.zeros(1)}, ValueError, "'bias'"),
         ({"q": [1.0]}, TypeError, "'q' is of type list"),
         ({"k": np.zeros(3, np.complex64)}, TypeError, "'k' must have the type"),
+        ({"mask": np.ones(1, np.uint8)}, TypeError, "'mask' must have the type .*, not uint8"),
+        ({"q": torch.ones(1, dtype=torch.uint8)}, TypeError, "not torch.uint8"),
         ({"k": np.zeros(3, ">f8")}, TypeError, "'k' cannot be shared"),
         ({"q": torch.ones(1, requires_grad=True)}, ValueError, "attnc.torch.function"),
     ],
@@ -206,6 +229,41 @@ if os.fork() == 0:
 print(os.waitstatus_to_exitcode(os.wait()[1]))
 """
     assert python("-c", script) == "7\n"
+
+
+def test_a_program_may_end_while_daemon_threads_are_in_calls():
+    script = """
+import attnc, numpy, threading
+x = numpy.ones((2, 4, 37, 16))
+kernel, started = attnc.compile("sdpa"), threading.Semaphore(0)
+def serve():
+    while True:
+        kernel(q=x, k=x, v=x)
+        started.release()
+for _ in range(3):
+    threading.Thread(target=serve, daemon=True).start()
+for _ in range(30):
+    started.acquire()
+print("done")
+"""
+    assert python("-c", script) == "done\n"
+
+
+def test_a_signal_ends_tuning_before_it_stores_anything(tmp_path, monkeypatch):
+    script = """
+import attnc, numpy, signal
+signal.signal(signal.SIGALRM, signal.default_int_handler)
+x = numpy.ones((1, 4, 300, 64))
+kernel = attnc.compile("sdpa", tune_seconds=60)
+try:
+    signal.setitimer(signal.ITIMER_REAL, 0.1)
+    kernel(q=x, k=x, v=x)
+except KeyboardInterrupt:
+    print("interrupted")
+"""
+    monkeypatch.setenv("ATTNC_CACHE_DIR", str(tmp_path))
+    assert python("-c", script) == "interrupted\n"
+    assert not (tmp_path / "tuning.json").exists()
 
 
 def test_pytorch_is_not_imported_unasked():

@@ -1,10 +1,16 @@
 """The drop-in for SDPA, and the operators behind it."""
 
+import copy
+import gc
+
 import attnc
+import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
+from attnc import dsl
 from attnc.torch import function, scaled_dot_product_attention
+from attnc.torch._plan import Plan
 from formulas import assert_same, normal, qkv
 from torch.nn.attention.bias import causal_lower_right
 from torch.testing import assert_close
@@ -22,6 +28,7 @@ from torch.utils.checkpoint import checkpoint
         ([(4,), (2,)], {"enable_gqa": True}),
         ([(2, 3, 4), (3, 4)], {"attn_mask": torch.ones(2, 1, 1, 5, 7).tril().bool()}),
         ([(1, 4), (1, 4)], {"attn_mask": causal_lower_right(5, 7)}),
+        ([(1, 4), (1, 4)], {"attn_mask": causal_lower_right(7, 7)}),
     ],
 )
 def test_sdpa_means_what_pytorchs_does(leading, options):
@@ -33,6 +40,21 @@ def test_sdpa_means_what_pytorchs_does(leading, options):
 def test_sdpa_refuses_grouped_heads_unless_asked():
     with pytest.raises(ValueError, match="enable_gqa"):
         scaled_dot_product_attention(*qkv())
+
+
+@pytest.mark.filterwarnings("ignore:.*nested tensors")
+def test_sdpa_refuses_what_it_cannot_honour():
+    q, k, v = qkv(groups=4)
+    with pytest.raises(ValueError, match="CausalBias for 3 queries and 45 keys, but there are 37 and 45"):
+        scaled_dot_product_attention(q, k, v, causal_lower_right(3, 45))
+    with pytest.raises(TypeError, match=r"'attn_mask' has the type torch\.uint8"):
+        scaled_dot_product_attention(q, k, v, torch.ones(37, 45, dtype=torch.uint8))
+    for layout in torch.jagged, torch.strided:
+        nested = torch.nested.nested_tensor([torch.ones(3, 4, 16), torch.ones(5, 4, 16)], layout=layout)
+        with pytest.raises(TypeError, match="'query' is a nested tensor"):
+            scaled_dot_product_attention(nested, nested, nested)
+        with pytest.raises(TypeError, match="'q' is a nested tensor"):
+            function("sdpa")(q=nested, k=nested, v=nested)
 
 
 def test_gradients_match_finite_differences_through_both_outputs():
@@ -116,6 +138,51 @@ def test_a_tangent_is_an_error_and_not_zero():
         torch.func.jvp(lambda x: scaled_dot_product_attention(x, k, v), (q,), (q,))
     with torch.autograd.forward_ad.dual_level(), pytest.raises(RuntimeError, match="forward-mode"):
         scaled_dot_product_attention(torch.autograd.forward_ad.make_dual(q, q), k, v)
+
+
+def test_a_tangent_is_an_error_under_the_compiler_too():
+    q, k, v = (x.detach() for x in qkv(groups=4))
+
+    def tangent(q):
+        return torch.func.jvp(lambda x: x + scaled_dot_product_attention(x, k, v), (q,), (q,))[1]
+
+    with pytest.raises(RuntimeError, match="forward-mode"):
+        torch.compile(tangent, backend="aot_eager")(q)
+
+
+def test_a_seed_in_memory_drops_what_the_option_does():
+    q, k, v = qkv()
+    dropped = function("sdpa", dropout=0.5)
+    found = dropped(q=q, k=k, v=v, dropout_seed=torch.tensor(2**40 + 7))["out"]
+    assert_same(found, dropped(q=q, k=k, v=v, seed=2**40 + 7)["out"], (q, k, v), atol=1e-12, rtol=0)
+
+
+def test_functions_that_are_made_at_each_step_leave_no_more_plans(tmp_path):
+    def plain(s):
+        a = dsl.PaddedBatch(s)
+        a.attend(s, dsl.softmax(a.j, a.product()))
+
+    def plans_after(steps):
+        for step in steps:
+            for made in function("sdpa", scale=1 / step), function(path), function(dsl.variant(plain)):
+                made(q=x, k=x, v=x)
+        gc.collect()
+        return sum(type(one) is Plan for one in gc.get_objects())
+
+    x, path = torch.ones(1, 1, 1, 16), tmp_path / "plain.json"
+    dsl.variant(plain).save(path)
+    oldest = copy.deepcopy(function(dsl.variant(plain)))
+    assert plans_after(range(1, 18)) >= plans_after(range(18, 21))
+    assert_close(oldest(q=x, k=x, v=x)["out"], x)
+
+
+def test_a_functions_numbers_are_defaults_for_its_calls():
+    q, k, v = (x.detach() for x in qkv(groups=4))
+    halved = function("sdpa", scale=np.float32(0.5))
+    for given, scale in (None, 0.5), (np.float32(2), 2.0):
+        assert_close(
+            halved(q=q, k=k, v=v, scale=given)["out"], F.scaled_dot_product_attention(q, k, v, scale=scale)
+        )
 
 
 def test_a_scan_runs_forward_and_says_why_it_has_no_backward():

@@ -1,111 +1,39 @@
 """Any spec as a function of PyTorch's tensors. `torch.compile` traces this file, up to the operator."""
 
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.autograd import forward_ad
 
-from attnc._core import check_options
+from attnc._core import check_options, numeric_options
 from attnc._kernel import Option, Spec
-from attnc.torch._operators import run_forward
-from attnc.torch._plan import make_plan
+from attnc._torch_kind import NESTED, has_tangent, place_of
+from attnc.torch._operators import Differentiable, needs_dispatcher, run_forward
+from attnc.torch._plan import plan_for
 from attnc.torch._tracing import plain_number
-from attnc.torch._variants import key_of, variant_of
+from attnc.torch._variants import keep, source_named, source_of
 
-# The compiler runs these as they are, and keeps their results.
-
-
-@torch.compiler.assume_constant_result
-def _describe(
-    spec: Spec, options: tuple[tuple[str, Any], ...], schedule: tuple[tuple[str, Any], ...]
-) -> tuple[str, str]:
-    key = key_of(spec)
-    check_options(variant_of(key), dict(options))
-    return key, json.dumps(
-        [{name: plain_number(value) for name, value in options if value is not None}, dict(schedule)]
-    )
-
-
-@torch.compiler.assume_constant_result
-def _plan(*facts: Any) -> tuple[str, tuple[str, ...], tuple[str, ...], bool]:
-    return make_plan(*facts)
-
-
+Pairs = tuple[tuple[str, Any], ...]
 NO_SETTINGS = json.dumps([{}, {}])
-
-
-def _is_watched(inputs: list[Tensor]) -> bool:
-    """Whether anything needs to see the operator. If not, the dispatcher would only slow a short call."""
-    return bool(
-        torch.compiler.is_compiling()
-        or torch._C._len_torch_dispatch_stack()
-        or torch.jit.is_tracing()
-        or any(type(x) is not Tensor or x.is_meta for x in inputs)
-    )
-
-
-def _refuse_transforms(inputs: Iterable[Tensor]) -> None:
-    """PyTorch would silently give an operator with no rule for tangents a derivative of zero."""
-    if torch._C._are_functorch_transforms_active():
-        raise RuntimeError("attnc does not support the transforms of torch.func, such as vmap, grad and jvp")
-    if forward_ad._current_level >= 0 and any(forward_ad.unpack_dual(x).tangent is not None for x in inputs):
-        raise RuntimeError("attnc does not support forward-mode differentiation")
-
-
-def call(key: str, settings: str, arguments: Mapping[str, Any]) -> dict[str, Tensor]:
-    tensors: dict[str, Tensor] = {}
-    integers: dict[str, int] = {}
-    reals: dict[str, float] = {}
-    for name, given in arguments.items():
-        value = given if isinstance(given, Tensor) else plain_number(given)
-        if isinstance(value, Tensor):
-            tensors[name] = value
-        elif isinstance(value, bool):
-            raise TypeError(f"'{name}' is a switch, so it is given when the function is made")
-        elif isinstance(value, (int, torch.SymInt)):
-            integers[name] = value
-        elif isinstance(value, (float, torch.SymFloat)):
-            reals[name] = value
-        elif value is not None:
-            raise TypeError(
-                f"'{name}' is of type {type(value).__name__}, but it must be a tensor or a number"
-            )
-    if not tensors:
-        raise TypeError("a call needs the spec's inputs, as tensors with names")
-
-    if not torch.compiler.is_compiling():
-        _refuse_transforms(tensors.values())
-
-    device = next(iter(tensors.values())).device.type
-    autocast = (
-        torch.get_autocast_dtype(device) if device != "meta" and torch.is_autocast_enabled(device) else None
-    )
-    outlines = tuple([(name, x.dtype, x.dim()) for name, x in tensors.items()])
-    learned = (
-        tuple([name for name, x in tensors.items() if x.requires_grad]) if torch.is_grad_enabled() else ()
-    )
-    plan, outputs, casts, needs_seed = _plan(
-        key, settings, outlines, learned, tuple(integers), tuple(reals), autocast
-    )
-
-    inputs = [x.to(autocast) if name in casts else x for name, x in tensors.items()]
-    # It comes from the CPU's generator on any device, so that reading it waits for nothing.
-    seed = torch.randint(2**53 - 1, (), device="cpu") if needs_seed else None
-    forward = torch.ops.attnc.forward.default if learned or _is_watched(inputs) else run_forward
-    results = forward(plan, inputs, list(integers.values()), list(reals.values()), seed)
-    return {name: results[n] for n, name in enumerate(outputs)}
 
 
 class Function:
     """What `function` gives. Its arguments are the inputs, and numeric options for this call alone."""
 
-    def __init__(self, key: str, settings: str) -> None:
-        self.key, self.settings = key, settings
+    numbers: Pairs = ()
+
+    def __init__(self, key: str, settings: str, numbers: Pairs = ()) -> None:
+        self.key, self.settings, self.numbers = key, settings, numbers
+        # A variant's kernels last as long as its functions.
+        self._source = None if torch.compiler.is_compiling() else source_named(key)
 
     def __call__(self, /, **arguments: Tensor | float | None) -> dict[str, Tensor]:
+        for name, value in self.numbers:
+            if arguments.get(name) is None:
+                arguments[name] = value
         return call(self.key, self.settings, arguments)
 
 
@@ -116,4 +44,113 @@ def function(
 
     With `dropout` and no `seed`, each call draws one from PyTorch's generator.
     """
-    return Function(*_describe(spec, tuple(options.items()), tuple((schedule or {}).items())))
+    pinned = tuple((schedule or {}).items())
+    return Function(*_describe(spec, tuple(options.items()), pinned, torch.compiler.is_compiling()))
+
+
+def call(
+    key: str, settings: str, arguments: dict[str, Any], only: tuple[str, ...] | None = None
+) -> dict[str, Tensor]:
+    """Gives the outputs, or at least those in `only`. The time of a short call goes mostly here."""
+    signature: list[tuple[Any, ...]] = []
+    inputs: list[Tensor] = []
+    integers: list[int] = []
+    reals: list[float] = []
+    learns, is_recorded = False, torch.is_grad_enabled()
+    for name, x in arguments.items():
+        if x is None:
+            continue
+        if isinstance(x, Tensor):
+            if x.is_nested:
+                raise TypeError(f"'{name}' {NESTED}")
+            wants_gradient = is_recorded and x.requires_grad
+            learns = learns or wants_gradient
+            signature.append((name, x.dtype, x.ndim, wants_gradient))
+            inputs.append(x)
+            continue
+        if type(x) is not float and type(x) is not int:
+            x = arguments[name] = _number(name, x)
+        is_real = isinstance(x, (float, torch.SymFloat))
+        signature.append((name, "real" if is_real else "int"))
+        (reals if is_real else integers).append(x)
+    if not inputs:
+        raise TypeError("a call needs the spec's inputs, as tensors with names")
+
+    _refuse_transforms(inputs)
+    autocast = _autocast_type(inputs[0].device.type) if torch._C._is_any_autocast_enabled() else None
+    facts = key, settings, tuple(signature), autocast
+    if needs_dispatcher(inputs):
+        text, outputs, casts, needs_seed, reads_seed = _constant_plan(*facts)
+        seed = _draw_seed(inputs[0], reads_seed) if needs_seed else None
+        results = torch.ops.attnc.forward.default(text, _cast(inputs, casts, autocast), integers, reals, seed)
+        return {name: results[n] for n, name in enumerate(outputs)}
+
+    plan = plan_for(*facts)
+    if not (learns or plan.casts or plan.needs_seed or plan.updated):
+        return plan.forward.run(arguments, *place_of(inputs[0], True), only or tuple(plan.outputs))
+    numbers = integers, reals, _draw_seed(inputs[0], plan.reads_seed) if plan.needs_seed else None
+    inputs = _cast(inputs, plan.casts, autocast)
+    results = Differentiable.apply(plan, numbers, *inputs) if learns else run_forward(plan, inputs, *numbers)
+    return dict(zip(plan.outputs, results, strict=False))
+
+
+# The compiler runs these two as they are, and keeps their results.
+
+
+@torch.compiler.assume_constant_result
+def _describe(spec: Spec, options: Pairs, schedule: Pairs, is_in_graph: bool) -> tuple[str, str, Pairs]:
+    """Numbers that a call may set stay out of the settings, so that a new value needs no new plan."""
+    source = keep(source_of(spec)) if is_in_graph else source_of(spec)
+    given = {name: plain_number(value) for name, value in options if value is not None}
+    check_options(source.variant, given)
+    numeric = numeric_options(source.variant, given)
+    numbers = {name: x for name, x in given.items() if name in numeric and type(x) in (int, float)}
+    fixed = {name: x for name, x in given.items() if name not in numbers}
+    pinned = {name: plain_number(value) for name, value in schedule}
+    return source.key, json.dumps([fixed, pinned]), tuple(numbers.items())
+
+
+@torch.compiler.assume_constant_result
+def _constant_plan(*facts: Any) -> tuple[str, tuple[str, ...], tuple[int, ...], bool, bool]:
+    plan = plan_for(*facts)
+    return plan.text, tuple(plan.outputs), tuple(plan.casts), plan.needs_seed, plan.reads_seed
+
+
+def _number(name: str, given: Any) -> Any:
+    value = plain_number(given)
+    if isinstance(value, bool):
+        raise TypeError(f"'{name}' is a switch, so it is given when the function is made")
+    if not isinstance(value, (int, float, torch.SymInt, torch.SymFloat)):
+        raise TypeError(f"'{name}' is of type {type(value).__name__}, but it must be a tensor or a number")
+    return value
+
+
+def _refuse_transforms(inputs: list[Tensor]) -> None:
+    """PyTorch would silently give an operator with no rule for tangents a derivative of zero."""
+    # While PyTorch compiles, no tangent can be seen. It answers this error by running the call uncompiled.
+    if forward_ad._current_level >= 0 and (torch.compiler.is_compiling() or any(map(has_tangent, inputs))):
+        raise RuntimeError("attnc does not support forward-mode differentiation, such as torch.func.jvp")
+    if not torch.compiler.is_compiling() and torch._C._are_functorch_transforms_active():
+        raise RuntimeError("attnc does not support the transforms of torch.func, such as vmap, grad and jvp")
+
+
+def _autocast_type(device: str) -> torch.dtype | None:
+    return (
+        torch.get_autocast_dtype(device) if device != "meta" and torch.is_autocast_enabled(device) else None
+    )
+
+
+def _cast(inputs: list[Tensor], places: Any, dtype: torch.dtype | None) -> list[Tensor]:
+    return [x.to(dtype) if n in places else x for n, x in enumerate(inputs)] if places else inputs
+
+
+def _draw_seed(first: Tensor, reads_seed: bool) -> Tensor:
+    """On a GPU the seed stays there, so that nothing waits for it and each replay of a graph draws anew."""
+    is_on_gpu = first.is_cuda and reads_seed
+    is_eager = not torch.compiler.is_compiling()
+    if first.is_cuda and not reads_seed and is_eager and torch.cuda.is_current_stream_capturing():
+        raise RuntimeError(
+            "this spec has no input 'dropout_seed', so each replay of the CUDA graph would use the same "
+            "seed; give 'seed' if that is what you want"
+        )
+    return torch.randint(2**53 - 1, (), device=first.device if is_on_gpu else "cpu")

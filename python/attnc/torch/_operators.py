@@ -1,12 +1,14 @@
-"""The custom operators `attnc::forward` and `attnc::backward`, which run any plan."""
+"""A plan's two passes, as the custom operators `attnc::forward` and `attnc::backward`, and without them."""
 
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from attnc.torch._plan import Plan, result_names
+from attnc._torch_kind import place_of
+from attnc.torch._plan import SEED_INPUT, Plan
 
 _NUMBERS = "SymInt[] integers, float[] reals, Tensor? seed"
 torch.library.define(
@@ -17,79 +19,109 @@ torch.library.define(
     f"(str plan, Tensor[] inputs, Tensor[] results, Tensor?[] gradients, {_NUMBERS}) -> Tensor[]",
     tags=torch.Tag.pt2_compliant_tag,
 )
+_PLAIN = (Tensor, torch.nn.Parameter)
 
 
-def _numbers(plan: Plan, integers: list[int], reals: list[float], seed: Tensor | None) -> dict[str, Any]:
-    return plan.numbers(integers, reals) | ({} if seed is None else {"seed": int(seed)})
+def needs_dispatcher(tensors: Iterable[Tensor | None]) -> bool:
+    """Whether anything has to see the operator. If not, the dispatcher would only slow a short call."""
+    if torch.compiler.is_compiling() or torch._C._len_torch_dispatch_stack() or torch._C._is_tracing():
+        return True
+    for x in tensors:  # noqa: SIM110, since a generator takes twice as long
+        if x is not None and (type(x) not in _PLAIN or x.is_meta or x.is_neg()):
+            return True
+    return False
 
 
-def run_forward(
-    text: str, inputs: list[Tensor], integers: list[int], reals: list[float], seed: Tensor | None
-) -> list[Tensor]:
-    plan = Plan.parse(text)
+def _arguments(
+    plan: Plan, inputs: Sequence[Tensor], integers: list[int], reals: list[float], seed: Tensor | None
+) -> dict[str, Any]:
+    names = (*plan.inputs, *plan.integers, *plan.reals)
+    arguments: dict[str, Any] = dict(zip(names, (*inputs, *integers, *reals), strict=True))
+    if seed is not None:
+        arguments |= {"seed": int(seed)} if seed.is_cpu else {SEED_INPUT: seed}
+    return arguments
+
+
+def run_forward(plan: Plan, inputs: Sequence[Tensor], *numbers: Any) -> list[Tensor]:
+    """The outputs, and then what the backward pass needs."""
+    arguments = _arguments(plan, inputs, *numbers)
     # An operator leaves its inputs as they are, so an update works on a copy.
-    tensors = {
-        name: x.clone(memory_format=torch.contiguous_format) if name in plan.updated else x
-        for name, x in zip(plan.inputs, inputs, strict=True)
-    }
-    results = plan.forward(**tensors, **_numbers(plan, integers, reals, seed))
+    for name in plan.updated:
+        arguments[name] = arguments[name].clone(memory_format=torch.contiguous_format)
+    results = plan.forward.run(arguments, *place_of(inputs[0], True))
     return [results[name] for name in plan.in_order(results)]
 
 
-def _backward(
-    text: str,
-    inputs: list[Tensor],
-    results: list[Tensor],
-    gradients: list[Tensor | None],
-    integers: list[int],
-    reals: list[float],
-    seed: Tensor | None,
+def _run_backward(
+    plan: Plan, inputs: list[Tensor], results: list[Tensor], gradients: list[Tensor | None], *numbers: Any
 ) -> list[Tensor]:
-    plan = Plan.parse(text)
-    names = result_names(text, tuple((x.dtype, tuple(size == 1 for size in x.shape)) for x in inputs))
-    tensors = dict(zip(plan.inputs + names, inputs + results, strict=True))
-    tensors |= {
-        f"grad_{name}": grad for name, grad in zip(plan.outputs, gradients, strict=True) if grad is not None
-    }
-    found = plan.backward(**tensors, **_numbers(plan, integers, reals, seed))
+    arguments = _arguments(plan, inputs, *numbers)
+    arguments.update(zip(plan.result_names(inputs), results, strict=True))
+    for name, gradient in zip(plan.outputs, gradients, strict=True):
+        arguments[f"grad_{name}"] = gradient
+    found = plan.backward.run(arguments, *place_of(inputs[0], True))
     return [found[f"grad_{name}"] for name in plan.learned]
 
 
-def _fake_forward(text: str, inputs: list[Tensor], *numbers: Any) -> list[Tensor]:
-    plan = Plan.parse(text)
+def _fake_forward(plan: Plan, inputs: list[Tensor], *numbers: Any) -> list[Tensor]:
     forms = plan.forms(dict(zip(plan.inputs, inputs, strict=True)))
     return [inputs[0].new_empty(forms[name][1], dtype=forms[name][0]) for name in plan.in_order(forms)]
 
 
-def _fake_backward(text: str, inputs: list[Tensor], *rest: Any) -> list[Tensor]:
-    plan = Plan.parse(text)
+def _fake_backward(plan: Plan, inputs: list[Tensor], *rest: Any) -> list[Tensor]:
     return [x.new_empty(x.shape) for x in (inputs[plan.inputs.index(name)] for name in plan.learned)]
 
 
-def _save(ctx: Any, inputs: tuple[Any, ...], output: list[Tensor]) -> None:
-    ctx.plan, tensors, ctx.integers, ctx.reals, seed = inputs
-    ctx.save_for_backward(seed, *tensors, *output)
-    ctx.mark_non_differentiable(*output[len(Plan.parse(ctx.plan).outputs) :])
+def _save(ctx: Any, plan: Plan, call: Sequence[Any], results: list[Tensor]) -> None:
+    inputs, ctx.integers, ctx.reals, seed = call
+    ctx.plan = plan
+    ctx.save_for_backward(seed, *inputs, *results)
+    ctx.mark_non_differentiable(*results[len(plan.outputs) :])
     ctx.set_materialize_grads(False)
 
 
-def _differentiate(ctx: Any, gradients: list[Tensor | None]) -> tuple[Any, ...]:
-    plan = Plan.parse(ctx.plan)
+def _input_gradients(ctx: Any, gradients: Sequence[Tensor | None]) -> list[Tensor | None]:
+    plan: Plan = ctx.plan
     seed, *saved = ctx.saved_tensors
     inputs, results = saved[: len(plan.inputs)], saved[len(plan.inputs) :]
-    gradients = gradients[: len(plan.outputs)]
-    found: dict[str, Tensor] = {}
+    gradients = list(gradients[: len(plan.outputs)])
     if not plan.learned:
         _refuse_gradients(plan, inputs)
-    if any(grad is not None for grad in gradients):
-        derived = torch.ops.attnc.backward.default(
-            ctx.plan, inputs, results, gradients, ctx.integers, ctx.reals, seed
-        )
-        found = dict(zip(plan.learned, derived, strict=True))
+    if all(gradient is None for gradient in gradients):
+        return [None] * len(inputs)
+    call = inputs, results, gradients, ctx.integers, ctx.reals, seed
+    # Where a graph of the backward pass is being built, the operator refuses a double backward.
+    if torch.is_grad_enabled() or needs_dispatcher([*saved, *gradients]):
+        derived = torch.ops.attnc.backward.default(plan.text, *call)
+    else:
+        derived = _run_backward(plan, *call)
+    found = dict(zip(plan.learned, derived, strict=True))
+    return [found.get(name) for name in plan.inputs]
+
+
+class Differentiable(torch.autograd.Function):
+    """The forward operator's autograd, for calls that need no dispatcher."""
+
+    @staticmethod
+    def forward(ctx: Any, plan: Plan, numbers: tuple[Any, ...], *inputs: Tensor) -> tuple[Tensor, ...]:
+        results = run_forward(plan, inputs, *numbers)
+        _save(ctx, plan, (inputs, *numbers), results)
+        return tuple(results)
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: Tensor | None) -> tuple[Any, ...]:
+        return None, None, *_input_gradients(ctx, gradients)
+
+
+def _set_up(ctx: Any, inputs: tuple[Any, ...], output: list[Tensor]) -> None:
+    _save(ctx, Plan.parse(inputs[0]), inputs[1:], output)
+
+
+def _differentiate(ctx: Any, gradients: list[Tensor | None]) -> tuple[Any, ...]:
     # PyTorch takes an empty list for one of tensors.
     return (
         None,
-        [found.get(name) for name in plan.inputs],
+        _input_gradients(ctx, gradients),
         None if ctx.integers else [],
         None if ctx.reals else [],
         None,
@@ -111,8 +143,12 @@ def _refuse_double_backward(ctx: Any, gradients: list[Tensor | None]) -> None:
     )
 
 
-for _name, _run, _fake in ("forward", run_forward, _fake_forward), ("backward", _backward, _fake_backward):
-    torch.library.impl(f"attnc::{_name}", ("cpu", "cuda"), _run)
-    torch.library.register_fake(f"attnc::{_name}", _fake)
-torch.library.register_autograd("attnc::forward", _differentiate, setup_context=_save)
+def _register(name: str, run: Any, fake: Any) -> None:
+    torch.library.impl(name, ("cpu", "cuda"), lambda text, *call: run(Plan.parse(text), *call))
+    torch.library.register_fake(name, lambda text, *call: fake(Plan.parse(text), *call))
+
+
+_register("attnc::forward", run_forward, _fake_forward)
+_register("attnc::backward", _run_backward, _fake_backward)
+torch.library.register_autograd("attnc::forward", _differentiate, setup_context=_set_up)
 torch.library.register_autograd("attnc::backward", _refuse_double_backward)

@@ -1,12 +1,14 @@
 """PyTorch's `scaled_dot_product_attention`, on the spec `sdpa`."""
 
 import math
+from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn.attention.bias import CausalBias, CausalVariant
 
-from attnc.torch._function import function
+from attnc._torch_kind import NESTED
+from attnc.torch._function import call, function
 
 _FULL = function("sdpa")
 _CAUSAL = function("sdpa", causal=True)
@@ -23,43 +25,82 @@ def scaled_dot_product_attention(
     enable_gqa: bool = False,
 ) -> Tensor:
     """As in `torch.nn.functional`. With `is_causal`, the first query sees only the first key."""
-    for name, x in ("query", query), ("key", key), ("value", value):
-        if not isinstance(x, Tensor):
-            raise TypeError(f"'{name}' is of type {type(x).__name__}, but it must be a tensor")
-        if x.dim() < 2:
-            raise ValueError(f"'{name}' has {x.dim()} axes, but it must have at least 2")
-    q_offset = 0 if is_causal else None
-    if isinstance(attn_mask, CausalBias):
-        q_offset = 0 if attn_mask.variant == CausalVariant.UPPER_LEFT else None
+    q_shape, k_shape, v_shape = shape_of("query", query), shape_of("key", key), shape_of("value", value)
+    arguments: dict[str, Any] = {"q": query, "k": key, "v": value}
+    if attn_mask is not None and isinstance(attn_mask, CausalBias):
+        arguments["q_offset"] = _offset_of(attn_mask, q_shape[-2], k_shape[-2], is_causal)
         attn_mask, is_causal = None, True
+    elif is_causal:
+        arguments["q_offset"] = 0
+    if scale is not None:
+        arguments["scale"] = float(scale)
+    if dropout_p != 0:
+        arguments["dropout"] = float(dropout_p)
+    if attn_mask is not None:
+        arguments[_role_of(attn_mask, max(len(q_shape), len(k_shape), len(v_shape)))] = attn_mask
 
-    rank = max(query.dim(), key.dim(), value.dim())
-    if attn_mask is not None and attn_mask.dim() > rank:
-        raise ValueError(f"'attn_mask' has {attn_mask.dim()} axes, but the scores have {rank}")
+    attention = _CAUSAL if is_causal else _FULL
+    is_as_the_spec_has_it = (
+        len(q_shape) == len(k_shape) == len(v_shape) == 4
+        and q_shape[0] == k_shape[0] == v_shape[0]
+        and k_shape[1] == v_shape[1]
+        and (q_shape[1] == k_shape[1] or (enable_gqa and q_shape[1] % k_shape[1] == 0))
+    )
+    leading = None if is_as_the_spec_has_it else _reshape(arguments, enable_gqa)
+    out = call(attention.key, attention.settings, arguments, ("out",))["out"]
+    return out if leading is None else out.view(*leading, *out.shape[-2:])
+
+
+def shape_of(name: str, x: Any, least_rank: int = 2) -> torch.Size:
+    if not isinstance(x, Tensor):
+        raise TypeError(f"'{name}' is of type {type(x).__name__}, but it must be a tensor")
+    if x.is_nested:
+        raise TypeError(f"'{name}' {NESTED}")
+    shape = x.shape
+    if len(shape) < least_rank:
+        raise ValueError(f"'{name}' has {len(shape)} axes, but it must have at least {least_rank}")
+    return shape
+
+
+def _offset_of(bias: CausalBias, queries: int, keys: int, is_causal: bool) -> int | None:
+    """The key that the first query meets. None leaves the last query to meet the last key."""
+    if bias.variant == CausalVariant.UPPER_LEFT or bias.seq_len_q == bias.seq_len_kv:
+        return 0
+    if is_causal:
+        raise ValueError("give a CausalBias or 'is_causal', not both")
+    # PyTorch's own back ends disagree on what other lengths mean.
+    if bias.seq_len_q != queries or bias.seq_len_kv != keys:
+        raise ValueError(
+            f"'attn_mask' is a CausalBias for {bias.seq_len_q} queries and {bias.seq_len_kv} keys, "
+            f"but there are {queries} and {keys}"
+        )
+    return None
+
+
+def _role_of(mask: Tensor, rank: int) -> str:
+    if len(shape_of("attn_mask", mask, 0)) > rank:
+        raise ValueError(f"'attn_mask' has {mask.dim()} axes, but the scores have {rank}")
+    if mask.dtype != torch.bool and not mask.is_floating_point():
+        raise TypeError(f"'attn_mask' has the type {mask.dtype}, but it must be torch.bool or a float type")
+    return "mask" if mask.dtype == torch.bool else "bias"
+
+
+def _reshape(arguments: dict[str, Any], enable_gqa: bool) -> tuple[int, ...] | None:
+    """Gives each tensor one batch axis and one of heads, and says what leading axes the result needs."""
+    rank = max([arguments[name].dim() for name in "qkv"])
     # The number of heads is compiled in, so a lone leading axis is better taken for the batch.
     has_heads = rank > 3 or (rank == 3 and enable_gqa)
-    q, k, v = (_with_rank(x, rank, has_heads) for x in (query, key, value))
+    q, k, v = (_with_rank(arguments[name], rank, has_heads) for name in "qkv")
     q, k, v = _match_heads(q, k, v, enable_gqa)
     batch = _broadcast(q, k, v)
-    mask = None if attn_mask is None else _with_rank(attn_mask, rank, has_heads)
-    if mask is not None and len(batch) > 1:
-        mask = _one_batch_axis(mask, batch)
-
-    is_boolean = mask is not None and mask.dtype == torch.bool
-    out = (_CAUSAL if is_causal else _FULL)(
-        q=_one_batch_axis(q, batch),
-        k=_one_batch_axis(k, batch),
-        v=_one_batch_axis(v, batch),
-        mask=mask if is_boolean else None,
-        bias=None if is_boolean else mask,
-        q_offset=q_offset,
-        scale=None if scale is None else float(scale),
-        dropout=float(dropout_p) if dropout_p != 0 else None,
-    )["out"]
-    if rank == 4:
-        return out
-    shape = (*batch, *out.shape[1 if has_heads else 2 :])
-    return out.view(shape[len(shape) - rank :])
+    for name, x in ("q", q), ("k", k), ("v", v):
+        arguments[name] = _one_batch_axis(x, batch)
+    for name in "mask", "bias":
+        if name in arguments:
+            mask = _with_rank(arguments[name], rank, has_heads)
+            arguments[name] = _one_batch_axis(mask, batch) if len(batch) > 1 else mask
+    leading = (*batch, q.size(-3)) if has_heads else batch
+    return None if rank == 4 else leading[len(leading) + 2 - rank :]
 
 
 def _with_rank(x: Tensor, rank: int, has_heads: bool) -> Tensor:

@@ -6,20 +6,26 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
+from attnc.torch._rules import rule_for
 from attnc.torch._tracing import Part, Trace, Value, refuse
 
 # What a stand-in can answer for itself, such as its `dtype`.
 _QUERIES = ("__get__", "dim", "size", "is_floating_point", "__repr__", "__hash__")
-_IN_PLACE = (
-    "__iadd__",
-    "__isub__",
-    "__imul__",
-    "__itruediv__",
-    "__ifloordiv__",
-    "__imod__",
-    "__iand__",
-    "__ior__",
+_AUGMENTED = (
+    "add",
+    "sub",
+    "mul",
+    "truediv",
+    "floordiv",
+    "mod",
+    "pow",
+    "and",
+    "or",
+    "xor",
+    "lshift",
+    "rshift",
 )
+_IN_PLACE = tuple(f"__i{name}__" for name in _AUGMENTED)
 
 
 class StandIns(TorchFunctionMode):
@@ -59,9 +65,11 @@ class StandIns(TorchFunctionMode):
             return self.tensor_for(self._apply(name, func is torch.where, operands, options))
         if not isinstance(operands[0], Value):
             refuse(f"'{name}' changes a captured tensor in place")
-        self.values.append(
-            self._apply("__" + name[3:] if name in _IN_PLACE else name[:-1], False, operands, options)
-        )
+        result = self._apply("__" + name[3:] if name in _IN_PLACE else name[:-1], False, operands, options)
+        # As in PyTorch, the target keeps its type, unless that would lose a fraction.
+        is_real = result.dtype.is_floating_point
+        keeps_type = is_real == operands[0].dtype.is_floating_point and operands[0].dtype != torch.bool
+        self.values.append(rule_for("to")(result, operands[0].dtype) if keeps_type else result)
         self.tensors.append(args[0])
         return args[0]
 
@@ -78,13 +86,10 @@ class StandIns(TorchFunctionMode):
             refuse(
                 "a traced value is not a Python number; use torch's functions, and index only tensors with it"
             )
-        if not hasattr(Value, name):
-            refuse(f"'{name}' is not among the pointwise operations that it knows")
+        rule = rule_for(name)
         for first in "condition" if is_where else "input", "input":
             if len(operands) < (2 if is_where else 1) and first in options:
                 operands.append(options.pop(first))
-        if name == "pow" and not isinstance(operands[0], (Value, Part, Tensor)):
-            name, operands = "__rpow__", operands[::-1]
         if is_where:  # As a method, it takes the condition second.
             operands = [operands[1], operands[0], *operands[2:]]
-        return getattr(self.trace.value(operands[0]), name)(*operands[1:], **options)
+        return rule(self.trace.value(operands[0]), *operands[1:], **options)

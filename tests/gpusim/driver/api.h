@@ -120,6 +120,7 @@ Result cuTensorMapEncodeTiled(void* map, unsigned type, unsigned rank, Pointer a
 Result cuStreamCreate(Stream** stream, unsigned flags);
 Result cuStreamDestroy_v2(Stream* stream);
 Result cuStreamSynchronize(Stream* stream);
+Result cuStreamWaitEvent(Stream* stream, Event* event, unsigned flags);
 Result cuStreamIsCapturing(Stream* stream, int* status);
 Result cuStreamBeginCapture_v2(Stream* stream, CaptureMode mode);
 Result cuStreamEndCapture(Stream* stream, Graph** graph);

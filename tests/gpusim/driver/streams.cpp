@@ -58,6 +58,14 @@ Result cuStreamSynchronize(Stream* stream) {
   return serve([&](Driver& d) { d.forbid_capture_on(stream); });
 }
 
+/// Work is done as soon as it is queued, so there is never anything to wait for.
+Result cuStreamWaitEvent(Stream* stream, Event* event, unsigned) {
+  return serve([&](Driver& d) {
+    d.events.at(event);
+    d.capture_on(stream);
+  });
+}
+
 Result cuStreamIsCapturing(Stream* stream, int* status) {
   return serve([&](Driver& d) {
     const Capture* capture = d.capture_on(stream);
