@@ -7,8 +7,6 @@
 
 #include "attnc/codegen/gradient.h"
 #include "attnc/runtime/kernel.h"
-#include "attnc/runtime/planner.h"
-#include "attnc/runtime/tuner.h"
 #include "attnc/specs/catalogue.h"
 
 /// Laid out as the `attnc_tensor` of generated headers.
@@ -28,7 +26,7 @@ struct BenchKernel {
   std::optional<attnc::Kernel> kernel;
   attnc::Call call;
   attnc::Tensors outputs;  ///< Of the last run.
-  std::string text;        ///< The last error or schedule that Python was given.
+  std::string text;        ///< The last error that Python was given.
 };
 
 namespace {
@@ -45,10 +43,10 @@ const char* attempt(BenchKernel* bound, const Step& step) {
   }
 }
 
-attnc::Tensor view(const BenchTensor& tensor, int gpu) {
+attnc::Tensor view(const BenchTensor& tensor) {
   const attnc::Shape shape(tensor.shape, tensor.shape + tensor.rank);
   const attnc::Shape strides(tensor.strides, tensor.strides + tensor.rank);
-  return {static_cast<attnc::DType>(tensor.dtype), shape, tensor.data, strides, nullptr, {gpu}};
+  return {static_cast<attnc::DType>(tensor.dtype), shape, tensor.data, strides};
 }
 
 std::vector<std::string> words(const char* text) {
@@ -68,9 +66,8 @@ void bench_add_option(BenchKernel* bound, const char* name, const char* value) {
   bound->options.emplace(name, std::string(value));
 }
 
-/// `gpu` is the ordinal of the GPU that holds the tensor, or -1 for the host.
-const char* bench_add_input(BenchKernel* bound, const char* name, const BenchTensor* tensor, int gpu) {
-  return attempt(bound, [&] { bound->inputs.emplace(name, view(*tensor, gpu)); });
+const char* bench_add_input(BenchKernel* bound, const char* name, const BenchTensor* tensor) {
+  return attempt(bound, [&] { bound->inputs.emplace(name, view(*tensor)); });
 }
 
 /// Comes after the options and inputs, and before everything below. `learned` names the inputs whose
@@ -86,29 +83,12 @@ const char* bench_compile(BenchKernel* bound, const char* spec, const char* pins
 }
 
 /// Makes later runs write an output into the caller's memory.
-const char* bench_add_output(BenchKernel* bound, const char* name, const BenchTensor* tensor, int gpu) {
-  return attempt(bound, [&] { bound->call.outputs.emplace(name, view(*tensor, gpu)); });
+const char* bench_add_output(BenchKernel* bound, const char* name, const BenchTensor* tensor) {
+  return attempt(bound, [&] { bound->call.outputs.emplace(name, view(*tensor)); });
 }
 
 void bench_set_workspace(BenchKernel* bound, std::byte* memory, size_t bytes) {
   bound->call.workspace = {memory, bytes};
-}
-
-const char* bench_schedule(BenchKernel* bound, const char** schedule) {
-  return attempt(bound, [&] {
-    const auto problem =
-        attnc::Problem::of(bound->variant, bound->options, bound->inputs, {}, bound->settings.schedule);
-    bound->text = to_string(attnc::Planner(problem, bound->settings).plan().schedule());
-    *schedule = bound->text.c_str();
-  });
-}
-
-const char* bench_tune(BenchKernel* bound, double seconds, const char** schedule) {
-  return attempt(bound, [&] {
-    const attnc::TuneOptions how{.seconds = seconds, .store = false};
-    bound->text = attnc::tune(bound->variant, bound->options, bound->inputs, bound->settings, how).schedule;
-    *schedule = bound->text.c_str();
-  });
 }
 
 const char* bench_workspace_size(BenchKernel* bound, size_t* bytes) {
@@ -116,10 +96,9 @@ const char* bench_workspace_size(BenchKernel* bound, size_t* bytes) {
 }
 
 /// Frees the last outputs and allocates those that are not bound, as a loop that calls PyTorch does.
-const char* bench_run(BenchKernel* bound, void* stream) {
+const char* bench_run(BenchKernel* bound) {
   return attempt(bound, [&] {
     bound->outputs.clear();
-    bound->call.stream = stream;
     bound->outputs = (*bound->kernel)(bound->inputs, bound->call);
   });
 }

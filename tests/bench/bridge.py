@@ -4,9 +4,8 @@ import ctypes
 import math
 import weakref
 from collections.abc import Mapping, Sequence
-from ctypes import POINTER, c_char_p, c_double, c_int, c_int32, c_int64, c_size_t, c_void_p
+from ctypes import POINTER, c_char_p, c_int, c_int32, c_int64, c_size_t, c_void_p
 from functools import cache
-from pathlib import Path
 
 import torch
 from build import BRIDGE, AttncError
@@ -52,14 +51,12 @@ SIGNATURES: dict[str, list[type | None]] = {
     "bench_new": [c_void_p],
     "bench_delete": [None, c_void_p],
     "bench_add_option": [None, c_void_p, c_char_p, c_char_p],
-    "bench_add_input": [c_char_p, c_void_p, c_char_p, POINTER(CTensor), c_int],
-    "bench_add_output": [c_char_p, c_void_p, c_char_p, POINTER(CTensor), c_int],
+    "bench_add_input": [c_char_p, c_void_p, c_char_p, POINTER(CTensor)],
+    "bench_add_output": [c_char_p, c_void_p, c_char_p, POINTER(CTensor)],
     "bench_set_workspace": [None, c_void_p, c_void_p, c_size_t],
-    "bench_schedule": [c_char_p, c_void_p, POINTER(c_char_p)],
-    "bench_tune": [c_char_p, c_void_p, c_double, POINTER(c_char_p)],
     "bench_compile": [c_char_p, c_void_p, c_char_p, c_char_p, c_char_p, c_int, c_char_p],
     "bench_workspace_size": [c_char_p, c_void_p, POINTER(c_size_t)],
-    "bench_run": [c_char_p, c_void_p, c_void_p],
+    "bench_run": [c_char_p, c_void_p],
     "bench_output": [c_char_p, c_void_p, c_int, POINTER(CTensor)],
     "bench_multiply_add": [c_int64, c_int, c_int64],
     "bench_dot_bf16": [c_int64, c_int, c_int64],
@@ -68,9 +65,9 @@ SIGNATURES: dict[str, list[type | None]] = {
 
 
 @cache
-def library(path: Path = BRIDGE) -> ctypes.CDLL:
+def library() -> ctypes.CDLL:
     """PyTorch is loaded by now, so the bridge shares its OpenMP runtime and threads."""
-    bridge = ctypes.CDLL(str(path))
+    bridge = ctypes.CDLL(str(BRIDGE))
     for name, (result, *arguments) in SIGNATURES.items():
         function = getattr(bridge, name)
         function.restype, function.argtypes = result, arguments
@@ -80,11 +77,6 @@ def library(path: Path = BRIDGE) -> ctypes.CDLL:
 def _check(message: bytes | None) -> None:
     if message is not None:
         raise AttncError(message.decode())
-
-
-def _located(tensor: Tensor) -> tuple[CTensor, int]:
-    """With its GPU's ordinal, or -1 on the host."""
-    return CTensor.of(tensor), tensor.get_device()
 
 
 class Kernel:
@@ -100,21 +92,20 @@ class Kernel:
         pins: str,
         target: str,
         threads: int,
-        bridge: Path,
     ) -> None:
         self._tensors = list(inputs.values())  # The bridge holds bare addresses.
-        self._bridge = library(bridge)
+        self._bridge = library()
         self._handle = self._bridge.bench_new()
         weakref.finalize(self, self._bridge.bench_delete, self._handle)
         for name, value in options.items():
             self._bridge.bench_add_option(self._handle, name.encode(), str(value).encode())
         for name, tensor in inputs.items():
-            _check(self._bridge.bench_add_input(self._handle, name.encode(), *_located(tensor)))
+            _check(self._bridge.bench_add_input(self._handle, name.encode(), CTensor.of(tensor)))
         settings = pins.encode(), target.encode(), threads
         _check(self._bridge.bench_compile(self._handle, spec.encode(), *settings, " ".join(learned).encode()))
 
-    def run(self, stream: int | None = None) -> None:
-        _check(self._bridge.bench_run(self._handle, stream))
+    def run(self) -> None:
+        _check(self._bridge.bench_run(self._handle))
 
     def outputs(self) -> dict[str, Tensor]:
         """Views of the last run's outputs on the host, which the next run frees."""
@@ -123,27 +114,15 @@ class Kernel:
     def bind_memory(self) -> dict[str, Tensor]:
         """Gives later runs PyTorch's tensors as their outputs and workspace, and returns the outputs."""
         self.run()  # To learn their shapes.
-        device, outputs = self._tensors[0].device, {}
+        outputs = {}
         for name, tensor in self._outputs().items():
             shape, dtype = tensor.form()
-            outputs[name] = torch.empty(shape, dtype=dtype, device=device)
-            _check(self._bridge.bench_add_output(self._handle, name.encode(), *_located(outputs[name])))
-        workspace = torch.empty(self.workspace_size(), dtype=torch.uint8, device=device)
+            outputs[name] = torch.empty(shape, dtype=dtype)
+            _check(self._bridge.bench_add_output(self._handle, name.encode(), CTensor.of(outputs[name])))
+        workspace = torch.empty(self.workspace_size(), dtype=torch.uint8)
         self._bridge.bench_set_workspace(self._handle, workspace.data_ptr(), workspace.nbytes)
         self._tensors += [*outputs.values(), workspace]
         return outputs
-
-    def schedule(self) -> str:
-        """The whole schedule that the kernel runs with."""
-        text = c_char_p()
-        _check(self._bridge.bench_schedule(self._handle, text))
-        return (text.value or b"").decode()
-
-    def tune(self, seconds: float) -> str:
-        """The fastest schedule that a search finds. It is not stored."""
-        text = c_char_p()
-        _check(self._bridge.bench_tune(self._handle, seconds, text))
-        return (text.value or b"").decode()
 
     def workspace_size(self) -> int:
         size = c_size_t()

@@ -58,14 +58,6 @@ def batched(form: AttentionForm) -> AttentionForm:
     return Form(form.peer, f"{form.detail} batched".strip(), build)
 
 
-class PeerError(Exception):
-    """A peer has failed in a way that leaves its process unfit to measure anything."""
-
-    def __init__(self, peer: str, reason: str) -> None:
-        super().__init__(peer, reason)
-        self.peer, self.reason = peer, reason
-
-
 def first_line(error: Exception) -> str:
     return str(error).strip().partition("\n")[0] or type(error).__name__
 
@@ -86,8 +78,6 @@ class Peers(Generic[Work, Inputs]):
             try:
                 contender = form.build(w, data)
                 results = contender.results()
-            except PeerError:
-                raise
             except Exception as error:  # The peers' exceptions share no narrower base.
                 self._refusals[form] = first_line(error)
                 continue

@@ -2,12 +2,11 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 import torch
 from bridge import Kernel
-from build import BRIDGE, AttncError
+from build import AttncError
 from reference import Reference
 from torch import Tensor
 from workloads import FP8, IMAGE_WIDTH, PREFIX, RADIUS, THREADS, Contender, Data, Tensors, Workload, each
@@ -25,7 +24,6 @@ class Setup:
     target: str
     pins: str
     threads: int = THREADS
-    bridge: Path = BRIDGE
 
     def flags(self) -> list[str]:
         """The target and the pins, for the attnc program."""
@@ -41,7 +39,7 @@ class Problem:
     learned: tuple[str, ...] = ()
 
     def compile(self, setup: Setup) -> "PackageKernel":
-        from package import PackageKernel  # A bundle for a GPU has only the bridge.
+        from package import PackageKernel
 
         return PackageKernel(
             self.spec,
@@ -62,7 +60,6 @@ class Problem:
             pins=setup.pins,
             target=setup.target,
             threads=setup.threads,
-            bridge=setup.bridge,
         )
 
     def results(self, outputs: Tensors) -> Tensors:

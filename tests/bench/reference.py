@@ -9,7 +9,7 @@ from torch import Tensor
 from workloads import Data, Tensors, Workload, each
 
 # A row's error, relative to its length. Each is far below what a wrong mask or a narrower type gives.
-TOLERANCES = {"f32": 3e-4, "bf16": 3e-2, "f16": 4e-3}
+TOLERANCES = {"f32": 3e-4, "bf16": 3e-2, "f16": 4e-3, "fp8": 1e-1}
 # A gradient's rows are judged this many at a time, since one alone may cancel to nothing, as the first
 # query's does under a causal mask.
 POOLED_ROWS = 16
@@ -66,7 +66,7 @@ def _attend(
     if bias is not None:
         scores = scores + bias[:, :, queries]
     weights = torch.softmax(torch.where(w.present(), scores + w.bias(queries), -torch.inf), dim=-1)
-    return (weights.reshape(*grouped, w.kv_len) @ v).reshape(q.shape)
+    return (weights.reshape(*grouped, w.kv_len) @ v).reshape(*q.shape[:3], -1)
 
 
 def _train(w: Workload, inputs: Tensors, grad_out: Tensor) -> Tensors:

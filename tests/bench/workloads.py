@@ -35,7 +35,7 @@ class Workload:
     documents: int = 1  # Of equal length, end to end.
     pattern: str = ""  # The spec whose mask stands in for the causal one.
     page_size: int = 0
-    fp8: bool = False  # Whether the pages are quantised.
+    fp8: bool = False  # Whether the pages, or else q, k and v, are quantised.
     mixed: bool = False  # Whether the sequences of a decode batch differ in length, up to kv_len.
     # The inputs whose gradients a backward pass gives. With "bias" there is one, of [1, H, M, N].
     learned: tuple[str, ...] = ()
@@ -44,6 +44,7 @@ class Workload:
     speedup: float | None = None
     percent: float | None = None
     scaling: float | None = None
+    value_width: int = 0  # If it differs from the width of the keys.
 
     @property
     def is_decode(self) -> bool:
@@ -117,7 +118,9 @@ class Workload:
         if self.causal:
             scores = int(self.mask()(self.indices(self.q_len)[:, None], self.indices(self.kv_len)).sum())
         per_score = FORWARD_FLOPS + (BACKWARD_FLOPS if self.learned else 0)
-        return per_score * self.width * self.batch * self.heads * scores
+        # Two of the forward flops, and four of the backward ones, are over the values' width.
+        narrower = (6 if self.learned else 2) * (self.width - (self.value_width or self.width))
+        return (per_score * self.width - narrower) * self.batch * self.heads * scores
 
     def cache_bytes(self) -> int:
         itemsize = 1 if self.fp8 else DTYPES[self.dtype].itemsize
@@ -178,7 +181,8 @@ class Data:
 
         queries, keys = (w.batch, w.heads, w.q_len, w.width), (w.batch, w.kv_heads, w.kv_len, w.width)
         bias = empty(1, w.heads, w.q_len, w.kv_len) if "bias" in w.learned else None
-        return Data(empty(*queries), empty(*keys), empty(*keys), bias, empty(*queries) if w.learned else None)
+        values, outs = ((*shape[:3], w.value_width or w.width) for shape in (keys, queries))
+        return Data(empty(*queries), empty(*keys), empty(*values), bias, empty(*outs) if w.learned else None)
 
     @staticmethod
     def random(w: Workload) -> "Data":

@@ -4,6 +4,7 @@ import os
 import sys
 import time
 from argparse import ArgumentParser
+from concurrent.futures import ThreadPoolExecutor
 from importlib.util import find_spec
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -14,7 +15,7 @@ from report import Row, Section, markdown, summary, to_json
 from selection import choose
 
 from gpu import correctness
-from gpu.options import SPEED, TUNE, Options, make_parser, read_options
+from gpu.options import AHEAD_OF_TIME, PYTHON, SPEED, TUNE, Options, make_parser, read_options
 
 if TYPE_CHECKING:
     from gpu.benchmarks import Benchmarks
@@ -77,11 +78,14 @@ def check(parser: ArgumentParser, options: Options, folder: Path) -> Report:
     report = Report(folder)
     timed = TUNE in options.sections or SPEED in options.sections
     benchmarks = start_benchmarks(parser, options) if timed else None
-    with (folder / "log.txt").open("w", buffering=1) as log:
+    with (folder / "log.txt").open("w", buffering=1) as log, ThreadPoolExecutor() as pool:
         tests = correctness.section(options, log)
-        for name in filter(options.sections.__contains__, tests.cases):
+        chosen = [name for name in tests.cases if name in options.sections]
+        # These two use few cores, so they run beside the others.
+        aside = {name: pool.submit(tests.measure, name) for name in chosen if name in (PYTHON, AHEAD_OF_TIME)}
+        for name in chosen:
             print(f"running {name}", file=sys.stderr)
-            report.add(tests, tests.measure(name))
+            report.add(tests, aside[name].result() if name in aside else tests.measure(name))
     if timed:
         finish_benchmarks(benchmarks, report)
     return report
@@ -104,7 +108,7 @@ def main() -> int:
         # With no tuning results at hand, attnc is measured as a new user finds it.
         os.environ["ATTNC_CACHE_DIR"] = f"{scratch}/cache"
         # Workloads compile side by side, so none needs a pool of its own.
-        os.environ["TORCHINDUCTOR_COMPILE_THREADS"] = "1"
+        os.environ["TORCHINDUCTOR_COMPILE_THREADS"] = os.environ["OMP_NUM_THREADS"] = "1"
         report = check(parser, options, folder)
     print(report, end="")
     return int(any(row.failure for row in report.rows()))

@@ -17,7 +17,7 @@ from gpu.programs import run
 
 TEST = FOLDER / "tests/generated/cuda_kernels_test.c"
 MANIFEST = FOLDER / "generated/manifest.json"
-SECONDS = 60
+SECONDS = 150
 
 
 def check() -> list[Row]:

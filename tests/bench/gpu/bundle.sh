@@ -3,7 +3,7 @@
 # Run from the project's root. Packs a build without LLVM into a folder that needs nothing else of this machine's.
 set -euo pipefail
 build=$1 bundle=$2
-programs=(attnc tests/cuda_tests tests/bench/libattnc_bench_bridge.so)
+mapfile -t programs < <(cd "$build" && ls attnc python/attnc/_core*.so && compgen -G tests/cuda_tests)
 most_megabytes=50
 
 # The C and C++ runtimes must be the other machine's, since its driver and PyTorch share them.
@@ -15,7 +15,9 @@ libraries_of() {
 packing=$bundle.new
 rm -rf "$packing"
 trap 'rm -rf "$packing"' EXIT
-mkdir -p "$packing"/{lib,tests/bench}
+mkdir -p "$packing"/{lib,python,tests}
+tar -C "$build/python" --dereference --exclude={__pycache__,bin,'*.so'} -c attnc | tar -C "$packing/python" -x
+cp -r "$build"/packages/{fla,einops} "$packing/python"
 
 for program in "${programs[@]}"; do
   strip --strip-unneeded -o "$packing/$program" "$build/$program"
@@ -25,7 +27,8 @@ for program in "${programs[@]}"; do
     exit 1
   fi
 done
-cp --parents tests/bench/*.py tests/bench/gpu/*.py tests/generated/{attention_loop.h,cuda_kernels_test.c} \
+strip --strip-unneeded "$packing"/lib/*
+cp --parents tests/{bench,bench/gpu,python}/*.py tests/generated/{attention_loop.h,cuda_kernels_test.c} \
   generated/manifest.json "$packing"
 cp tests/bench/gpu/gpu-check "$packing"
 

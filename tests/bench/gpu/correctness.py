@@ -1,11 +1,13 @@
-"""The CUDA tests, on the driver and under compute-sanitizer."""
+"""The CUDA tests, on the driver and under compute-sanitizer, and those of the Python package."""
 
 import re
 import shutil
+import sys
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from importlib.util import find_spec
 from pathlib import Path
 from typing import TextIO
 
@@ -13,13 +15,14 @@ from build import FOLDER
 from report import Figure, Row, Section
 
 from gpu import ahead_of_time
-from gpu.options import AHEAD_OF_TIME, SANITIZER, TESTS, Options
-from gpu.programs import Outcome, run_shards
+from gpu.options import AHEAD_OF_TIME, PYTHON, SANITIZER, TESTS, Options
+from gpu.programs import Outcome, run, run_shards
 
 PROGRAM = FOLDER / "tests/cuda_tests"
+PYTHON_TESTS = FOLDER / "tests/python/test_gpu.py"
 TOOLS = ("memcheck", "racecheck", "synccheck")
 # The shares of the whole time. The sanitizer checks as many tests as it can in its share.
-TESTS_SHARE, SANITIZER_SHARE = 0.3, 0.15
+TESTS_SHARE, SANITIZER_SHARE = 0.35, 0.12
 SANITIZER_FLAGS = ["--error-exitcode", "1", "--report-api-errors", "no", "--require-cuda-init", "no"]
 REFUSAL = re.compile(r"Device not supported|Failed to initialize.*|.*not supported on this.*")
 # How much of a failure the report quotes. The log has it all.
@@ -30,6 +33,7 @@ def section(options: Options, log: TextIO) -> Section:
     cases: dict[str, Callable[[], list[Row]]] = {
         TESTS: partial(_tests, options, log),
         SANITIZER: partial(_sanitizer, options, log),
+        PYTHON: partial(_python, options, log),
         AHEAD_OF_TIME: ahead_of_time.check,
     }
     return Section("Tests", "", cases)
@@ -40,7 +44,24 @@ def _seconds(options: Options, share: float) -> float:
     return options.seconds * (share if len(options.sections) > 1 else 1)
 
 
+def _python(options: Options, log: TextIO) -> list[Row]:
+    if not all(map(find_spec, ("pytest", "torch"))):
+        return [Row(PYTHON, notes=["left out, since it needs pytest and PyTorch"])]
+    start = time.monotonic()
+    command = [sys.executable, "-B", "-m", "pytest", "-q", "-p", "no:cacheprovider", str(PYTHON_TESTS)]
+    outcome = run(command, start + _seconds(options, TESTS_SHARE))
+    log.write(f"# {PYTHON}\n{outcome.output}")
+    counts = {word: count for count, word in re.findall(r"(\d+) (passed|failed)", outcome.output)}
+    row = Row(PYTHON, {word: counts.get(word, "0") for word in ("passed", "failed")})
+    row.cells["time"] = Figure(time.monotonic() - start, "s")
+    if outcome.status != 0:
+        row.failure = "\n".join(["pytest failed or ran out of time", *_first_complaint(outcome)])
+    return [row]
+
+
 def _tests(options: Options, log: TextIO) -> list[Row]:
+    if not PROGRAM.exists():
+        return [Row(TESTS, notes=["left out, since the bundle has no cuda_tests"])]
     row = _run(TESTS, [], options.jobs, _seconds(options, TESTS_SHARE), options, log)
     if row.notes and not row.failure:
         row.failure = row.notes.pop()
@@ -49,8 +70,10 @@ def _tests(options: Options, log: TextIO) -> list[Row]:
 
 def _sanitizer(options: Options, log: TextIO) -> list[Row]:
     program = shutil.which("compute-sanitizer")
-    if program is None:
-        return [Row(SANITIZER, notes=["left out, since compute-sanitizer is not on the PATH"])]
+    if program is None or not PROGRAM.exists():
+        return [
+            Row(SANITIZER, notes=["left out, since it needs compute-sanitizer on the PATH, and cuda_tests"])
+        ]
 
     def check(tool: str) -> Row:
         shards, seconds = max(1, options.jobs // len(TOOLS)), _seconds(options, SANITIZER_SHARE)

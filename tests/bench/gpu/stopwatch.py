@@ -36,10 +36,10 @@ class Stopwatch:
         step()  # Whatever it compiles or loads, it does so before the capture.
         return _Replay(step, self._calls)
 
-    def turn(self, replay: Callable[[], object]) -> float:
-        """The seconds of one call."""
+    def turn(self, replay: Callable[[], object], calls: int | None = None) -> float:
+        """The seconds of one call. `calls` says how many are in something that `capture` did not make."""
         overhead = _seconds(self._flushes) if self._flushes else 0.0
-        return (_seconds(replay) - overhead) / self._calls
+        return (_seconds(replay) - overhead) / (calls or self._calls)
 
 
 class _Replay:
