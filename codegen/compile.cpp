@@ -72,15 +72,23 @@ constexpr NamedPass<BlockKernel> kPasses[] = {
     // Where its tiles lie, and what each thread does with them.
     ATTNC_PASS(place_tiles),
     ATTNC_PASS(stage_operands),
+    ATTNC_PASS(widen_loads),
     ATTNC_PASS(widen_stores),
     ATTNC_PASS(pad_axes),
     ATTNC_PASS(mask_padding),
+    ATTNC_PASS(describe_boxes),
     ATTNC_PASS(join_warps),
     ATTNC_PASS(defer_lane_sums),
     ATTNC_PASS(round_operands),
     ATTNC_PASS(separate_initials),
     // When, and what waits for what.
+    ATTNC_PASS(draw_tasks),
+    ATTNC_PASS(overlap_steps),
     ATTNC_PASS(await_dots),
+    ATTNC_PASS(make_rings),
+    ATTNC_PASS(assign_roles),
+    ATTNC_PASS(pin_waits),
+    ATTNC_PASS(peel_masks),
     ATTNC_PASS(pipeline_copies),
     ATTNC_PASS(insert_barriers),
 };

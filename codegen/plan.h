@@ -17,6 +17,8 @@ struct Gpu {
   bool async_copies;
   /// Whether four warps can share one matrix instruction, which reads its operands from shared memory.
   bool warpgroup_dots;
+  /// Whether blocks can take turns at adding tiles to a tensor, which lets a backward pass be one sweep.
+  bool adds_in_turn = false;
 };
 
 /// What scheduling needs to know of a processor.

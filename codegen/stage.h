@@ -48,8 +48,22 @@ struct Strategy {
   bool merges_single_rows = false;
   /// Whether a scan reduces its state for the next step, in the sweep that writes it.
   bool reduces_a_step_early = false;
-  /// Whether some of a block's warps only copy, while the others compute.
+  /// Whether some of a block's warps only copy, while the others compute. The grid is then this many blocks
+  /// at most, which draw tasks until none is left.
   bool has_roles = false;
+  int64_t resident_blocks = 0;
+  /// Whether a step starts each dot as soon as it can, and not after all its maps.
+  bool starts_dots_early = false;
+  /// If positive, tasks start in sections of about this many, which share their operands in the cache.
+  int64_t section_tasks = 0;
+
+  /// How the tiles of rows add to the side sums that they share.
+  enum class Sharing : uint8_t {
+    OneTask,   ///< one task takes them all, one after another
+    InTurn,    ///< each is a task, and they add in the order of the tiles
+    AnyOrder,  ///< each is a task, and adds when it is ready
+  };
+  Sharing side_sums = Sharing::OneTask;
 };
 
 /// One fused kernel. Every axis of its stores plays one of three parts, and its long reductions share one
@@ -77,7 +91,7 @@ struct Stage {
   bool tiles_stream = true;
   /// The place in `stream` of the axis that splits cut.
   size_t split_level = 0;
-  /// With any of these, one task takes all the tiles of rows, in turn.
+
   std::vector<SideSum> side_sums;
   /// The reads that a contraction multiplies by every row.
   Exprs operands;

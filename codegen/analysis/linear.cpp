@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "attnc/codegen/analysis/simplify.h"
 #include "attnc/dsl/ops.h"
 
 namespace attnc {
@@ -72,6 +73,18 @@ std::optional<int64_t> slope(const Expr& e, const Expr& axis) {
     }
   }
   return factor;
+}
+
+Expr step_along(const Expr& e, const Expr& axis) {
+  Expr step = 0;
+  for (const auto& [atom, factor] : Linear::of(e).terms) {
+    if (!atom.depends_on(axis)) continue;
+    const bool is_scaled = atom.op() == Op::Mul && !atom[1].depends_on(axis);
+    const Expr own = atom.same(axis) ? 1 : is_scaled ? step_along(atom[0], axis) : Expr();
+    if (!own.defined()) return {};
+    step = step + (is_scaled ? own * atom[1] : own) * factor;
+  }
+  return simplify(step);
 }
 
 }  // namespace attnc

@@ -27,5 +27,7 @@ struct Linear {
 
 /// How far `e` moves when `axis` moves by one, if that is a constant.
 std::optional<int64_t> slope(const Expr& e, const Expr& axis);
+/// The same as an expression, such as a stride. Undefined unless it is the same all along the axis.
+Expr step_along(const Expr& e, const Expr& axis);
 
 }  // namespace attnc

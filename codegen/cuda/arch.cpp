@@ -8,7 +8,8 @@
 namespace attnc::cuda {
 
 Machine Arch::machine(const Algorithm& algorithm, int cores) const {
-  Machine machine{.cores = cores, .gpu = Gpu{shared_bytes, has_tensor_pipeline(), has_warpgroups()}};
+  Machine machine{.cores = cores,
+                  .gpu = Gpu{shared_bytes, has_tensor_pipeline(), has_warpgroups(), has_warpgroups()}};
   const auto is_half = [](const InputDecl& input) {
     return is_float(input.dtype) && size_of(input.dtype) == 2;
   };

@@ -1,6 +1,9 @@
 #include "attnc/codegen/cuda/block.h"
 
+#include <algorithm>
+
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include "attnc/codegen/analysis/simplify.h"
 #include "attnc/codegen/tile/print.h"
@@ -14,6 +17,15 @@ Expr Spread::offset(const Expr& slot) const {
   const Expr within =
       warps == 1 ? turn * (lanes * run) : slot / (run * repeats) * granule() + turn % repeats * (lanes * run);
   return simplify(within + slot % run);
+}
+
+Ring* BlockKernel::ring_of(std::string_view tile) {
+  const auto found = std::ranges::find_if(rings, [&](const Ring& ring) { return ring.tiles.contains(tile); });
+  return found == rings.end() ? nullptr : &*found;
+}
+
+const Ring* BlockKernel::ring_of(std::string_view tile) const {
+  return const_cast<BlockKernel*>(this)->ring_of(tile);
 }
 
 Expr BlockKernel::shared_row(const Expr& access) const {
@@ -48,7 +60,7 @@ const Spread* BlockKernel::spread_of(const Expr& axis, const Assign& assign) con
 }
 
 bool BlockKernel::is_flat(const Statement& statement) const {
-  if (!statement.is<Map>()) return statement.is<Copy>();
+  if (!statement.is<Map>()) return statement.is<Copy>() && !in_registers(statement.assign()->target);
   const auto is_spread = [&](const Expr& e) { return in_registers(e) && !e.operands().empty(); };
   return !in_registers(statement.assign()->target) && !any_node(statement.assign()->value, is_spread);
 }
@@ -63,7 +75,10 @@ BlockKernel block_of(const TileKernel& kernel, const Arch& arch) {
 }
 
 NameSet scalars_of(const BlockKernel& kernel) {
-  return {kernel.thread.name(), kernel.block.name(), kernel.rows.origin.name(), kernel.columns.origin.name()};
+  NameSet names = {kernel.thread.name(), kernel.block.name(), kernel.rows.origin.name(),
+                   kernel.columns.origin.name()};
+  for (const Ring& ring : kernel.rings) names.insert(ring.name);
+  return names;
 }
 
 bool is_async(const Statement& statement) {
@@ -88,6 +103,16 @@ std::string to_string(const BlockKernel& kernel) {
     if (spread.granule() == 1) continue;
     details += fmt::format("  {} over {} warps of {} lanes, in runs of {}, {} times a turn\n", side,
                            spread.warps, spread.lanes, spread.run, spread.repeats);
+  }
+  for (const Ring& ring : kernel.rings) {
+    details += fmt::format("  ring {}: {} buffers of {}, from {} warps to {}{}\n", ring.name, ring.buffers,
+                           fmt::join(ring.tiles, " and "), ring.writers, ring.readers,
+                           ring.needs_fence ? ", fenced" : "");
+  }
+  for (const TensorMap& map : kernel.tensor_maps) {
+    details += fmt::format("  map {}: {}[{}] from {}, strides ({}), boxes of ({}), swizzle {}\n", map.name,
+                           map.buffer, to_string(map.extents), to_string(map.origin), to_string(map.strides),
+                           fmt::join(map.box, ", "), map.swizzle_bytes);
   }
   return to_string(kernel, details);
 }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "attnc/codegen/cuda/arch.h"
+#include "attnc/codegen/emit/launch_plan.h"
 #include "attnc/codegen/tile/ir.h"
 #include "attnc/dsl/rewrite.h"
 
@@ -13,6 +14,9 @@
 namespace attnc::cuda {
 
 inline constexpr int64_t kWarpLanes = 32;
+inline constexpr int64_t kWarpgroupWarps = 4;
+/// The side of the squares in Layout::Squares.
+inline constexpr int64_t kSquare = 64;
 /// The side of the square that the matrix instructions work on.
 inline constexpr int64_t kFragment = 16;
 /// The widest result of a warpgroup's instruction.
@@ -46,6 +50,27 @@ struct Spread {
   Expr offset(const Expr& slot) const;
 };
 
+/// Buffers in shared memory that one role fills and another empties, each with a barrier for either event.
+struct Ring {
+  enum class Route : uint8_t {
+    In,     ///< from the producer to the consumers
+    Out,    ///< from the consumers to the courier
+    ToAll,  ///< from the producer to every role
+  };
+
+  std::string name;
+  Route route;
+  int64_t buffers;
+  /// The tiles that travel in it.
+  NameSet tiles;
+  /// The warps that make each move on one buffer.
+  int64_t writers = 0;
+  int64_t readers = 0;
+  bool has_async_copies = false;
+  /// Whether threads write what a dot or a bulk copy reads, which sees shared memory by another path.
+  bool needs_fence = false;
+};
+
 struct BlockKernel : TileKernel {
   Arch arch;
   Spread rows;
@@ -61,10 +86,20 @@ struct BlockKernel : TileKernel {
   bool reads_in_place = false;
   /// Whether its registers are capped, so that two blocks share a multiprocessor.
   bool is_paired = false;
+  /// With roles: the buffers of the tiles that are copied once a task, and whether results leave by the
+  /// courier.
+  int64_t task_buffers = 2;
+  bool stages_results = true;
+  std::vector<Ring> rings;
+  std::vector<TensorMap> tensor_maps;
   /// Once axes have been padded: the count of each that is not all in use.
   ExprMap<Expr> counts;
 
+  /// The threads that compute. With roles, a block has one warpgroup more.
   int64_t threads() const { return kWarpLanes * warps; }
+  /// Null if the tile travels in none.
+  Ring* ring_of(std::string_view tile);
+  const Ring* ring_of(std::string_view tile) const;
   bool is_shared(const Expr& e) const { return is_tile(e) && tile_of(e).space == Space::Shared; }
   bool in_registers(const Expr& e) const { return is_tile(e) && !is_shared(e); }
   /// The tile that an access goes to.
@@ -90,7 +125,7 @@ struct BlockKernel : TileKernel {
 /// A tile kernel with a block's scalars named, and nothing else decided.
 BlockKernel block_of(const TileKernel& kernel, const Arch& arch);
 
-/// The scalars that a block provides.
+/// The names that a block provides.
 NameSet scalars_of(const BlockKernel& kernel);
 
 /// Whether a statement is a copy that runs in the background, on the threads that start it.
@@ -99,6 +134,9 @@ bool is_async(const Statement& statement);
 /// The rows of one buffer of a tile in shared memory, and its size.
 int64_t rows_of(const Tile& tile);
 int64_t bytes_of(const Tile& tile);
+
+/// The chunks in a row of one panel, in a swizzled tile that is `chunks` wide.
+inline int64_t panel_chunks(int64_t chunks) { return chunks % 8 == 0 ? 8 : chunks & -chunks; }
 
 inline int64_t round_up(int64_t count, int64_t multiple) {
   return (count + multiple - 1) / multiple * multiple;

@@ -28,6 +28,32 @@ int64_t slots_of(const BlockKernel& kernel) {
   return total;
 }
 
+/// What a thread needs besides its tiles.
+constexpr int64_t kScalarRegisters = 32;
+
+/// The registers that a thread's tiles take together, fragments included.
+int64_t registers_of(const BlockKernel& kernel) {
+  int64_t total = slots_of(kernel);
+  for (const Tile& tile : kernel.tiles) {
+    if (tile.layout == Layout::Fragments) total += bytes_of(tile) / 4 / kernel.threads();
+  }
+  return total;
+}
+
+/// A block starts with a multiprocessor's registers shared out evenly, in eights, among its warpgroups.
+RegisterShares shares_leaving(int64_t fewest, const BlockKernel& kernel) {
+  constexpr int64_t kPerWarpgroupThread = 512;
+  const int64_t groups = kernel.warps / kWarpgroupWarps;
+  if (groups < 2) return {};
+  const int64_t all = kPerWarpgroupThread / (groups + 1) / 8 * 8 * (groups + 1);
+  const int64_t consumers = (all - fewest) / groups / 8 * 8;
+  return {consumers, all - groups * consumers};
+}
+
+bool fits_in(const RegisterShares& shares, const BlockKernel& kernel) {
+  return registers_of(kernel) + kScalarRegisters <= (shares.consumers > 0 ? shares.consumers : 255);
+}
+
 /// The most buffers that a step's operands have.
 int64_t stages_of(const BlockKernel& kernel) {
   int64_t most = 1;
@@ -47,12 +73,32 @@ SharedLayout lay_out_shared(const BlockKernel& kernel) {
     layout.offsets[name] = round_up(layout.bytes, std::min(bytes & -bytes, kSwizzleBytes));
     layout.bytes = layout.offsets[name] + bytes;
   }
+  for (const Ring& ring : kernel.rings) {
+    layout.offsets[ring.name] = layout.bytes;
+    layout.bytes += 2 * ring.buffers * static_cast<int64_t>(sizeof(uint64_t));
+  }
   return layout;
 }
 
+RegisterShares share_registers(const BlockKernel& kernel) {
+  return shares_leaving(has_registers_for_all_tiles(kernel) ? 32 : 24, kernel);
+}
+
+bool has_registers_for_all_tiles(const BlockKernel& kernel) {
+  return fits_in(shares_leaving(32, kernel), kernel);
+}
+
 bool economise(BlockKernel& attempt, const BlockKernel& prepared) {
-  if (lay_out_shared(prepared).bytes <= attempt.arch.shared_bytes || attempt.reads_in_place) return false;
-  if (attempt.stages > 1) {
+  bool& has_roles = attempt.strategy.has_roles;
+  const bool is_over = lay_out_shared(prepared).bytes > attempt.arch.shared_bytes;
+  if (has_roles == prepared.strategy.has_roles && (!is_over || attempt.reads_in_place)) return false;
+  if (prepared.strategy.has_roles && attempt.task_buffers > 1) {
+    attempt.task_buffers = 1;
+  } else if (prepared.strategy.has_roles && attempt.stages_results) {
+    attempt.stages_results = false;
+  } else if (has_roles && (!prepared.strategy.has_roles || attempt.stages <= 2)) {
+    has_roles = false;
+  } else if (attempt.stages > 1) {
     --attempt.stages;
   } else {
     read_in_place(attempt);
@@ -77,22 +123,34 @@ void claim_resources(BlockKernel& kernel) {
   }
   // Two warpgroups of one block meet at each step, so both want the matrix units at once. Those of two blocks
   // drift apart.
-  kernel.is_paired = kernel.has_warpgroup_dots && kernel.warps == 8 && slots <= kPairedSlots &&
-                     2 * (bytes + 1024) <= kernel.arch.shared_bytes;
+  kernel.is_paired = kernel.has_warpgroup_dots && !kernel.strategy.has_roles && kernel.warps == 8 &&
+                     slots <= kPairedSlots && 2 * (bytes + 1024) <= kernel.arch.shared_bytes;
 }
 
 Plan as_built(Plan plan, const Arch& arch) {
   const Program program = lower(plan);
-  std::map<size_t, int64_t> stages;
-  for (const TileKernel& kernel : program.kernels)
-    stages[kernel.stage] = std::max(stages[kernel.stage], stages_of(prepare(kernel, program, arch)));
-  for (const auto& [place, built] : stages) {
-    Stage& stage = plan.pipeline.stages[place];
-    if (built >= stage.schedule.stages.value_or(1)) continue;
-    stage.notes.push_back(
-        fmt::format("stages={} was asked for, but more buffers do not fit, or no copy can start early",
-                    stage.schedule.stages.value_or(1)));
-    stage.schedule.stages = built;
+  std::vector<Schedule> built(plan.pipeline.stages.size(), {.stages = 1, .copies = Copies::Async});
+  for (const TileKernel& kernel : program.kernels) {
+    const BlockKernel prepared = prepare(kernel, program, arch);
+    Schedule& own = built[kernel.stage];
+    own.stages = std::max(own.stages.value_or(1), stages_of(prepared));
+    if (prepared.strategy.has_roles) own.copies = Copies::Bulk;
+  }
+  for (size_t n = 0; n < built.size(); ++n) {
+    Stage& stage = plan.pipeline.stages[n];
+    Schedule& asked = stage.schedule;
+    if (asked.stages > built[n].stages) {
+      stage.notes.push_back(
+          fmt::format("stages={} was asked for, but more buffers do not fit, or no copy can start early",
+                      asked.stages.value_or(1)));
+      asked.stages = built[n].stages;
+    }
+    if (built[n].copies != Copies::Bulk &&
+        (asked.copies == Copies::Bulk || plan.choices.pinned.copies == Copies::Bulk)) {
+      stage.notes.emplace_back(
+          "copies=bulk needs sm_90a, and 16-bit dots over many rows in steps that can be told ahead");
+      asked.copies = Copies::Async;
+    }
   }
   return plan;
 }

@@ -10,6 +10,8 @@ Expr Steps::first() const { return from(loop_.backwards ? loop_.last() : loop_.b
 
 Expr Steps::after(const Expr& position) const { return from(position + stride()); }
 
+Expr Steps::ahead(const Expr& position, const Expr& count) const { return position + count * stride(); }
+
 Expr Steps::has(const Expr& position) const {
   return loop_.backwards ? loop_.begin <= position : position < loop_.end;
 }

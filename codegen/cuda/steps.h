@@ -11,6 +11,8 @@ class Steps {
 
   Expr first() const;
   Expr after(const Expr& position) const;
+  /// The position `count` steps on, whatever the filter says.
+  Expr ahead(const Expr& position, const Expr& count) const;
   /// Whether a position that those have given is a step, and not past the last one.
   Expr has(const Expr& position) const;
 

@@ -93,6 +93,10 @@ Exprs byte_strides(const TensorMap& map, DType dtype) {
   return strides;
 }
 
+Expr byte_origin(const TensorMap& map, DType dtype) {
+  return simplify(map.origin * static_cast<int64_t>(size_of(dtype)));
+}
+
 LaunchPlan plan_calls(const Program& program, const std::vector<NameSet>& uses) {
   LaunchPlan plan{.workspace = lay_out_workspace(program, uses)};
   for (const Region& region : plan.workspace.regions)

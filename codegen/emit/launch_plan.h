@@ -36,6 +36,9 @@ struct TensorMap {
   std::vector<int64_t> box;
   /// 0, 32, 64 or 128.
   int64_t swizzle_bytes = 0;
+  /// Where its first position lies, in elements from the buffer's. That may be outside, if nothing is copied
+  /// there.
+  Expr origin = 0;
 };
 
 /// The driver's numbers for a map's element type and for its swizzle.
@@ -43,6 +46,8 @@ int tensor_map_type(DType dtype);
 int tensor_map_swizzle(const TensorMap& map);
 /// The strides that the driver takes: in bytes, and without the first.
 Exprs byte_strides(const TensorMap& map, DType dtype);
+/// Its origin, in bytes.
+Expr byte_origin(const TensorMap& map, DType dtype);
 
 /// How to start one kernel on a GPU.
 struct Launch {

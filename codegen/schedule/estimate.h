@@ -21,6 +21,12 @@ struct Workload {
   bool is_invariant = false;
 };
 
+/// Sizes that are given with no word on the copies are meant for a kernel without roles.
+inline bool allows_roles(const Schedule& given) {
+  return given.copies ? given.copies == Copies::Bulk
+                      : !given.tile_rows && !given.tile_stream && !given.warps && !given.stages;
+}
+
 /// One kind of machine's advice on one stage.
 class Estimator {
  public:
@@ -38,6 +44,9 @@ class Estimator {
   virtual double most_splits(const Schedule& own) const = 0;
   /// Changes to the tiles that are worth timing, the likeliest first.
   virtual std::vector<Schedule> other_tiles(const Schedule& own) const = 0;
+
+  /// How many sweeps over the scores suit a stage that has side sums: 1 keeps them. Nothing if it cannot.
+  virtual std::optional<int64_t> passes(const Schedule& /*given*/) const { return 1; }
 
  protected:
   /// In a mixed batch of single tokens, only the few-rows kernel runs.

@@ -59,7 +59,12 @@ class GpuEstimator final : public Estimator {
 
   Schedule with_tiles(Schedule given) const override {
     const bool is_cramped = shared_bytes({kStrip, kStrip, 1, 1}) > gpu_.shared_bytes;
+    const bool is_bulk = !is_cramped && copies_in_bulk(given);
+    given.copies = gpu_.warpgroup_dots && !stage_.stream.empty()
+                       ? std::optional(is_bulk ? Copies::Bulk : Copies::Async)
+                       : std::nullopt;
     const Sizes own = is_cramped                    ? Sizes{1, kWarpLanes, 1, 1}
+                      : is_bulk                     ? with_roles(given)
                       : given.lanes == Lanes::Width ? few_rows(width_rows())
                                                     : many_rows(given.tile_rows, given.warps);
     const Sizes few = stage_.row_multiple() > kFewRows
@@ -78,6 +83,7 @@ class GpuEstimator final : public Estimator {
 
   /// One wave of blocks that just fills the machine is best, and failing that, many waves.
   Schedule splitting(const Schedule& tiles) const override {
+    if (!stage_.side_sums.empty()) return {.splits = 1};
     const double room = resident_blocks(tiles) / blocks(tiles);
     const bool is_streaming = tiles.lanes != Lanes::Rows;
     if (work_.ragged_stream && is_streaming && work_.stream > 2 * kShortestSplit) {
@@ -97,17 +103,80 @@ class GpuEstimator final : public Estimator {
   }
 
   double most_splits(const Schedule& own) const override {
+    if (!stage_.side_sums.empty()) return 1;
     return std::min(4 * work_.stream / kShortestSplit, 2 * kWaves * resident_blocks(own) / blocks(own));
   }
 
   std::vector<Schedule> other_tiles(const Schedule& own) const override {
     std::vector<Schedule> others;
-    if (own.lanes != Lanes::Width && !is_all_few(own)) add_many_rows(others, own);
+    if (own.lanes != Lanes::Width && !is_all_few(own))
+      own.copies == Copies::Bulk ? add_roles(others, own) : add_many_rows(others, own);
     if (own.lanes != Lanes::Rows) add_few_rows(others, own);
     return others;
   }
 
+  /// Each warpgroup takes one square of 64 x 64 of a step's side sum. The tiles of rows are then all the
+  /// tasks there are, so they must fill the machine.
+  std::optional<int64_t> passes(const Schedule& given) const override {
+    const auto is_fixed = [](const Expr& axis) { return axis.extent().is_const(); };
+    const bool is_split = given.splits.value_or(1) > 1 || given.split_length;
+    if (!gpu_.adds_in_turn || stage_.side_sums.size() != 1 || (side_width() != 64 && side_width() != 128) ||
+        is_split || !copies_in_bulk(given) ||
+        !std::all_of(stage_.stream.begin(), stage_.stream.end() - 1, is_fixed))
+      return std::nullopt;
+    return work_.is_invariant || 2 * work_.tasks * std::ceil(work_.rows / 128) >= machine_.cores ? 1 : 2;
+  }
+
  private:
+  int64_t side_width() const {
+    const Exprs axes = intersect(stage_.side_sums[0].target.free_axes(), stage_.columns);
+    return axes.size() == 1 ? axes[0].extent().integer() : 0;
+  }
+
+  bool copies_in_bulk(const Schedule& given) const {
+    const bool can = gpu_.warpgroup_dots && has_mma_ && given.lanes != Lanes::Width &&
+                     !stage_.stream.empty() && stage_.tiles_stream && warps_per_strip(kStrip) == 1;
+    if (!can || !allows_roles(given)) return false;
+    return given.copies || ((work_.rows > 4 * kStrip || work_.is_invariant) && has_whole_tiles());
+  }
+
+  /// Whether the compile-time extents, if any, give two warpgroups their rows, and a stream of several steps.
+  bool has_whole_tiles() const {
+    const auto is_long = [](const Expr& extent) {
+      return !extent.is_const() || extent.integer() >= 8 * kStrip;
+    };
+    return is_long(stage_.row_count()) && is_long(stage_.stream.back().extent());
+  }
+
+  /// The registers of a consumer: its sums, its scores, and their rounded form.
+  int64_t registers_with_roles(const Sizes& block) const {
+    return block.rows * (columns_ + scores_ * block.step + block.step / 2) / (kWarpLanes * block.warps);
+  }
+
+  /// Two warpgroups of consumers, with the longest step that their registers and the shared memory allow.
+  Sizes with_roles(const Schedule& given) const {
+    Sizes block{given.tile_rows.value_or(8 * kStrip), 128, 0, 2};
+    block.warps = given.warps.value_or(
+        std::clamp<int64_t>(power_above(static_cast<double>(block.rows) / kStrip), 4, 16));
+    if (!stage_.side_sums.empty())
+      return {block.rows, 64 * 64 * block.warps / 4 / side_width(), block.warps, 2};
+    while (block.step > kStrip && (registers_with_roles(block) > (block.warps > 8 ? 88 : 208) ||
+                                   shared_bytes(block) >= gpu_.shared_bytes))
+      block.step /= 2;
+    return block;
+  }
+
+  void add_roles(std::vector<Schedule>& others, const Schedule& own) const {
+    const int64_t step = own.tile_stream.value_or(1);
+    others.push_back({.stages = 3, .copies = Copies::Bulk});
+    others.push_back({.copies = Copies::Async});
+    if (!stage_.side_sums.empty()) return;
+    if (columns_ <= 64) others.push_back({.tile_rows = 16 * kStrip, .copies = Copies::Bulk});
+    others.push_back({.tile_stream = step / 2, .stages = 4, .copies = Copies::Bulk});
+    others.push_back({.tile_stream = step + kStrip, .copies = Copies::Bulk});
+    others.push_back({.tile_rows = 4 * kStrip, .copies = Copies::Bulk});
+  }
+
   int64_t tile_columns() const { return (has_mma_ ? 128 : 64) / (stage_.tiles_stream ? 1 : 2); }
 
   /// The elements of an operand for each position of the stream, or of the tiled column if nothing streams.
@@ -206,6 +275,7 @@ class GpuEstimator final : public Estimator {
   /// The machine's occupancy. Each block also costs 1 KiB of shared memory, and a thread needs about 100
   /// registers besides its accumulators.
   double resident_blocks(const Schedule& own) const {
+    if (own.copies == Copies::Bulk && own.lanes == Lanes::Rows) return machine_.cores;
     const Sizes block = split_block(own);
     const int64_t registers =
         block.warps * kWarpLanes * 100 + block.rows * (columns_ + scores_ * block.step) * real_bytes_ / 4;

@@ -5,6 +5,7 @@
 #include "attnc/codegen/algorithm/reductions.h"
 #include "attnc/codegen/analysis/names.h"
 #include "attnc/codegen/analysis/simplify.h"
+#include "attnc/codegen/schedule/separate_sums.h"
 #include "attnc/codegen/stage.h"
 #include "attnc/dsl/ops.h"
 #include "attnc/dsl/rewrite.h"
@@ -53,15 +54,6 @@ std::optional<ExprMap<Expr>> align_axes(const Stage& guest, const Stage& host) {
       return renamed;
   } while (std::ranges::next_permutation(order).found);
   return std::nullopt;
-}
-
-/// The work of one step, in columns that it adds to.
-int64_t width_of(const Stage& stage) {
-  int64_t width = 0;
-  for (const Expr& sum : stage.reductions()) {
-    for (const Expr& axis : intersect(stage.columns, sum.free_axes())) width += axis.extent().integer();
-  }
-  return width;
 }
 
 /// Whether the guest's sums can be done at the host's place in the order.
@@ -129,7 +121,7 @@ bool join_a_pair(Pipeline& pipeline) {
     for (size_t guest = 0; guest < stages.size(); ++guest) {
       const bool may_join = guest != host && sums_scores(stages[host]) && sums_scores(stages[guest]) &&
                             stages[guest].side_sums.empty() &&
-                            width_of(stages[guest]) <= width_of(stages[host]) &&
+                            summed_columns(stages[guest]) <= summed_columns(stages[host]) &&
                             has_room_for_sums(stages[guest]) && can_move(stages, guest, host);
       if (const auto renamed = may_join ? align_axes(stages[guest], stages[host]) : std::nullopt) {
         join(pipeline, guest, host, *renamed);

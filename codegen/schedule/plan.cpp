@@ -6,6 +6,7 @@
 
 #include "attnc/codegen/analysis/bounds.h"
 #include "attnc/codegen/schedule/estimate.h"
+#include "attnc/codegen/schedule/separate_sums.h"
 #include "attnc/codegen/schedule/strategy.h"
 #include "attnc/dsl/rewrite.h"
 
@@ -14,6 +15,8 @@ namespace {
 
 constexpr int64_t kInvariantSplitLength = 1024;
 constexpr int64_t kInvariantMerge = 16;
+/// The sums of each of its rows that one warp has registers for.
+constexpr int64_t kWarpColumns = 256;
 
 double typical_extent(const Expr& axis, const Algorithm& algorithm, const Symbols& sizes) {
   const Expr most = limits(axis.extent(), algorithm).high;
@@ -78,6 +81,7 @@ Schedule complete(Schedule schedule, const Stage& stage, const Plan& plan, const
       stage.rows.empty() ? Lanes::Width : schedule.lanes.value_or(estimate_lanes(stage, work, plan));
   schedule = estimator->with_tiles(schedule);
   if (schedule.lanes != Lanes::Mixed) schedule.few_stream = schedule.few_warps = std::nullopt;
+  if (!plan.machine.gpu) schedule.copies.reset();
   if (!stage.tiled_column.defined()) schedule.tile_columns.reset();
   if (stage.stream.empty()) {
     schedule.tile_stream = schedule.few_stream = schedule.stages = schedule.tile_splits = schedule.splits =
@@ -132,11 +136,22 @@ size_t split_level(const Stage& stage, const Algorithm& algorithm, const Symbols
 
 /// Joins a backward pass's two sweeps if the machine and the choices allow. Gives the choice, if there was
 /// one.
-std::optional<int64_t> choose_passes(Pipeline& pipeline, const Machine& machine, const Choices& choices) {
-  Pipeline joined = pipeline;
-  if (machine.gpu || !join_passes(joined)) return std::nullopt;
-  const int64_t passes = choices.pinned.over(choices.tuned).passes.value_or(1);
-  if (passes == 1) pipeline = std::move(joined);
+std::optional<int64_t> choose_passes(Plan& plan, const Symbols& sizes, bool is_invariant) {
+  Pipeline joined = plan.pipeline;
+  if ((plan.machine.gpu && !plan.machine.gpu->adds_in_turn) || !join_passes(joined)) return std::nullopt;
+  const Schedule given = plan.choices.pinned.over(plan.choices.tuned);
+  int64_t passes = 1;
+  for (const Stage& stage : joined.stages) {
+    if (stage.side_sums.empty()) continue;
+    Workload work = workload_of(stage, joined.algorithm, sizes);
+    work.is_invariant = is_invariant;
+    const std::optional<int64_t> advice =
+        estimator_for(stage, work, plan)->passes(given.over(stage.schedule));
+    if (!advice) return std::nullopt;
+    passes = std::max(passes, *advice);
+  }
+  passes = given.passes.value_or(passes);
+  if (passes == 1) plan.pipeline = std::move(joined);
   return passes;
 }
 
@@ -157,7 +172,10 @@ Plan make_plan(Pipeline pipeline, Strides strides, const Machine& machine, const
   for (const Stage& stage : stages) invariant = invariant ? invariant : stage.schedule.batch_invariant;
   // Tuned schedules go by the batch's shape.
   if (invariant == true) plan.choices.tuned = {};
-  const std::optional<int64_t> passes = choose_passes(plan.pipeline, machine, plan.choices);
+  const std::optional<int64_t> passes = choose_passes(plan, sizes, invariant == true);
+  if (machine.gpu && machine.gpu->warpgroup_dots && machine.native_dot &&
+      allows_roles(plan.choices.pinned.over(plan.choices.tuned)))
+    separate_sums(plan.pipeline, kWarpColumns);
   plan.main = main_stage(stages);
   const Schedule outside = plan.choices.pinned.over(plan.choices.tuned);
   plan.origin = choices.pinned != Schedule{}       ? "pinned"
@@ -167,8 +185,9 @@ Plan make_plan(Pipeline pipeline, Strides strides, const Machine& machine, const
   for (Stage& stage : stages) {
     const bool is_main = &stage == &stages[plan.main];
     plan.written.push_back(stage.schedule);
-    Schedule given =
-        (is_main ? outside : Schedule{}).over({.batch_invariant = invariant}).over(stage.schedule);
+    Schedule given = (is_main ? outside : Schedule{})
+                         .over({.batch_invariant = invariant, .copies = choices.pinned.copies})
+                         .over(stage.schedule);
     const std::shared_ptr<const Derivation>& derivation = plan.pipeline.algorithm.derivation;
     given.softmax = is_main && derivation ? std::optional(derivation->softmax) : std::nullopt;
     given.passes = is_main ? passes : std::nullopt;
@@ -223,7 +242,7 @@ std::vector<Schedule> other_tiles(const Plan& plan, const Symbols& sizes) {
   const Schedule& own = stage.schedule;
   const Workload work = workload_of(stage, plan.pipeline.algorithm, sizes);
   std::vector<Schedule> others = estimator_for(stage, work, plan)->other_tiles(own);
-  if (own.passes == 1) others.push_back({.passes = 2});
+  if (own.passes) others.push_back({.passes = 3 - *own.passes});
   if (stage.contracts && own.lanes != Lanes::Mixed && 4 * work.rows > kFewRows && work.rows <= 4 * kFewRows) {
     others.push_back({.lanes = own.lanes == Lanes::Rows ? Lanes::Width : Lanes::Rows});
   }

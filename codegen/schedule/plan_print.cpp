@@ -17,7 +17,8 @@ std::string print_axes(std::string_view role, const Exprs& axes) {
 
 std::string_view origin_of(const std::string& choice, const Plan& plan, size_t stage) {
   const auto makes = [&](const Schedule& source) { return source.choices().contains(choice); };
-  if ((stage == plan.main || choice == "batch_invariant") && makes(plan.choices.pinned)) return "pinned";
+  if ((stage == plan.main || choice == "batch_invariant" || choice == "copies") && makes(plan.choices.pinned))
+    return "pinned";
   if (stage == plan.main && makes(plan.choices.tuned)) return "tuned";
   return makes(plan.written[stage]) ? "pinned by the spec" : "estimated";
 }

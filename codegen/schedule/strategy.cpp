@@ -49,6 +49,15 @@ Strategy strategy_for(const Stage& stage, const Algorithm& algorithm, const Mach
   strategy.narrows_few_rows = strategy.converts_operands = strategy.merges_single_rows = true;
   strategy.trails_maximum = strategy.result_type.has_value();
   strategy.has_roles = stage.schedule.copies == Copies::Bulk;
+  // A dot that starts early holds its operand beside the scores, and a long step leaves no registers for
+  // that.
+  strategy.starts_dots_early = strategy.has_roles && stage.schedule.tile_stream <= 64;
+  strategy.resident_blocks = machine.cores;
+  // A backward step streams more bytes, so fewer heads fit the cache together.
+  if (!stage.stream.empty() && stage.schedule.lanes == Lanes::Rows)
+    strategy.section_tasks = stage.is_backward ? 256 : 512;
+  strategy.side_sums =
+      stage.schedule.deterministic == false ? Strategy::Sharing::AnyOrder : Strategy::Sharing::InTurn;
   return strategy;
 }
 

@@ -145,10 +145,16 @@ void Accumulators::step_plain(const ExprMap<Expr>& at, const Expr& over, const E
   for (const auto& [target, value, where] : side_sums_) {
     const Expr part = builder_.tile(target.name() + "_part", here(target).free_axes());
     addends.push_back({part, {}, Op::Sum, row, over, here(value), here(without(where, common))});
-    additions.push_back({here(target), here(target) + part});
+    additions.push_back({here(target), part});
   }
   take_in(builder_, addends, here(common), unmasked);
-  for (const auto& [target, value] : additions) builder_.assign(target, value);
+  for (const auto& [target, part] : additions) {
+    if (builder_.strategy().side_sums == Strategy::Sharing::OneTask) {
+      builder_.assign(target, target + part);
+    } else {
+      builder_.block().emplace_back(Copy{{target, part}}).as<Copy>()->adds = true;
+    }
+  }
 }
 
 void Accumulators::merge(const ExprMap<Expr>& other, const Expr& over) {

@@ -48,6 +48,24 @@ Exprs shared_parts(const std::vector<Factored>& factored) {
   return shared;
 }
 
+/// The addends whose maps all come before their sums: every one, or else those with one term. Then a term
+/// goes before any that is made from it. With roles, side sums, which are listed last and have furthest to
+/// go, come first.
+std::vector<std::vector<size_t>> batches_of(const std::vector<Factored>& factored, const Strategy& strategy) {
+  const bool is_by_term = strategy.starts_dots_early;
+  std::vector<std::vector<size_t>> batches;
+  for (size_t n = 0; n < factored.size(); ++n) {
+    const auto is_its_term = [&](const Expr& e) { return e.same(factored[n].term); };
+    auto batch = std::ranges::find_if(batches, [&](const std::vector<size_t>& other) {
+      return !is_by_term || any_node(factored[other[0]].term, is_its_term);
+    });
+    if (batch == batches.end() || (is_by_term && !is_its_term(factored[batch->front()].term)))
+      batch = batches.emplace(batch);
+    batch->insert(strategy.has_roles ? batch->begin() : batch->end(), n);
+  }
+  return batches;
+}
+
 /// Gives tiles to terms, and first to the shared parts inside them.
 class TermTiles {
  public:
@@ -88,27 +106,29 @@ void take_in(TileBuilder& builder, const std::vector<Addend>& addends, const Exp
   std::vector<Factored> factored;
   for (const Addend& addend : addends) factored.push_back(factor(addend, visible, builder));
   TermTiles tiles(builder, shared_parts(factored));
-  std::vector<Hidden> masked;
-  for (size_t n = 0; n < addends.size(); ++n) {
-    auto& [term, operand, hidden] = factored[n];
-    if (visible.is(true) && !tiles.is_shared(term) && (operand.is(1) || !is_worth_a_tile(term))) {
-      term = tiles.with_shared_parts(term);
-      continue;
+  for (const std::vector<size_t>& batch : batches_of(factored, builder.strategy())) {
+    std::vector<Hidden> masked;
+    for (const size_t n : batch) {
+      auto& [term, operand, hidden] = factored[n];
+      if (visible.is(true) && !tiles.is_shared(term) && (operand.is(1) || !is_worth_a_tile(term))) {
+        term = tiles.with_shared_parts(term);
+        continue;
+      }
+      const Exprs axes =
+          addends[n].over.defined() ? unite(visible.free_axes(), {addends[n].over}) : visible.free_axes();
+      term = tiles.tile_of(term, axes, "term");
+      const auto earlier = std::ranges::find_if(
+          masked, [&](const Hidden& other) { return other.tile.same(factored[n].term); });
+      if (earlier != masked.end() && earlier->value == hidden) continue;
+      if (earlier != masked.end()) term = builder.map("term", term);
+      masked.push_back({term, hidden});
     }
-    const Exprs axes =
-        addends[n].over.defined() ? unite(visible.free_axes(), {addends[n].over}) : visible.free_axes();
-    term = tiles.tile_of(term, axes, "term");
-    const auto earlier =
-        std::ranges::find_if(masked, [&](const Hidden& other) { return other.tile.same(factored[n].term); });
-    if (earlier != masked.end() && earlier->value == hidden) continue;
-    if (earlier != masked.end()) term = builder.map("term", term);
-    masked.push_back({term, hidden});
-  }
-  hide(builder, masked, visible, unmasked);
-  for (size_t n = 0; n < addends.size(); ++n) {
-    const Addend& addend = addends[n];
-    builder.reduce(addend.total, addend.op, addend.over, factored[n].term * factored[n].operand,
-                   addend.initial);
+    hide(builder, masked, visible, unmasked);
+    for (const size_t n : batch) {
+      const Addend& addend = addends[n];
+      builder.reduce(addend.total, addend.op, addend.over, factored[n].term * factored[n].operand,
+                     addend.initial);
+    }
   }
 }
 

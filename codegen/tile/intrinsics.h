@@ -14,14 +14,16 @@ enum class Intrinsic : uint8_t {
   Pair,    ///< (a, b): two bf16 numbers in one lane
   PairAt,  ///< (read): an element and its neighbour, likewise
   // A GPU's. The first two bind their first operand.
-  FindRun,     ///< (run, place, runs, first place): the last run that starts at or before the place
-  FindStep,    ///< (index, from, limit, step, filter): the first step from there on that passes
-  Larger,      ///< (a, b): a maximum that passes over NaN
-  AnyDiffers,  ///< (tile's name): whether any of the warp's elements is not 1
-  SumOfLanes,  ///< (x, count): the sum over each `count` neighbouring lanes
-  Quotient,    ///< (a, b): a / b, where both fit 31 bits and b is positive
-  RingBuffer,  ///< (ring's name): the buffer at which this role stands
-  DrawTask,    ///< (counter): its value, which it then raises by one
+  FindRun,       ///< (run, place, runs, first place): the last run that starts at or before the place
+  FindStep,      ///< (index, from, limit, step, filter): the first step from there on that passes
+  Larger,        ///< (a, b): a maximum that passes over NaN
+  AnyDiffers,    ///< (tile's name): whether any of the warp's elements is not 1
+  SumOfLanes,    ///< (x, count): the sum over each `count` neighbouring lanes
+  Quotient,      ///< (a, b): a / b, where both fit 31 bits and b is positive
+  BufferToFill,  ///< (ring's name): the buffer at which its writer stands
+  BufferToRead,  ///< (ring's name): the same for its reader
+  OfFirstLane,   ///< (x): as the warp's first lane has it, so that a compiler knows that all lanes agree
+  DrawTask,      ///< (counter): its value, which it then raises by one
 };
 
 Expr intrinsic(Intrinsic which, Exprs operands, Type type = Type::Real);

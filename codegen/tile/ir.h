@@ -65,6 +65,10 @@ struct TileKernel {
   DType real = DType::F32;
   /// Tasks are best started in row-major order.
   std::vector<GridAxis> grid;
+  /// The index among them that picks a tile of rows, if there are several.
+  Expr row_tile;
+  /// For a kernel with roles, the buffer from which its blocks draw their tasks.
+  std::string counter;
   /// Rows or Width.
   Lanes lanes = Lanes::Width;
   /// The axis of packed rows, and a number that divides its count.

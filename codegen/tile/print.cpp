@@ -88,9 +88,16 @@ struct LinePrinter {
                        handover.ring);
   }
 
+  std::string operator()(const Turn& turn) const {
+    return fmt::format("{} as {} in {} from {}",
+                       turn.step.defined() ? "take turn " + to_string(turn.step) : "end turns",
+                       to_string(turn.rank), turn.words.name(), to_string(turn.first));
+  }
+
   std::string operator()(const Role& role) const {
-    return fmt::format("role {}, warps {} to {}", role.name, role.first_warp,
-                       role.first_warp + role.warps - 1);
+    return fmt::format("role {}, warps {} to {}{}", role.name, role.first_warp,
+                       role.first_warp + role.warps - 1,
+                       role.registers > 0 ? fmt::format(", {} registers", role.registers) : "");
   }
 };
 

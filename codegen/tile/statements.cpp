@@ -55,6 +55,10 @@ std::vector<Expr*> Statement::expressions() {
   if (auto* loop = std::get_if<Loop>(this)) return {&loop->begin, &loop->end, &loop->where};
   if (auto* loop = std::get_if<While>(this)) return {&loop->condition};
   if (auto* branch = std::get_if<If>(this)) return {&branch->condition};
+  if (auto* turn = std::get_if<Turn>(this)) {
+    return turn->step.defined() ? std::vector{&turn->first, &turn->rank, &turn->step}
+                                : std::vector{&turn->first, &turn->rank};
+  }
   Assign* own = assign();
   if (own == nullptr) return {};
   std::vector<Expr*> held = {&own->target, &own->value};
@@ -143,6 +147,7 @@ NameSet reads_of(const Statement& statement) {
 
 NameSet writes_of(const Statement& statement) {
   if (const Assign* assign = statement.assign()) return {assign->target.name()};
+  if (const auto* turn = std::get_if<Turn>(&statement)) return {turn->words.name()};
   NameSet names;
   if (const auto* loop = std::get_if<Loop>(&statement)) names.insert(loop->index.name());
   if (const Block* body = statement.body()) {

@@ -150,15 +150,28 @@ struct Handover {
   std::string ring;
 };
 
+/// Orders the additions of tasks that share some sums, so that the bits repeat. It says that this task has
+/// added all its steps before `step`, and waits until every task of a lower rank has added that one too.
+struct Turn {
+  /// The name of a buffer with two words for each rank, and where these tasks' words start in it.
+  Expr words;
+  Expr first;
+  Expr rank;
+  /// Undefined when the task has finished.
+  Expr step;
+};
+
 /// A region that only some of a block's warps run.
 struct Role {
   std::string name;
   int64_t first_warp;
   int64_t warps;
   Block body;
+  /// The registers that each of its threads keeps, if not as many as it starts with.
+  int64_t registers = 0;
 };
 
-struct Statement : std::variant<Let, Map, Reduce, Dot, Copy, Loop, While, If, Sync, Handover, Role> {
+struct Statement : std::variant<Let, Map, Reduce, Dot, Copy, Loop, While, If, Sync, Handover, Turn, Role> {
   using variant::variant;
 
   /// This statement as a `Kind`, or null. A Dot is also a Reduce, and whatever writes is also an Assign.
@@ -191,6 +204,11 @@ struct Statement : std::variant<Let, Map, Reduce, Dot, Copy, Loop, While, If, Sy
   std::vector<Expr*> expressions();
   Exprs expressions() const;
 };
+
+/// The side of a copy that is not a tensor's, once tensors' reads have been flattened.
+inline const Expr& tile_in(const Copy& copy) {
+  return copy.target.op() == Op::Load ? copy.value : copy.target;
+}
 
 /// A Let if the target is a symbol, and otherwise a Map.
 Statement assignment(const Expr& target, const Expr& value);

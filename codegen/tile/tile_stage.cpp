@@ -66,7 +66,7 @@ class StageTiler {
       place(axis,
             size > 1 ? tile_across_grid(axis, size, Rank::Outer) : grid_axis(axis.name(), axis.extent()));
     }
-    if (!tiling.is_serial) place_rows(row_tiles());
+    if (!tiling.is_serial) place_rows(kernel_.row_tile = row_tiles());
     for (const Expr& axis : stage.columns) {
       place(axis, builder_.whole_axis(axis, Rank::Column));
     }
@@ -79,7 +79,11 @@ class StageTiler {
     for_rows([&] {
       if (stage_.scan) return tile_scan(stage_, positions_, tiling_.step, builder_);
       Accumulators state = start();
-      if (!stage_.stream.empty()) stream(state, 0, {}, {});
+      if (!stage_.side_sums.empty() && !tiling_.is_serial) {
+        stream_in_turn(state);
+      } else if (!stage_.stream.empty()) {
+        stream(state, 0, {}, {});
+      }
       store(state.finish());
     });
     return finish("");
@@ -251,8 +255,9 @@ class StageTiler {
     const Expr index = natural(kernel_.names.fresh(axis.name() + (is_tiled ? "0" : "")));
     // Where a causal mask ends the loop, the nearest keys come last. They tend to score highest, and with the
     // row maximum known early, more of the other steps have no weight.
-    const bool backwards =
-        is_tiled && state.skips_zero_weights() && tiling_.lanes == Lanes::Rows && ends_early;
+    // Roles run a loop's first step apart from the others, so that had better be the short one.
+    const bool backwards = is_tiled && tiling_.lanes == Lanes::Rows &&
+                           (stage_.strategy.has_roles || (state.skips_zero_weights() && ends_early));
     Expr step_axis;
 
     builder_.nest(Loop{.index = index, .begin = begin, .end = end, .step = step, .backwards = backwards},
@@ -271,6 +276,77 @@ class StageTiler {
                   });
     std::get<Loop>(builder_.block().back()).axis = step_axis;
     if (level == 0) state.end_stream();
+  }
+
+  /// Builds one loop over all the streamed axes, for tasks that add to the same side sums. They all number a
+  /// step alike, from the end of the last axis down, so that under a causal mask they all start together.
+  void stream_in_turn(Accumulators& state) {
+    Exprs outer;
+    for (const Expr& axis : stage_.stream) outer.push_back(here(axis));
+    const Expr axis = outer.back();
+    outer.pop_back();
+    int64_t others = 1;
+    for (const Expr& other : outer) others *= other.extent().integer();
+    Exprs common;
+    Exprs by_other;
+    for (const Expr& term : flatten(state.common_mask(), Op::And))
+      (intersect(term.free_axes(), outer).empty() ? common : by_other).push_back(term);
+    const Reach reach = find_reach(all_of(common), axis, kernel_, builder_.block());
+    const int64_t step = tiling_.step;
+    const Expr end = builder_.let("end", max(reach.end, 0), true);
+    const Expr steps = builder_.let("steps", ceil_div(max(axis.extent(), 0), step), true);
+    const Expr first = builder_.let("first_turn", (steps - ceil_div(end, step)) * others, true);
+    const Expr limit =
+        builder_.let("turn_limit", (steps - builder_.let("begin", reach.begin, true) / step) * others);
+
+    const Expr number = natural(kernel_.names.fresh("turn"));
+    Expr step_axis;
+    builder_.nest(Loop{number, first, limit, 1}, [&] {
+      const Tiled tiled =
+          tile_from(axis.name(), (steps - 1 - number / others) * step, end, step, Rank::Stream);
+      step_axis = tiled.axis;
+      ExprMap<Expr> at = {{axis, tiled.position}};
+      Expr rest = number;
+      for (const Expr& other : outer) {
+        at[other] = builder_.let(other.name(), rest % other.extent(), true);
+        rest = rest / other.extent();
+      }
+      const auto in_step = [&](const Expr& e) { return simplify(substitute(e, at)); };
+      const Coverage coverage = find_coverage(
+          in_step(state.common_mask()), in_step(reach.rest && all_of(by_other)), kernel_, builder_.block());
+      builder_.when(coverage.some, [&] { state.step(at, tiled.axis, coverage.all); });
+    });
+    Loop& loop = std::get<Loop>(builder_.block().back());
+    loop.axis = step_axis;
+    if (stage_.strategy.side_sums != Strategy::Sharing::InTurn || kernel_.row_tile.is_const()) return;
+    const Turn finished = declare_turns();
+    expand_leaves(loop.body, [&](Statement statement, Block& out) {
+      if (statement.is<Copy>()) out.emplace_back(Turn{finished.words, finished.first, finished.rank, number});
+      out.push_back(std::move(statement));
+    });
+    builder_.block().emplace_back(finished);
+  }
+
+  /// Makes room for the words by which the tiles of rows take turns, and gives the turn that ends a task.
+  Turn declare_turns() {
+    const Algorithm& algorithm = program_.algorithm;
+    Expr words = 2 * ceil_div(longest(Axis("row", stage_.row_count()), algorithm), tiling_.rows);
+    Expr first = 0;
+    for (const Expr& axis : stage_.tasks) {
+      first = first + positions_.at(axis) * words;
+      words = words * longest(axis, algorithm);
+    }
+    return {symbol(declare_counters("_turns", simplify(words))), simplify(first), kernel_.row_tile};
+  }
+
+  std::string declare_counters(const std::string& suffix, const Expr& count) {
+    const std::string name = program_.names.fresh(kernel_.names.fresh(tiling_.name + suffix));
+    program_.buffers.push_back({.name = name,
+                                .role = Buffer::Role::Workspace,
+                                .dtype = DType::I32,
+                                .shape = {count},
+                                .starts_zeroed = true});
+    return name;
   }
 
   /// Where one split's copy of a state tile lies in the workspace.
@@ -305,6 +381,8 @@ class StageTiler {
   }
 
   TileKernel finish(std::string_view suffix) {
+    kernel_.strategy.has_roles &= tiling_.lanes == Lanes::Rows;
+    if (kernel_.strategy.has_roles) kernel_.counter = declare_counters("_tasks", 1);
     kernel_.name = program_.names.fresh(tiling_.name + std::string(suffix));
     return std::move(kernel_);
   }
@@ -364,7 +442,7 @@ void tile_stage(const Plan& plan, size_t place, Program& program) {
                 few_step, stage.schedule.few_warps.value_or(1), few, most, splits}};
   }
   for (Tiling& tiling : tilings) {
-    tiling.is_serial = !stage.side_sums.empty();
+    tiling.is_serial = !stage.side_sums.empty() && stage.strategy.side_sums == Strategy::Sharing::OneTask;
     if (simplify(tiling.applies).is(false)) continue;
     if (!tiling.splits.defined()) {
       program.kernels.push_back(StageTiler(stage, tiling, program).whole());

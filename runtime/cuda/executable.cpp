@@ -39,6 +39,7 @@ struct Source {
 /// A tensor map, a launch and a limit, with their expressions in slots.
 struct MapStep {
   Source address;
+  Slot origin;
   std::vector<Slot> extents;
   std::vector<Slot> byte_strides;
   std::vector<uint32_t> box;
@@ -92,9 +93,11 @@ EncodedMap encode_map(const MapStep& map, const CallValues& values) {
   const auto integer = [&](Slot slot) { return static_cast<uint64_t>(values.slots[slot]); };
   std::ranges::transform(map.extents, extents, integer);
   std::ranges::transform(map.byte_strides, strides, integer);
-  driver().tensor_map_encode_tiled(&encoded, map.type, map.extents.size(),
-                                   std::bit_cast<void*>(values[map.address]), extents, strides,
-                                   map.box.data(), kEveryElement, 0, map.swizzle, kPromoteTo128Bytes, 0);
+  // Only an empty tensor can be off a chunk.
+  const uint64_t start = (values[map.address] + integer(map.origin)) / kChunkBytes * kChunkBytes;
+  driver().tensor_map_encode_tiled(&encoded, map.type, map.extents.size(), std::bit_cast<void*>(start),
+                                   extents, strides, map.box.data(), kEveryElement, 0, map.swizzle,
+                                   kPromoteTo128Bytes, 0);
   return encoded;
 }
 
@@ -208,7 +211,8 @@ class DeviceProgram final : public Executable {
     }
     const TensorMap& map = *std::ranges::find(launch.tensor_maps, parameter.name, &TensorMap::name);
     const DType dtype = program.find(map.buffer)->dtype;
-    maps_.push_back({addresses_.at(map.buffer), slots_for(map.extents), slots_for(byte_strides(map, dtype)),
+    maps_.push_back({addresses_.at(map.buffer), formulas_.add(byte_origin(map, dtype)),
+                     slots_for(map.extents), slots_for(byte_strides(map, dtype)),
                      std::vector<uint32_t>(map.box.begin(), map.box.end()), tensor_map_type(dtype),
                      tensor_map_swizzle(map)});
     return {Source::Kind::Map, maps_.size() - 1};

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <map>
 #include <utility>
 
 #include "attnc/codegen/cuda/passes/passes.h"
@@ -34,7 +35,31 @@ void await_in(Block& block) {
   await_first(std::ssize(running));
 }
 
+void pin_in(Block& block, const BlockKernel& kernel) {
+  std::map<std::string, const Ring*> operands;
+  bool has_computed = false;
+  for (Statement& statement : std::exchange(block, {})) {
+    if (Block* body = statement.body()) pin_in(*body, kernel);
+    const auto* sync = statement.as<Sync>();
+    if (const auto* dot = statement.as<Dot>()) {
+      operands[dot->target.name()] = kernel.ring_of(dot->right().name());
+      has_computed = false;
+    } else if (sync != nullptr && sync->kind == Sync::Kind::AwaitDot) {
+      const Ring* ring = operands[sync->subject.name()];
+      if (std::exchange(has_computed, false) && ring != nullptr)
+        block.emplace_back(Handover{Handover::Kind::Wait, ring->name});
+    } else {
+      has_computed = has_computed || statement.axes().size() > 1;
+    }
+    block.push_back(std::move(statement));
+  }
+}
+
 }  // namespace
+
+void pin_waits(BlockKernel& kernel) {
+  if (kernel.strategy.has_roles) pin_in(kernel.body, kernel);
+}
 
 void await_dots(BlockKernel& kernel) {
   if (kernel.has_warpgroup_dots) await_in(kernel.body);

@@ -31,18 +31,60 @@ bool is_packed_run(const GridAxis& axis, const std::vector<GridAxis>& grid) {
       grid, [&](const GridAxis& other) { return other.packing && other.packing->run.same(axis.index); });
 }
 
-/// Sets each index from the number `task`.
-Block decode(const Expr& task, const std::vector<Digit>& digits) {
-  Block lets;
-  Expr rest = task;
-  for (size_t n = digits.size(); n-- > 0;) {
-    // No radix is zero here, or there would be no task.
-    const Expr radix = simplify(max(digits[n].radix, 1));
-    lets.insert(lets.begin(), Let{{digits[n].index, n == 0 ? rest : rest % radix}});
-    rest = rest / radix;
+/// Builds the statements that turn a task's number into its indices.
+class Decoder {
+ public:
+  /// `is_short` says that the number fits 31 bits, as a block's index does.
+  Decoder(BlockKernel& kernel, bool is_short) : kernel_(kernel), is_short_(is_short) {}
+
+  void decode(const Expr& number, const std::vector<Digit>& digits) {
+    Expr rest = number;
+    for (size_t n = digits.size(); n-- > 1;) {
+      const Expr higher = quotient(rest, digits[n].radix);
+      lets.emplace_back(Let{{digits[n].index, remainder(rest, digits[n].radix, higher)}});
+      rest = higher;
+    }
+    if (!digits.empty()) lets.emplace_back(Let{{digits[0].index, rest}});
   }
-  return lets;
-}
+
+  /// Cuts the positions of `others` into even sections of about `tasks` tasks. In each, `tile` is the outer
+  /// digit.
+  void decode_sections(const Expr& number, const Digit& tile, const std::vector<Digit>& others,
+                       int64_t tasks) {
+    Expr count = 1;
+    for (const Digit& digit : others) count = count * digit.radix;
+    const Expr most = let("most_in_section", max(quotient(tasks, tile.radix), 1));
+    const Expr sections = quotient(count + most - 1, most);
+    const Expr size = quotient(count + sections - 1, sections);
+    const Expr section = quotient(number, size * tile.radix);
+    const Expr within = let("within_section", remainder(number, size * tile.radix, section));
+    const Expr members = let("members", max(min(size, count - section * size), 1));
+    lets.emplace_back(Let{{tile.index, quotient(within, members)}});
+    decode(let("member", section * size + remainder(within, members, tile.index)), others);
+  }
+
+  Block lets;
+
+ private:
+  Expr let(const std::string& hint, const Expr& value) {
+    return lets.emplace_back(Let{{natural(kernel_.names.fresh(hint)), simplify(value)}}).assign()->target;
+  }
+
+  /// No divisor is zero here, or there would be no task.
+  Expr quotient(const Expr& number, const Expr& divisor) {
+    const Expr positive = simplify(max(divisor, 1));
+    if (positive.is_const() || !is_short_) return simplify(number / positive);
+    return let("quotient", intrinsic(Intrinsic::Quotient, {simplify(number), positive}, Type::Int));
+  }
+
+  static Expr remainder(const Expr& number, const Expr& divisor, const Expr& quotient) {
+    const Expr positive = simplify(max(divisor, 1));
+    return simplify(positive.is_const() ? number % positive : number - quotient * positive);
+  }
+
+  BlockKernel& kernel_;
+  bool is_short_;
+};
 
 }  // namespace
 
@@ -91,7 +133,20 @@ void flatten_grid(BlockKernel& kernel) {
   }
   const bool loops = any_node(tasks, [](const Expr& e) { return e.op() == Op::Read; });
   const Expr task = loops ? natural(kernel.names.fresh("task_index")) : kernel.block;
-  Block body = decode(task, ordered);
+  Decoder decoder(kernel, !loops);
+  const auto tile = std::ranges::find_if(digits, [&](const Digit& digit) {
+    return kernel.row_tile.defined() && digit.index.same(kernel.row_tile);
+  });
+  if (kernel.strategy.section_tasks > 0 && tile != digits.end() && digits.size() > 1 && has_task.is(true) &&
+      !loops) {
+    const Digit own = *tile;
+    digits.erase(tile);
+    decoder.decode_sections(task, own, digits, kernel.strategy.section_tasks);
+  } else {
+    decoder.decode(task, ordered);
+  }
+  kernel.strategy.has_roles &= !loops;
+  Block body = std::move(decoder.lets);
   body.insert(body.end(), searches.begin(), searches.end());
   if (has_task = simplify(has_task); has_task.is(true)) {
     body.insert(body.end(), kernel.body.begin(), kernel.body.end());

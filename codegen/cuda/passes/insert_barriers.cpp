@@ -37,8 +37,8 @@ class Synchroniser {
         hazards.pass(*sync);
       } else if (statement.assign() != nullptr) {
         protect_assign(statement, hazards, block);
-      } else {
-        if (std::holds_alternative<Loop>(statement)) hazards = on_any_trip(*statement.body(), hazards);
+      } else if (statement.body() != nullptr) {
+        if (statement.is<Loop>() || statement.is<While>()) hazards = on_any_trip(*statement.body(), hazards);
         hazards.add(protect(*statement.body(), hazards));
       }
       block.push_back(std::move(statement));
@@ -54,11 +54,12 @@ class Synchroniser {
     return later == hazards ? hazards : on_any_trip(body, later);
   }
 
-  /// A pipeline orders the accesses to its own tiles.
+  /// A pipeline or a ring orders the accesses to its own tiles.
   NameSet watched(NameSet names) const {
     std::erase_if(names, [&](const std::string& name) {
       const Tile* tile = kernel_.find(name);
-      return tile == nullptr || tile->space != Space::Shared || tile->buffers > 1;
+      return tile == nullptr || tile->space != Space::Shared || tile->buffers > 1 ||
+             kernel_.ring_of(name) != nullptr;
     });
     return names;
   }
@@ -80,11 +81,12 @@ class Synchroniser {
 }  // namespace
 
 void insert_barriers(BlockKernel& kernel) {
-  const Hazards left = Synchroniser(kernel).protect(kernel.body, {});
+  Block& body = kernel.strategy.has_roles ? *kernel.body.back().body() : kernel.body;
+  const Hazards left = Synchroniser(kernel).protect(body, {});
   if (left.awaited.empty()) return;
   // A loop of no steps never waits, and no copy may outlive its block.
-  auto* branch = std::get_if<If>(&kernel.body.back());
-  (branch != nullptr ? branch->body : kernel.body).emplace_back(Sync{Sync::Kind::AwaitCopies});
+  auto* branch = body.back().as<If>();
+  (branch != nullptr ? branch->body : body).emplace_back(Sync{Sync::Kind::AwaitCopies});
 }
 
 }  // namespace attnc::cuda

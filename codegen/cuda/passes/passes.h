@@ -9,7 +9,7 @@ namespace attnc::cuda {
 void name_reads(BlockKernel& kernel, const Program& program);
 
 /// Lays the tasks along one grid axis, whose size depends on shapes alone. A block with no task leaves at
-/// once.
+/// once. Within a section of heads, the longest tasks of them all come first.
 void flatten_grid(BlockKernel& kernel);
 
 /// Clamps each offset, length and index that `root` reads into its domain, which the host cannot check. The
@@ -29,6 +29,10 @@ void place_tiles(BlockKernel& kernel, const Program& program);
 /// at a time.
 void stage_operands(BlockKernel& kernel, const Program& program);
 
+/// In a kernel of plain maps and sums, which the memory bounds, has each thread load whole chunks into
+/// registers.
+void widen_loads(BlockKernel& kernel, const Program& program);
+
 /// Sets the `run` of each statement that can store several aligned neighbours at once, and the engine of each
 /// copy.
 void widen_stores(BlockKernel& kernel, const Program& program);
@@ -40,6 +44,10 @@ void pad_axes(BlockKernel& kernel, const Program& program);
 /// Keeps padding out of reductions and dots. It follows what each tile's padding holds, so a softmax sets its
 /// scores to -inf once, in the last step, and its weights are then known to be zero.
 void mask_padding(BlockKernel& kernel);
+
+/// With roles: makes a bulk copy of each copy whose tile is a box of its tensor, or a few boxes, as in a
+/// paged cache. A 16-bit result that is such a box gets a tile in shared memory to leave from.
+void describe_boxes(BlockKernel& kernel, const Program& program);
 
 /// Splits each reduction that crosses warps in two: within each warp, then over their results in shared
 /// memory.
@@ -54,10 +62,40 @@ void round_operands(BlockKernel& kernel);
 /// Gives the value that a dot adds to a statement of its own, which leaves the dot only its instructions.
 void separate_initials(BlockKernel& kernel);
 
+/// With roles: has each block stay, and draw tasks from a counter in the grid's order until none is left.
+void draw_tasks(BlockKernel& kernel);
+
+/// With roles: moves the last dot of each step into the next step, where it runs beside that one's softmax.
+///
+///     for j: scores(j); weights(j); sums(j)
+///
+/// becomes
+///
+///     scores(first); weights(first)
+///     for the other j: scores(j); sums(previous j); weights(j)
+///     sums(last)
+void overlap_steps(BlockKernel& kernel);
+
 /// Waits for each dot that runs in the background, as late as it can.
 void await_dots(BlockKernel& kernel);
 
-/// Has each loop start its copies `stages` - 1 steps early, into as many more buffers.
+/// With roles: gives a ring of buffers to each tile that one role will write and another read, and puts the
+/// ring's four moves around those accesses.
+void make_rings(BlockKernel& kernel);
+
+/// Splits the kernel into a producer, the consumers and a courier, which all walk the same tasks and steps.
+/// It clears Strategy::has_roles if only the consumers could tell which steps those are.
+void assign_roles(BlockKernel& kernel);
+
+/// With roles: keeps the wait for a dot behind the arithmetic that should overlap it. ptxas would move it up,
+/// to the start of its basic block. A second wait for the dot's operand passes at once, and starts a new
+/// block.
+void pin_waits(BlockKernel& kernel);
+
+/// With roles: gives each of the consumers' loops an inner one for the runs of steps that need no mask.
+void peel_masks(BlockKernel& kernel);
+
+/// Without roles: has each loop start its copies `stages` - 1 steps early, into as many more buffers.
 void pipeline_copies(BlockKernel& kernel);
 
 /// Waits and synchronises wherever one thread may touch shared memory that another has touched.

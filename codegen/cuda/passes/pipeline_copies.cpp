@@ -52,7 +52,7 @@ class Pipeliner {
       out.emplace_back(Map{{cursor_, Steps(loop_).first()}});
     }
     const Expr early = stages_ > 2 ? natural(kernel_.names.fresh("early")) : 0;
-    const Block first = fetch(loop_.begin + early * loop_.step, early);
+    const Block first = fetch(Steps(loop_).ahead(Steps(loop_).first(), early), early);
     append(out, stages_ > 2 ? Block{Loop{early, 0, stages_ - 1, 1, first}} : first);
     out.emplace_back(Map{{stage_, 0}});
     loop_.body = step();
@@ -91,7 +91,7 @@ class Pipeliner {
     pick_buffer(body, tiles_, buffer);
     body.insert(body.begin(), Let{{ahead_, simplify(position / unit_)}});
     if (cursor_.defined()) body.emplace_back(Map{{cursor_, Steps(loop_).after(cursor_)}});
-    return {If{simplify(position < loop_.end), std::move(body)}, Sync{Sync::Kind::Commit}};
+    return {If{simplify(Steps(loop_).has(position)), std::move(body)}, Sync{Sync::Kind::Commit}};
   }
 
   Block step() const {
@@ -102,7 +102,7 @@ class Pipeliner {
     Block body = {Sync{Sync::Kind::AwaitCopies, stages_ - 2}, Sync{Sync::Kind::Barrier}};
     body.insert(body.end(), own.begin(), first_wait);
     append(body,
-           fetch(loop_.index + (stages_ - 1) * loop_.step, select(stage_ == 0, stages_ - 1, stage_ - 1)));
+           fetch(Steps(loop_).ahead(loop_.index, stages_ - 1), select(stage_ == 0, stages_ - 1, stage_ - 1)));
     body.insert(body.end(), first_wait, own.end());
     body.emplace_back(Map{{stage_, select(stage_ == stages_ - 1, 0, stage_ + 1)}});
     return body;
@@ -150,6 +150,7 @@ void gather_copies(Block& block) {
 }  // namespace
 
 void pipeline_copies(BlockKernel& kernel) {
+  if (!kernel.rings.empty()) return;
   gather_copies(kernel.body);
   if (kernel.stages > 1) pipeline_in(kernel.body, false, Multiples(kernel.body), kernel);
 }

@@ -2,6 +2,7 @@
 #include <bit>
 
 #include "attnc/codegen/cuda/passes/passes.h"
+#include "attnc/dsl/error.h"
 
 namespace attnc::cuda {
 namespace {
@@ -23,8 +24,26 @@ bool is_matrix_product(const Dot& dot, const BlockKernel& kernel, const Program&
          has_axes(dot.left(), unite(subtract(dot.target.operands(), columns), {over}));
 }
 
+bool is_in_squares(const Expr& e, const BlockKernel& kernel) {
+  return kernel.is_tile(e) && kernel.tile_of(e).layout == Layout::Squares;
+}
+
+/// A side sum runs over the rows of all the warps, so its result cannot lie as the others do. Each warpgroup
+/// takes one square of it.
+void check_squares(const Statement& statement, const BlockKernel& kernel) {
+  const Exprs& axes = statement.assign()->target.operands();
+  const auto* dot = statement.as<Dot>();
+  const auto is_whole = [](const Expr& axis) { return capacity_of(axis) % kSquare == 0; };
+  if (!kernel.strategy.has_roles || dot == nullptr || dot->instruction == nullptr ||
+      !dot->instruction->transposes || axes.size() != 2 || !std::ranges::all_of(axes, is_whole) ||
+      capacity_of(axes[0]) * capacity_of(axes[1]) * kWarpgroupWarps != kSquare * kSquare * kernel.warps) {
+    refuse("'{}' cannot take one sweep with these tiles; use 'passes=2'", kernel.name);
+  }
+}
+
 void choose_lanes(Statement& statement, const BlockKernel& kernel, const Program& program) {
-  if (const auto* dot = statement.as<Dot>(); dot != nullptr && !is_matrix_product(*dot, kernel, program))
+  if (const auto* dot = statement.as<Dot>();
+      dot != nullptr && !is_in_squares(dot->target, kernel) && !is_matrix_product(*dot, kernel, program))
     statement = Reduce(dot->as_sum());
   Exprs axes = subtract(statement.assign()->target.free_axes(), {kernel.row});
   if (axes.empty()) axes = subtract(statement.axes(), {kernel.row});
@@ -42,6 +61,7 @@ void share_misfits(const Statement& statement, BlockKernel& kernel) {
     for (const Expr& tile : collect(root, [&](const Expr& e) { return kernel.is_tile(e); })) {
       const bool is_as_declared =
           std::ranges::equal(tile.operands(), kernel.tile_of(tile).axes(), &Expr::same);
+      if (is_in_squares(tile, kernel)) continue;
       if (!is_as_declared || !subtract(tile.operands(), {kernel.row, assign.lanes}).empty())
         kernel.move_to_shared(tile, kernel.real);
     }
@@ -57,6 +77,8 @@ int64_t warps_for(int64_t positions, int64_t span, int64_t warps) {
 
 void place_tiles(BlockKernel& kernel, const Program& program) {
   for (Tile& tile : kernel.tiles) tile = {tile.element, tile.dtype, Space::Registers, Layout::Spread};
+  for_each<Copy>(kernel.body,
+                 [&](const Copy& copy) { kernel.find(copy.value.name())->layout = Layout::Squares; });
   walk(kernel.body, [&](Statement& statement) {
     if (!statement.is<Assign>()) return;
     choose_lanes(statement, kernel, program);
@@ -65,6 +87,7 @@ void place_tiles(BlockKernel& kernel, const Program& program) {
   bool has_dots = false;
   int64_t widest_mma = 0;
   for_each<Dot>(kernel.body, [&](Dot& dot) {
+    if (is_in_squares(dot.target, kernel)) return;
     if (!dot.target.depends_on(kernel.row) || kernel.is_shared(dot.target))
       dot.left_type = dot.right_type = std::nullopt;
     has_dots = true;
@@ -90,6 +113,12 @@ void place_tiles(BlockKernel& kernel, const Program& program) {
                               kernel.columns.warps == 1;
   const auto unit = kernel.has_warpgroup_dots ? Instruction::Unit::Warpgroup : Instruction::Unit::Warp;
   for_each<Dot>(kernel.body, [&](Dot& dot) { dot.instruction = find_instruction(unit, dot.right_type); });
+  // A block has room for four warpgroups of consumers beside the producer's.
+  kernel.strategy.has_roles &= kernel.has_warpgroup_dots && kernel.warps <= 4 * kWarpgroupWarps;
+  walk(kernel.body, [&](const Statement& statement) {
+    if (statement.is<Assign>() && is_in_squares(statement.assign()->target, kernel))
+      check_squares(statement, kernel);
+  });
 }
 
 }  // namespace attnc::cuda

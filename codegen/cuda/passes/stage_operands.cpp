@@ -43,6 +43,7 @@ class Stager {
   }
 
   void stage_dot(Dot dot, Block& out) {
+    if (dot.over[0].same(kernel_.row)) return stage_side_sum(std::move(dot), out);
     const Expr left = stage_left(dot, dot.left_type.value_or(kernel_.real), out);
     Expr right = dot.right();
     if (!kernel_.is_tile(right)) {
@@ -66,6 +67,14 @@ class Stager {
     out.emplace_back(std::move(map));
   }
 
+  /// What a step adds to a tensor leaves from shared memory.
+  void stage_addition(Copy copy, Block& out) {
+    const Expr part = copy.value;
+    copy.value = kernel_.declare_shared(part.name() + "_shared", part.operands(), kernel_.real);
+    out.emplace_back(Map{{.target = copy.value, .value = part, .lanes = copy.lanes}});
+    out.emplace_back(std::move(copy));
+  }
+
   /// The same for sums, such as norms, that the steps of a scan share.
   void stage_sum(Reduce sum, Block& out) {
     const Exprs axes = unite(sum.target.free_axes(), sum.over);
@@ -76,6 +85,23 @@ class Stager {
   }
 
  private:
+  /// Every warpgroup needs all the rows of both operands. A score's dot has usually brought the right one
+  /// already.
+  void stage_side_sum(Dot dot, Block& out) {
+    const Expr left = dot.left();
+    const Expr shared =
+        kernel_.declare_shared(left.name() + "_shared", left.operands(), dot.instruction->operand);
+    out.emplace_back(Map{{.target = shared, .value = left, .lanes = left.operands().back()}});
+    Expr right = dot.right();
+    for_each<Map>(original_, [&](const Map& map) {
+      if (map.value.same(dot.right()) && moves_as_is(map, kernel_, program_)) right = map.target;
+    });
+    if (!kernel_.is_tile(right)) right = stage_reads(right, {kernel_.row, dot.lanes}, out);
+    kernel_.move_to_shared(right, dot.instruction->operand);
+    dot.value = shared * right;
+    out.emplace_back(std::move(dot));
+  }
+
   Expr stage_left(const Dot& dot, DType dtype, Block& out) {
     const Expr& left = dot.left();
     const Map* definition = private_definition(left, dot.left_type, original_);
@@ -163,6 +189,7 @@ void stage_operands(BlockKernel& kernel, const Program& program) {
   expand_leaves(kernel.body, [&](Statement statement, Block& out) {
     if (const auto* dot = statement.as<Dot>()) return stager.stage_dot(*dot, out);
     if (const auto* map = statement.as<Map>()) return stager.stage_map(*map, out);
+    if (const auto* copy = statement.as<Copy>()) return stager.stage_addition(*copy, out);
     if (const auto* sum = statement.as<Reduce>()) return stager.stage_sum(*sum, out);
     out.push_back(std::move(statement));
   });

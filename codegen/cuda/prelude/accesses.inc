@@ -59,6 +59,22 @@ DEVICE void store_if(int holds, void* to, T x) {
 template <typename T, int kCount>
 struct alignas(sizeof(T) * kCount) Run { T at[kCount]; };
 
+//@ load_run
+// Zeros, unless the guard holds.
+template <int kCount, typename T>
+DEVICE void load_run(real* to, bool holds, const T* from) {
+  Run<unsigned, kCount * sizeof(T) / 4> words{};
+  if (holds) words = *(const decltype(words)*)from;
+  const auto elements = as<Run<T, kCount>>(words);
+  UNROLL for (int n = 0; n < kCount; ++n) {
+    if constexpr (sizeof(T) == 2) {
+      to[n] = widen(elements.at[n]);
+    } else {
+      to[n] = elements.at[n];
+    }
+  }
+}
+
 //@ run_of
 // The values in the type that `like` points to.
 template <typename T, int kCount>

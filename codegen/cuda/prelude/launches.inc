@@ -30,7 +30,7 @@ struct alignas(64) TensorMap { uint64_t words[16]; };
 
 //@ encode_map
 // The runtime finds the driver's function, so nothing links to the driver. The map of an empty tensor stays as it is.
-inline int encode_map(TensorMap& map, int type, const void* data, std::initializer_list<i64> extents,
+inline int encode_map(TensorMap& map, int type, const void* data, i64 origin, std::initializer_list<i64> extents,
                       std::initializer_list<i64> strides, std::initializer_list<uint32_t> box, int swizzle) {
   typedef int Encode(TensorMap*, int, uint32_t, const void*, const i64*, const i64*, const uint32_t*, const uint32_t*, int, int, int, int);
   static void* const encode = [] {
@@ -48,7 +48,7 @@ inline int encode_map(TensorMap& map, int type, const void* data, std::initializ
   }
   constexpr uint32_t kEveryElement[] = {1, 1, 1, 1, 1};
   constexpr int kPromoteTo128Bytes = 2;
-  const int result = ((Encode*)encode)(&map, type, uint32_t(extents.size()), data, extents.begin(),
+  const int result = ((Encode*)encode)(&map, type, uint32_t(extents.size()), (void*)((uintptr_t(data) + origin) / 16 * 16), extents.begin(),
                                        strides.size() > 0 ? strides.begin() : extents.begin(), box.begin(),
                                        kEveryElement, 0, swizzle, kPromoteTo128Bytes, 0);
   return result == 0 ? ATTNC_OK : ATTNC_CUDA_ERROR + result;

@@ -38,6 +38,9 @@ DEVICE i64 max(i64 a, i64 b) { return a > b ? a : b; }
 //@ distance
 DEVICE i64 distance(i64 a) { return a < 0 ? -a : a; }
 
+//@ quotient
+DEVICE i64 quotient(i64 a, i64 b) { return unsigned(a) / unsigned(b); }
+
 //@ floor_div
 DEVICE i64 floor_div(i64 a, i64 b) { return b == 0 ? 0 : a / b - (a % b != 0 && (a < 0) != (b < 0)); }
 

@@ -17,6 +17,8 @@ constexpr std::string_view kFiles[] = {
 #include "threads.text"
     ,
 #include "matrices.text"
+    ,
+#include "hopper.text"
 };
 
 std::string warpgroup_name(const Instruction& instruction, int64_t columns) {

@@ -31,11 +31,14 @@ DEVICE T max_across(T x) {
   return x;
 }
 
+//@ fence_shared
+// Bulk copies and a warpgroup's dots read shared memory by another path, which ordinary writes must first be shown to.
+DEVICE void fence_shared() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
+
 //@ barrier
-// A warpgroup's dots read shared memory by another path, which ordinary writes must first be shown to.
 template <bool kHasWarpgroupDots>
 DEVICE void barrier() {
-  if constexpr (kHasWarpgroupDots) asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+  if constexpr (kHasWarpgroupDots) fence_shared();
   __syncthreads();
 }
 
@@ -53,7 +56,9 @@ struct Tile {
     const unsigned chunk = column / kChunk;
     return chunk / kPanel * (kRows * kPanel) + row * kPanel + (chunk % kPanel ^ row / (8 / kPanel) % kPanel);
   }
-  DEVICE T& operator()(unsigned row, unsigned column) { return chunks[chunk_at(row, column)].at[column % kChunk]; }
+  DEVICE T& operator()(unsigned row, unsigned column) {
+    return kRows == 1 ? ((T*)chunks)[column] : chunks[chunk_at(row, column)].at[column % kChunk];
+  }
 
   DEVICE unsigned address() const { return __cvta_generic_to_shared(chunks); }
   // Of the chunk at (row + rows, column). Where `rows` is a constant, that is a constant past one of a few registers.

@@ -53,9 +53,41 @@ void emit_warpgroup_dot(Emitter& emitter, const Dot& dot) {
   out.line("commit_dot();");
 }
 
+/// Where this warpgroup's square starts, along each axis of a tile.
+std::pair<std::string, std::string> corner_of_square(const Expr& tile) {
+  const int64_t across = capacity_of(tile[1]) / kSquare;
+  return {fmt::format("warpgroup() / {} * {}", across, kSquare),
+          fmt::format("warpgroup() % {} * {}", across, kSquare)};
+}
+
+/// The operands change places, so that the result's last axis runs down the rows of the instruction's.
+void emit_square_dot(Emitter& emitter, const Dot& dot) {
+  ThreadPrinter& printer = emitter.printer;
+  Writer& out = emitter.out;
+  const std::string result = c_name(dot.target.name());
+  const auto [row, column] = corner_of_square(dot.target);
+  out.line("begin_dot({});", result);
+  out.open("UNROLL for (int {0} = 0; {0} < {1}; {0} += {2})", printer.print(dot.over[0]),
+           capacity_of(dot.over[0]), dot.instruction->depth);
+  out.line(
+      "Wgmma{0}_{1}<true, true>::multiply({2}, 0, {3}.descriptor({7}, {4}), {5}.descriptor({7}, {6}), {7} > "
+      "0);",
+      kSquare, to_string(dot.instruction->operand), result, printer.tile(dot.right()), column,
+      printer.tile(dot.left()), row, printer.print(dot.over[0]));
+  out.close();
+  out.line("commit_dot();");
+}
+
 }  // namespace
 
+void emit_square_stores(Emitter& emitter, const Map& map) {
+  const auto [row, column] = corner_of_square(map.value);
+  emitter.out.line("store_squares({}, {}, {}, {});", c_name(map.value.name()),
+                   emitter.printer.tile(map.target), row, column);
+}
+
 void emit_dot(Emitter& emitter, const Dot& dot) {
+  if (emitter.kernel.tile_of(dot.target).layout == Layout::Squares) return emit_square_dot(emitter, dot);
   dot.instruction->unit == Instruction::Unit::Warpgroup ? emit_warpgroup_dot(emitter, dot)
                                                         : emit_warp_dot(emitter, dot);
 }

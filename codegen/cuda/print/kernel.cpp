@@ -26,7 +26,9 @@ std::string_view scalar_type(const Statement& statement) {
 void emit_sync(Emitter& emitter, const Sync& sync) {
   Writer& out = emitter.out;
   switch (sync.kind) {
-    case Sync::Kind::Barrier: return out.line("barrier<{}>();", emitter.kernel.has_warpgroup_dots);
+    case Sync::Kind::Barrier:
+      if (emitter.kernel.strategy.has_roles) return out.line("role_barrier<{}>();", emitter.threads);
+      return out.line("barrier<{}>();", emitter.kernel.has_warpgroup_dots);
     case Sync::Kind::Commit: return out.line("commit_copies();");
     case Sync::Kind::AwaitCopies:
       return sync.pending ? out.line("await_copies<{}>();", *sync.pending) : out.line("await_all_copies();");
@@ -56,6 +58,23 @@ void emit_assign(Emitter& emitter, const Statement& statement) {
   emit_map(emitter, std::get<Map>(statement));
 }
 
+void emit_block(Emitter& emitter, const Block& block, bool ends_kernel);
+
+void emit_role(Emitter emitter, const Role& role) {
+  Writer& out = emitter.out;
+  emitter.threads = role.warps * kWarpLanes;
+  out.gap();
+  out.open("if (warp_index() / {} == {})", role.warps, role.first_warp / role.warps);
+  out.line("// The {}.", role.name);
+  if (role.registers > 0) out.line("keep_registers<{}>();", role.registers);
+  if (role.first_warp > 0)
+    out.line("const int {} = threadIdx.x % {};", emitter.printer.print(emitter.kernel.thread),
+             emitter.threads);
+  emit_block(emitter, role.body, false);
+  out.line("return;");
+  out.close();
+}
+
 void emit_block(Emitter& emitter, const Block& block, bool ends_kernel) {
   Writer& out = emitter.out;
   ThreadPrinter& printer = emitter.printer;
@@ -66,6 +85,17 @@ void emit_block(Emitter& emitter, const Block& block, bool ends_kernel) {
       emit_assign(emitter, statement);
     } else if (const auto* sync = std::get_if<Sync>(&statement)) {
       emit_sync(emitter, *sync);
+    } else if (const auto* handover = statement.as<Handover>()) {
+      emit_handover(emitter, *handover);
+    } else if (const auto* turn = statement.as<Turn>()) {
+      emit_turn(emitter, *turn);
+    } else if (const auto* role = statement.as<Role>()) {
+      emit_role(emitter, *role);
+    } else if (const auto* repeat = statement.as<While>()) {
+      out.gap();
+      out.open("NO_UNROLL while ({})", printer.print(repeat->condition));
+      emit_block(emitter, repeat->body, false);
+      out.close();
     } else if (const auto* loop = std::get_if<Loop>(&statement)) {
       out.gap();
       const Steps steps(*loop);
@@ -110,6 +140,8 @@ void declare_tiles(Writer& out, const BlockKernel& kernel) {
       out.line("auto& {} = shared_tile<Tile<{}, {}, {}>{}>({});", name, type, rows_of(tile),
                capacity_of(axes.back()), tile.buffers > 1 ? fmt::format("[{}]", tile.buffers) : "",
                offsets.at(tile.name()));
+    } else if (tile.layout == Layout::Squares) {
+      out.line("{} {}[2][{}];", type, name, kSquare / 4);
     } else if (tile.layout == Layout::Fragments) {
       out.line("Fragment<{}> {}[{}][{}];", type, name, capacity_of(axes[0]) / kernel.rows.granule(),
                capacity_of(axes[1]) * size_of(tile.dtype) / (2 * kFragment));
@@ -133,6 +165,7 @@ Launch emit_kernel(Writer& out, const std::string& name, const BlockKernel& kern
   Writer body(1);
   declare_origins(body, printer, kernel);
   declare_tiles(body, kernel);
+  declare_rings(body, kernel);
   body.gap();
   Launch launch = printer.wrap(out, name, body.text() + statements.text());
   launch.shared_bytes = lay_out_shared(kernel).bytes;

@@ -112,10 +112,10 @@ class RunWriter {
 
   void encode(const TensorMap& map, const Launch& launch) {
     const DType dtype = program_.find(map.buffer)->dtype;
-    out_.line("if (const int status = encode_map({}, {}, {}, {}, {}, {{{}}}, {})) return status;",
+    out_.line("if (const int status = encode_map({}, {}, {}, {}, {}, {}, {{{}}}, {})) return status;",
               variable_of(map.name, launch), tensor_map_type(dtype), address_of(map.buffer),
-              list_of(map.extents), list_of(byte_strides(map, dtype)), fmt::join(map.box, ", "),
-              tensor_map_swizzle(map));
+              printer_.print(byte_origin(map, dtype)), list_of(map.extents),
+              list_of(byte_strides(map, dtype)), fmt::join(map.box, ", "), tensor_map_swizzle(map));
   }
 
   void list(const Launch& launch, const std::string& zeroed) {

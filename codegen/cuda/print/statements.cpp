@@ -53,19 +53,6 @@ struct Sweep {
   }
 };
 
-/// How far `e` moves when `axis` moves by one, if that is the same all along it.
-Expr step_along(const Expr& e, const Expr& axis) {
-  Expr step = 0;
-  for (const auto& [atom, factor] : Linear::of(e).terms) {
-    if (!atom.depends_on(axis)) continue;
-    const bool is_scaled = atom.op() == Op::Mul && !atom[1].depends_on(axis);
-    const Expr own = atom.same(axis) ? 1 : is_scaled ? step_along(atom[0], axis) : Expr();
-    if (!own.defined()) return {};
-    step = step + (is_scaled ? own * atom[1] : own) * factor;
-  }
-  return simplify(step);
-}
-
 /// The loops of one statement. Inside them, the variable of a spread axis is its distance from the thread's
 /// origin.
 class Nest {
@@ -245,6 +232,15 @@ void emit_chunk_copies(Emitter& emitter, const Copy& copy) {
   if (!step.is(0)) out.line("advance(from, {});", printer.print(step));
 }
 
+void emit_run_loads(Emitter& emitter, const Copy& copy) {
+  ThreadPrinter& printer = emitter.printer;
+  Nest nest(emitter, copy);
+  nest.open_loops(kept_axes(copy));
+  const Expr load = nest.local(copy.value);
+  emitter.out.line("load_run<{}>(&{}, {}, &{});", copy.run, printer.place(nest.local(copy.target)),
+                   printer.print(load[1]), printer.place(load));
+}
+
 void emit_run(Emitter& emitter, const Nest& nest, const Assign& map, const Expr& target) {
   Writer& out = emitter.out;
   const Expr shift = tile_axis(Names(emitter.names).fresh("n"), map.run, map.run);
@@ -290,6 +286,8 @@ void accumulate_in_place(Emitter& emitter, const Reduce& reduction) {
 }  // namespace
 
 void emit_copy(Emitter& emitter, const Copy& copy) {
+  if (copy.engine == Copy::Engine::Bulk) return emit_bulk_copy(emitter, copy);
+  if (emitter.kernel.in_registers(copy.target)) return emit_run_loads(emitter, copy);
   copy.run > 1 ? emit_chunk_copies(emitter, copy) : emit_single_copies(emitter, copy);
 }
 
@@ -297,6 +295,8 @@ void emit_map(Emitter& emitter, const Map& map) {
   const BlockKernel& kernel = emitter.kernel;
   if (kernel.is_tile(map.target) && kernel.tile_of(map.target).layout == Layout::Fragments)
     return emitter.out.line("to_fragments({}, {});", c_name(map.value.name()), c_name(map.target.name()));
+  if (kernel.is_tile(map.value) && kernel.tile_of(map.value).layout == Layout::Squares)
+    return emit_square_stores(emitter, map);
   Nest nest(emitter, map);
   Expr target = map.target;
   if (kernel.is_flat(map)) {

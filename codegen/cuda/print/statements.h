@@ -24,5 +24,13 @@ void emit_copy(Emitter& emitter, const Copy& copy);
 void emit_reduction(Emitter& emitter, const Reduce& reduction);
 /// A dot for matrix instructions. One that a warpgroup runs is only started.
 void emit_dot(Emitter& emitter, const Dot& dot);
+/// A map from a tile in Layout::Squares to shared memory.
+void emit_square_stores(Emitter& emitter, const Map& map);
+
+/// Declares a kernel's rings, and sets their barriers up.
+void declare_rings(Writer& out, const BlockKernel& kernel);
+void emit_handover(Emitter& emitter, const Handover& handover);
+void emit_turn(Emitter& emitter, const Turn& turn);
+void emit_bulk_copy(Emitter& emitter, const Copy& copy);
 
 }  // namespace attnc::cuda

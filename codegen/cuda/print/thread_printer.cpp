@@ -101,11 +101,14 @@ Launch ThreadPrinter::wrap(Writer& out, const std::string& name, const std::stri
   using enum Parameter::Kind;
   Launch launch{.name = name,
                 .blocks = kernel_.blocks,
-                .threads = static_cast<int>(kernel_.threads()),
-                .parameters = std::move(extra)};
+                .threads = static_cast<int>(kernel_.threads() +
+                                            (kernel_.strategy.has_roles ? kWarpgroupWarps * kWarpLanes : 0)),
+                .parameters = std::move(extra),
+                .tensor_maps = kernel_.tensor_maps};
   const auto offer = [&](const std::string& symbol, Parameter parameter) {
     if (used_.contains(symbol)) launch.parameters.push_back(std::move(parameter));
   };
+  for (const auto& map : kernel_.tensor_maps) offer(map.name, {TensorMap, map.name});
   for (const Buffer& buffer : program_.buffers) {
     offer(buffer.name, {Address, buffer.name});
     for (size_t axis = 0; axis < buffer.stride_names.size(); ++axis)
@@ -120,11 +123,13 @@ Launch ThreadPrinter::wrap(Writer& out, const std::string& name, const std::stri
   for (const Parameter& parameter : launch.parameters) declarations.push_back(declare(parameter));
   out.gap();
   out.line("extern \"C\" __global__ void __launch_bounds__({}{})", launch.threads,
-           kernel_.is_paired ? ", 2" : "");
+           kernel_.is_paired            ? ", 2"
+           : kernel_.strategy.has_roles ? ", 1"
+                                        : "");
   out.open("{}({})", name, fmt::join(declarations, ", "));
   if (has_used(kernel_.thread) || has_used(kernel_.rows.origin) || has_used(kernel_.columns.origin))
     out.line("const int {} = threadIdx.x % {};  // The remainder tells the optimiser its range.",
-             print(kernel_.thread), launch.threads);
+             print(kernel_.thread), kernel_.threads());
   if (has_used(kernel_.block)) out.line("const int {} = blockIdx.x;", print(kernel_.block));
   out.verbatim(body);
   out.close();

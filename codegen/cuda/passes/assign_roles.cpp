@@ -1,0 +1,156 @@
+#include <algorithm>
+#include <utility>
+
+#include "attnc/codegen/analysis/simplify.h"
+#include "attnc/codegen/cuda/passes/passes.h"
+#include "attnc/codegen/cuda/resources.h"
+#include "attnc/codegen/tile/intrinsics.h"
+#include "attnc/dsl/ops.h"
+
+namespace attnc::cuda {
+namespace {
+
+enum class Part : uint8_t {
+  Producer,  ///< draws tasks, and brings their operands to shared memory
+  Consumer,  ///< computes
+  Courier,   ///< takes results from shared memory to their tensors
+};
+
+bool sets_integer(const Statement& statement, const BlockKernel& kernel) {
+  if (!statement.is<Map>()) return statement.is<Let>();
+  const Expr& target = statement.assign()->target;
+  return kernel.in_registers(target) && target.operands().empty() && target.type() == Type::Int;
+}
+
+bool is_for(Part part, const Statement& statement, const BlockKernel& kernel) {
+  const auto writer = [](const Ring& ring) {
+    return ring.route == Ring::Route::Out ? Part::Consumer : Part::Producer;
+  };
+  const auto is_reader = [&](const Ring& ring) {
+    return ring.route == Ring::Route::ToAll ||
+           part == (ring.route == Ring::Route::In ? Part::Consumer : Part::Courier);
+  };
+  if (const auto* move = statement.as<Handover>()) {
+    const Ring& ring = *std::ranges::find(kernel.rings, move->ring, &Ring::name);
+    return move->kind == Handover::Kind::Acquire || move->kind == Handover::Kind::Commit
+               ? part == writer(ring)
+               : is_reader(ring);
+  }
+  if (statement.is<Turn>() || (statement.is<Copy>() && statement.assign()->target.op() == Op::Load))
+    return part == Part::Courier;
+  if (const Ring* ring = statement.is<Assign>() ? kernel.ring_of(statement.assign()->target.name()) : nullptr)
+    return part == writer(*ring);
+  return part == Part::Consumer || sets_integer(statement, kernel);
+}
+
+Block slice(const Block& block, Part part, const BlockKernel& kernel) {
+  Block own;
+  for (const Statement& statement : block) {
+    if (statement.body() == nullptr && !is_for(part, statement, kernel)) continue;
+    own.push_back(statement);
+    if (Block* body = own.back().body()) *body = slice(*body, part, kernel);
+  }
+  return own;
+}
+
+bool erase_idle(Block& block, const NameSet& read, const BlockKernel& kernel) {
+  bool erased = false;
+  for (Statement& statement : block) {
+    if (Block* body = statement.body()) erased |= erase_idle(*body, read, kernel);
+  }
+  const auto is_idle = [&](const Statement& statement) {
+    if (statement.body() != nullptr) return statement.body()->empty();
+    return sets_integer(statement, kernel) && !read.contains(statement.assign()->target.name());
+  };
+  return std::erase_if(block, is_idle) > 0 || erased;
+}
+
+/// The program as one part runs it: every role walks the same tasks and steps, and does its own share of
+/// each.
+Block program_of(Part part, const BlockKernel& kernel) {
+  Block own = slice(kernel.body, part, kernel);
+  while (erase_idle(own, reads_of(If{true, own}), kernel)) {
+  }
+  return own;
+}
+
+/// Whether a part needs something that only the consumers compute, such as a test that is a pass over a tile.
+bool needs_consumers(const Block& own, const BlockKernel& kernel) {
+  const Statement whole = If{true, own};
+  NameSet missing = writes_of(If{true, kernel.body});
+  for (const std::string& name : writes_of(whole)) missing.erase(name);
+  std::erase_if(missing, [&](const std::string& name) { return kernel.ring_of(name) != nullptr; });
+  return overlap(reads_of(whole), missing);
+}
+
+/// Has each of the courier's warps serve one buffer, so that one's wait for memory does not hold up the next.
+void share_deliveries(Block& block, int64_t warps, const BlockKernel& kernel) {
+  for (Statement& statement : std::exchange(block, {})) {
+    if (Block* body = statement.body()) share_deliveries(*body, warps, kernel);
+    const auto* move = statement.as<Handover>();
+    if (move == nullptr || move->kind != Handover::Kind::Release || !block.back().is<Copy>()) {
+      block.push_back(std::move(statement));
+      continue;
+    }
+    // The ring's wait stands before the copy, and before that may stand its turn.
+    const bool is_ordered =
+        block.size() > 2 && block.end()[-3].is<Turn>() && block.end()[-3].as<Turn>()->step.defined();
+    const auto first = block.end() - (is_ordered ? 3 : 2);
+    Block delivery(first, block.end());
+    block.erase(first, block.end());
+    append(delivery, {Sync{Sync::Kind::AwaitReads}, statement});
+    if (is_ordered) delivery.emplace_back(Sync{Sync::Kind::AwaitWrites});
+    const Expr buffer = intrinsic(Intrinsic::BufferToRead, {symbol(move->ring)}, Type::Int);
+    const Expr is_own = symbol(Names(kernel.names).fresh(move->ring + "_is_own"), Type::Bool);
+    const Block by_owner = {Let{{is_own, buffer == kernel.thread / kWarpLanes}}, If{is_own, delivery},
+                            If{!is_own, {Handover{Handover::Kind::Skip, move->ring}}}};
+    append(block, warps > 1 ? by_owner : delivery);
+  }
+}
+
+}  // namespace
+
+void assign_roles(BlockKernel& kernel) {
+  if (!kernel.strategy.has_roles) return;
+  Block producer = program_of(Part::Producer, kernel);
+  Block courier = program_of(Part::Courier, kernel);
+  bool copies_chunks = false;
+  bool is_deliverable = true;
+  for_each<Copy>(producer, [&](const Copy& copy) {
+    copies_chunks |= copy.engine != Copy::Engine::Bulk && kernel.tile_of(copy.target).axes().size() > 1;
+  });
+  for_each<Copy>(courier, [&](const Copy& copy) { is_deliverable &= copy.engine == Copy::Engine::Bulk; });
+  if (!kernel.has_warpgroup_dots || !is_deliverable || needs_consumers(producer, kernel) ||
+      needs_consumers(courier, kernel)) {
+    kernel.strategy.has_roles = false;
+    return;
+  }
+
+  int64_t couriers = 0;
+  for (const Ring& ring : kernel.rings)
+    couriers = std::max(couriers, ring.route == Ring::Route::Out ? ring.buffers : 0);
+  const int64_t producers = !copies_chunks ? 1 : couriers > 0 ? 2 : kWarpgroupWarps;
+  share_deliveries(courier, couriers, kernel);
+  // No copy may outlive the thread that has started it.
+  if (std::ranges::any_of(kernel.rings, &Ring::has_async_copies))
+    producer.emplace_back(Sync{Sync::Kind::AwaitCopies});
+  for (Ring& ring : kernel.rings) {
+    ring.writers = ring.route == Ring::Route::Out ? kernel.warps : producers;
+    ring.readers = ring.route == Ring::Route::Out
+                       ? 1
+                       : kernel.warps + (ring.route == Ring::Route::In ? 0 : producers + couriers);
+  }
+
+  const RegisterShares registers = share_registers(kernel);
+  Role helpers{"helpers",
+               kernel.warps,
+               kWarpgroupWarps,
+               {Role{"producer", kernel.warps, producers, producer}},
+               registers.helpers};
+  if (couriers > 0)
+    helpers.body.emplace_back(Role{"courier", kernel.warps + kWarpgroupWarps - couriers, couriers, courier});
+  kernel.body = {std::move(helpers),
+                 Role{"consumers", 0, kernel.warps, program_of(Part::Consumer, kernel), registers.consumers}};
+}
+
+}  // namespace attnc::cuda

@@ -1,0 +1,91 @@
+#include <algorithm>
+#include <utility>
+
+#include "attnc/codegen/analysis/simplify.h"
+#include "attnc/codegen/cuda/passes/passes.h"
+#include "attnc/codegen/cuda/resources.h"
+#include "attnc/codegen/cuda/steps.h"
+#include "attnc/dsl/ops.h"
+
+namespace attnc::cuda {
+namespace {
+
+/// A step in three parts, which run in this order.
+struct StepParts {
+  /// As far as the last dot that makes scores.
+  Block scores;
+  Block weights;
+  /// The dots that add to the sums, with the copies that only they read.
+  Block sums;
+};
+
+std::optional<StepParts> part(const Block& body, const BlockKernel& kernel) {
+  if (body.empty() || !body.back().is<Dot>()) return std::nullopt;
+  const Dot& sum = *body.back().as<Dot>();
+  if (!sum.initial.defined() || kernel.tile_of(sum.left()).layout != Layout::Fragments) return std::nullopt;
+  StepParts parts;
+  Block rest;
+  for (const Statement& statement : Block(body.begin(), body.end() - 1)) {
+    const bool brings_operand = statement.is<Copy>() && writes_of(statement).contains(sum.right().name());
+    if (!brings_operand && (reads_of(statement).contains(sum.right().name()) ||
+                            writes_of(statement).contains(sum.right().name())))
+      return std::nullopt;
+    (brings_operand ? parts.sums : rest).push_back(statement);
+  }
+  const auto after_scores = std::find_if(rest.rbegin(), rest.rend(), [](const Statement& statement) {
+                              return statement.is<Dot>();
+                            }).base();
+  parts.scores = Block(rest.begin(), after_scores);
+  parts.weights = Block(after_scores, rest.end());
+  const NameSet written_early = writes_of(If{true, parts.scores});
+  if (parts.sums.empty() || parts.scores.empty() || written_early.contains(sum.left().name()) ||
+      written_early.contains(sum.target.name()))
+    return std::nullopt;
+  parts.sums.push_back(body.back());
+  return parts;
+}
+
+void rotate(Loop loop, StepParts parts, BlockKernel& kernel, Block& out) {
+  const Expr previous = kernel.declare_variable("previous_" + loop.index.name(), DType::I64);
+  const Expr first = symbol(kernel.names.fresh("first_" + loop.index.name()));
+  rewrite_all(parts.sums,
+              [&](const Expr& e) { return substitute(inline_lets(e, loop.body), {{loop.index, previous}}); });
+  out.emplace_back(Let{{first, Steps(loop).first()}});
+  If steps{Steps(loop).has(first), {Let{{loop.index, first}}}};
+  append(steps.body, parts.scores);
+  append(steps.body, parts.weights);
+  steps.body.emplace_back(Map{{previous, first}});
+
+  loop.body = parts.scores;
+  append(loop.body, parts.sums);
+  append(loop.body, parts.weights);
+  loop.body.emplace_back(Map{{previous, loop.index}});
+  if (loop.backwards) {
+    loop.end = first;
+  } else {
+    loop.begin = first + loop.step;
+  }
+  steps.body.emplace_back(std::move(loop));
+  append(steps.body, parts.sums);
+  out.emplace_back(std::move(steps));
+}
+
+void overlap_in(Block& block, BlockKernel& kernel) {
+  for (Statement& statement : std::exchange(block, {})) {
+    if (Block* body = statement.body()) overlap_in(*body, kernel);
+    auto* loop = statement.as<Loop>();
+    if (std::optional<StepParts> parts = loop != nullptr ? part(loop->body, kernel) : std::nullopt) {
+      rotate(std::move(*loop), std::move(*parts), kernel, block);
+    } else {
+      block.push_back(std::move(statement));
+    }
+  }
+}
+
+}  // namespace
+
+void overlap_steps(BlockKernel& kernel) {
+  if (kernel.strategy.has_roles && has_registers_for_all_tiles(kernel)) overlap_in(kernel.body, kernel);
+}
+
+}  // namespace attnc::cuda
