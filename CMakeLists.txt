@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.22)
-# Clang's CMake package probes with the C compiler.
+# LLVM's CMake package probes with the C compiler.
 project(attnc VERSION 0.1.0 LANGUAGES C CXX)
 
 option(ATTNC_TESTS "Build the tests and benchmarks" ${PROJECT_IS_TOP_LEVEL})
@@ -11,8 +11,7 @@ option(ATTNC_WERROR "Treat warnings as errors" OFF)
 include(GNUInstallDirs)
 include(cmake/Layers.cmake)
 include(cmake/AttncKernel.cmake)
-find_package(fmt REQUIRED)
-find_package(nlohmann_json REQUIRED)
+include(cmake/Dependencies.cmake)
 
 set(ATTNC_LAYERS dsl io specs codegen runtime)
 foreach(folder IN LISTS ATTNC_LAYERS ITEMS api cli examples)

@@ -1,5 +1,3 @@
-find_package(CLI11 REQUIRED)
-
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 add_executable(attnc ${sources})
 target_link_libraries(attnc PRIVATE attnc::attnc CLI11::CLI11 nlohmann_json::nlohmann_json)

@@ -3,6 +3,7 @@ include(CMakePackageConfigHelpers)
 
 file(RELATIVE_PATH bin_to_lib ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
 set_target_properties(attnc PROPERTIES INSTALL_RPATH "$ORIGIN/${bin_to_lib}")
+set_target_properties(attnc_library PROPERTIES INSTALL_RPATH "$ORIGIN")
 install(TARGETS attnc attnc_library EXPORT attnc)
 install(DIRECTORY ${ATTNC_LAYERS} api DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}/attnc
         FILES_MATCHING PATTERN "*.h" PATTERN prelude EXCLUDE)

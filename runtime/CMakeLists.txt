@@ -1,7 +1,3 @@
-find_package(Threads REQUIRED)
-find_package(PkgConfig REQUIRED)
-pkg_check_modules(nettle REQUIRED IMPORTED_TARGET nettle)
-
 file(GLOB sources CONFIGURE_DEPENDS cache/*.cpp call/*.cpp check/*.cpp cuda/*.cpp tune/*.cpp)
 attnc_layer(runtime cpu/deputy.cpp cpu/host.cpp ${sources})
 target_link_libraries(attnc_runtime
@@ -10,10 +6,17 @@ target_link_libraries(attnc_runtime
 
 # Only these files may use LLVM and OpenMP.
 if(ATTNC_CPU)
-  include(${PROJECT_SOURCE_DIR}/cmake/Clang.cmake)
-  find_package(OpenMP REQUIRED COMPONENTS CXX)
   target_sources(attnc_runtime PRIVATE cpu/compiler.cpp cpu/executable.cpp cpu/identify.cpp cpu/jit.cpp cpu/loader.cpp)
-  target_link_libraries(attnc_runtime PRIVATE attnc::clang OpenMP::OpenMP_CXX)
+  target_link_libraries(attnc_runtime PRIVATE attnc::llvm_loader OpenMP::OpenMP_CXX)
+  # What they take from LLVM's headers must not stand in for the same names in another copy of LLVM.
+  set_source_files_properties(cpu/identify.cpp cpu/loader.cpp PROPERTIES COMPILE_OPTIONS -fvisibility=hidden)
+
+  add_library(attnc_clang MODULE cpu/clang/plugin.cpp)
+  target_link_libraries(attnc_clang PRIVATE attnc::clang)
+  set_target_properties(attnc_clang PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib
+                                               CXX_VISIBILITY_PRESET hidden INSTALL_RPATH_USE_LINK_PATH ON)
+  add_dependencies(attnc_runtime attnc_clang)
+  install(TARGETS attnc_clang LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR})
 else()
   target_sources(attnc_runtime PRIVATE cpu/without_llvm.cpp)
 endif()

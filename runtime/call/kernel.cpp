@@ -73,12 +73,8 @@ class Kernel::Dispatcher {
     require_runnable(resolve_target(settings_.target));
   }
 
-  Settings settings_for(const Call& call) const {
-    check_threads(call.threads);
-    Settings settings = settings_;
-    if (settings.threads == 0) settings.threads = call.threads;
-    if (!settings.parallel_for) settings.parallel_for = call.parallel_for;
-    return settings;
+  size_t workspace_size(const Launch& launch, const Call& call) const {
+    return launch.executable.workspace_size(launch.packed, settings_, call);
   }
 
   Problem problem_of(const Tensors& inputs, const Call& call) const {
@@ -86,6 +82,7 @@ class Kernel::Dispatcher {
   }
 
   Launch launch_for(const Tensors& inputs, const Call& call, bool allocate) {
+    check_threads(call.threads);
     Symbols dims;
     Specialisation* found = specialisations_.find(
         [&](const Specialisation& one) { return one.signature.matches(inputs, call, dims); });
@@ -105,7 +102,7 @@ class Kernel::Dispatcher {
     if (launch.specialisation.signature.repeats_a_slot(inputs)) check_slowly(inputs, call);
     const Device device = launch.specialisation.device;
     const int status = device == launch.specialisation.signature.device()
-                           ? launch.executable.run(launch.packed, settings_for(call), device, call)
+                           ? launch.executable.run(launch.packed, settings_, device, call)
                            : run_on_copies(launch, inputs, call);
     if (status != ATTNC_OK) explain(status, launch, inputs, call);
   }
@@ -115,7 +112,7 @@ class Kernel::Dispatcher {
     check_slowly(inputs, call);
     if (status == ATTNC_SMALL_WORKSPACE) {
       refuse("the workspace has {} bytes, but this call needs {}", call.workspace.size(),
-             launch.executable.workspace_size(launch.packed, settings_for(call)));
+             workspace_size(launch, call));
     }
     refuse("{}", launch.executable.explain(status));
   }
@@ -215,7 +212,7 @@ Tensors Kernel::outputs_for(const Tensors& inputs, const Call& call) const {
 
 size_t Kernel::workspace_size(const Tensors& inputs, const Call& call) const {
   const Dispatcher::Launch launch = dispatcher_->launch_for(inputs, call, false);
-  const size_t bytes = launch.executable.workspace_size(launch.packed, dispatcher_->settings_for(call));
+  const size_t bytes = dispatcher_->workspace_size(launch, call);
   if (bytes == 0) dispatcher_->explain(ATTNC_BAD_CONTEXT, launch, inputs, call);
   return bytes;
 }

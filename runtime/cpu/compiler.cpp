@@ -1,20 +1,15 @@
 #include "attnc/runtime/cpu/compiler.h"
 
-#include <clang/Basic/Version.h>
-#include <clang/CodeGen/CodeGenAction.h>
-#include <clang/Frontend/CompilerInstance.h>
-#include <clang/Frontend/TextDiagnosticPrinter.h>
-#include <clang/Lex/PreprocessorOptions.h>
-#include <llvm/Support/TargetSelect.h>
+#include <dlfcn.h>
+#include <llvm/Config/llvm-config.h>
 
-#include <mutex>
+#include <filesystem>
 
 #include "attnc/dsl/error.h"
+#include "attnc/runtime/cpu/clang/plugin.h"
 
 namespace attnc::cpu {
 namespace {
-
-constexpr const char* kFileName = "kernel.cpp";
 
 /// These go straight to Clang's front end, where fast-math, errno, exceptions and both
 /// auto-vectorisers are off unless asked for. Kernels need infinities and bring their own vectors.
@@ -59,58 +54,36 @@ std::vector<std::string> target_flags(const HostCpu& cpu) {
   return flags;
 }
 
-std::vector<const char*> command_line(const Recipe& recipe) {
-  std::vector<const char*> words = {kFileName};
-  for (const std::string& flag : recipe.flags) words.push_back(flag.c_str());
-  for (const std::string& flag : recipe.target) words.push_back(flag.c_str());
-  return words;
-}
-
-void register_native_back_end() {
-  static std::once_flag once;
-  std::call_once(once, [] {
-    llvm::InitializeNativeTarget();
-    llvm::InitializeNativeTargetAsmPrinter();
-    llvm::InitializeNativeTargetAsmParser();  // For inline assembly.
-  });
-}
-
-bool run_clang(const Recipe& recipe, llvm::SmallVectorImpl<char>& object, llvm::raw_ostream& log) {
-  clang::TextDiagnosticPrinter printer(log, new clang::DiagnosticOptions);
-  clang::DiagnosticsEngine flag_errors(new clang::DiagnosticIDs, new clang::DiagnosticOptions, &printer,
-                                       /*ShouldOwnClient=*/false);
-  clang::CompilerInstance clang;
-  if (!clang::CompilerInvocation::CreateFromArgs(clang.getInvocation(), command_line(recipe), flag_errors)) {
-    return false;
-  }
-  clang.createDiagnostics(&printer, /*ShouldOwnClient=*/false);
-  clang.setVerboseOutputStream(log);
-  clang.setOutputStream(std::make_unique<llvm::raw_svector_ostream>(object));
-
-  const auto source = llvm::MemoryBuffer::getMemBuffer(recipe.source, kFileName);
-  clang.getPreprocessorOpts().addRemappedFile(kFileName, source.get());
-  clang.getPreprocessorOpts().RetainRemappedFileBuffers = true;
-
-  clang::EmitObjAction action;
-  return clang.ExecuteAction(action);
+/// The plug-in lies beside libattnc, or on the search path of a program that has this code linked in.
+auto* open_clang() {
+  const std::filesystem::path name = "libattnc_clang.so";
+  Dl_info own{};
+  dladdr(reinterpret_cast<void*>(&front_end_flags), &own);
+  const std::filesystem::path beside = std::filesystem::path(own.dli_fname).replace_filename(name);
+  void* const plugin =
+      dlopen((std::filesystem::exists(beside) ? beside : name).c_str(), RTLD_LAZY | RTLD_LOCAL);
+  void* const entry = plugin != nullptr ? dlsym(plugin, "attnc_clang_compile") : nullptr;
+  if (entry == nullptr) throw Error(fmt::format("cannot load the compiler for CPU kernels: {}", dlerror()));
+  return reinterpret_cast<decltype(&attnc_clang_compile)>(entry);
 }
 
 }  // namespace
 
 Recipe recipe_for(std::string source, const HostCpu& cpu) {
   return {.source = std::move(source),
-          .compiler = clang::getClangFullVersion(),
+          .compiler = "clang " LLVM_VERSION_STRING,
           .flags = front_end_flags(),
           .target = target_flags(cpu)};
 }
 
 std::string compile(const Recipe& recipe) {
-  register_native_back_end();
-  llvm::SmallString<0> object;
-  std::string diagnostics;
-  llvm::raw_string_ostream log(diagnostics);
-  if (!run_clang(recipe, object, log)) throw Error("a generated kernel does not compile:\n" + diagnostics);
-  return std::string(object);
+  static auto* const clang_compile = open_clang();
+  std::vector<std::string> flags = recipe.flags;
+  flags.insert(flags.end(), recipe.target.begin(), recipe.target.end());
+  std::string result;
+  if (!clang_compile(recipe.source, flags, result))
+    throw Error("a generated kernel does not compile:\n" + result);
+  return result;
 }
 
 }  // namespace attnc::cpu

@@ -83,17 +83,17 @@ class LinkedKernel final : public Executable {
 
   void load(Device /*device*/) const override {}
 
-  size_t workspace_size(const PackedCall& packed, const Settings& settings) const override {
-    const attnc_context context = context_for(settings);
+  size_t workspace_size(const PackedCall& packed, const Settings& settings, const Call& call) const override {
+    const attnc_context context = context_for(settings, call);
     return workspace_size_(packed.words.data(), &context);
   }
 
   int run(const PackedCall& packed, const Settings& settings, Device /*device*/,
           const Call& call) const override {
     const void* const args = packed.words.data();
-    attnc_context context = context_for(settings);
-    HostPool pool{settings.parallel_for};
-    if (settings.parallel_for) {
+    attnc_context context = context_for(settings, call);
+    HostPool pool{settings.parallel_for ? settings.parallel_for : call.parallel_for};
+    if (pool.parallel_for) {
       context.parallel_for = HostPool::run;
       context.user = &pool;
     }
@@ -110,8 +110,9 @@ class LinkedKernel final : public Executable {
   std::string explain(int status) const override { return error_(status); }
 
  private:
-  attnc_context context_for(const Settings& settings) const {
-    return {.threads = settings.threads > 0 ? settings.threads : omp_get_max_threads(),
+  attnc_context context_for(const Settings& settings, const Call& call) const {
+    const int threads = settings.threads > 0 ? settings.threads : call.threads;
+    return {.threads = threads > 0 ? threads : omp_get_max_threads(),
             .splits = splits_,
             .parallel_for = openmp_for};
   }

@@ -130,7 +130,8 @@ class DeviceProgram final : public Executable {
 
   void load(Device device) const override { functions_in(ContextScope(device), device); }
 
-  size_t workspace_size(const PackedCall& packed, const Settings& /*settings*/) const override {
+  size_t workspace_size(const PackedCall& packed, const Settings& /*settings*/,
+                        const Call& /*call*/) const override {
     const std::vector<double> slots = formulas_.evaluate(packed.words);
     return check(slots) == ATTNC_OK ? bytes_to_ask(slots) : 0;
   }

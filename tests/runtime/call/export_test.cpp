@@ -43,7 +43,7 @@ class Export : public ::testing::Test {
     const auto executable = cpu::make_executable(source, "step", splits);
     EXPECT_EQ(executable->run(packed, settings, {}, {}), ATTNC_OK);
     EXPECT_TRUE(matches_reference("decode", {}, inputs, outputs));
-    return executable->workspace_size(packed, settings);
+    return executable->workspace_size(packed, settings, {});
   }
 
   const ScratchFolder folder;
