@@ -64,6 +64,7 @@ namespace {
 
 constexpr NamedPass<BlockKernel> kPasses[] = {
     // What a block computes.
+    ATTNC_PASS(approximate_functions),
     ATTNC_PASS(name_reads),
     {"hoist_reads", run_pass<hoist_invariants>},
     {"remove_leftovers", run_pass<remove_unused>},

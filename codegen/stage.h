@@ -16,6 +16,8 @@ struct SideSum {
   Expr target;
   Expr value;
   Expr where;
+  /// Whether the first tile of rows writes every element, so that no stage has to clear them first.
+  bool first_overwrites = false;
 };
 
 /// A state that a stage carries along an axis of time.
@@ -35,7 +37,10 @@ struct Strategy {
   /// The types that dots multiply as they are, and whether they do so with the width along the lanes too.
   std::vector<DType> narrow_types;
   bool narrows_few_rows = false;
-  /// The one of them that the results go to. A rounding more is lost there, so dots round their left
+  /// Whether two fp8 operands are multiplied as they are too, where both run along the reduced axis in
+  /// memory.
+  bool multiplies_bytes = false;
+  /// The narrow type that the results go to. A rounding more is lost there, so dots round their left
   /// operands.
   std::optional<DType> result_type;
   /// Whether a right operand that is computed from narrow numbers, as a quantised page is, is rounded too.
@@ -143,5 +148,9 @@ Stage stage_for(const Store& store);
 /// The sums go to a buffer, which one new stage clears and another finishes. False if there are no such
 /// stages.
 bool join_passes(Pipeline& pipeline);
+
+/// Drops the stage that clears a side sum, where the first tile of rows can overwrite it at no further cost
+/// because it sees nearly all the stream anyway. That tile must be the first to add.
+void overwrite_side_sums(Pipeline& pipeline);
 
 }  // namespace attnc

@@ -1,4 +1,5 @@
 #include "attnc/dsl/error.h"
+#include "attnc/specs/blocks/descaled.h"
 #include "attnc/specs/blocks/scores.h"
 #include "attnc/specs/blocks/sequences.h"
 
@@ -47,26 +48,29 @@ void sdpa(Spec& s) {
   const Axis i("i", s.dim("q_len", 512));
   const Expr kv_len = s.dim("kv_len", 512);
 
-  const Input q = s.input("q", layout.tokens(b, h, i, d));
+  const Input q = s.input("q", layout.tokens(b, h, i, d), {.types = token_types()});
   const Input k = s.input("k", layout.tokens(b, g, kv_len, d), {.types = {q.dtype()}});
   const Input v = s.input("v", layout.tokens(b, g, kv_len, e), {.types = {q.dtype()}});
+  const Descales descales(s, q.dtype(), layout.rows(b, g, {}), layout.rows(b, heads.group(), {}));
+  const DType dtype = descales.result_type();
   const Exprs score_shape = layout.rows(b, h, {i, kv_len});
   const auto bias = s.optional_input("bias", score_shape, {.broadcast = true});
   const auto mask = s.optional_input("mask", score_shape, {.types = {DType::Bool}, .broadcast = true});
   const Axis j = padded_keys(s, b, kv_len);
 
   const Exprs at = layout.rows(b, h, {i, j});
-  const Softmax p = Scores(s, heads, i, j)
-                        .attend(s, q(layout.tokens(b, h, i, d)), k(layout.tokens(b, heads.group(), j, d)),
-                                bias ? (*bias)(at) : Expr(), mask ? (*mask)(at) : true);
+  const Scores scores(s, heads, i, j);
+  const Expr product = sum(d, q(layout.tokens(b, h, i, d)) * k(layout.tokens(b, heads.group(), j, d)));
+  const Softmax p = scores.normalise(s, scores.score(descales.product(product), bias ? (*bias)(at) : Expr()),
+                                     mask ? (*mask)(at) : true);
 
   const Expr weight = with_dropout(s, p, {b, h, i, j});
-  const Func out = s.output("out", q.dtype(), layout.tokens(b, h, i, e));
-  out(layout.tokens(b, h, i, e)) = sum(j, weight * v(layout.tokens(b, heads.group(), j, e)));
+  const Func out = s.output("out", dtype, layout.tokens(b, h, i, e));
+  out(layout.tokens(b, h, i, e)) = descales.values(sum(j, weight * v(layout.tokens(b, heads.group(), j, e))));
   const Exprs row = layout.rows(b, h, {i});
   s.output("lse", accumulator_of(q.dtype()), row)(row) = p.lse();
-  if (s.flag("weights")) s.output("weights", q.dtype(), score_shape)(at) = weight;
-  project(s, layout, heads, b, i, out, q.dtype());
+  if (s.flag("weights")) s.output("weights", dtype, score_shape)(at) = weight;
+  project(s, layout, heads, b, i, out, dtype);
 }
 
 }  // namespace

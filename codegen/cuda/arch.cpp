@@ -16,6 +16,15 @@ Machine Arch::machine(const Algorithm& algorithm, int cores) const {
   const auto half = std::ranges::find_if(algorithm.inputs, is_half);
   if (has_tensor_pipeline() && algorithm.real_type() == DType::F32 && half != algorithm.inputs.end())
     machine.native_dot = half->dtype;
+  const auto is_byte = [](const InputDecl& input) {
+    return is_float(input.dtype) && size_of(input.dtype) == 1;
+  };
+  // Bytes are exact in the 16-bit type of their results.
+  for (const FuncDecl* output : algorithm.outputs()) {
+    if (!machine.native_dot && has_tensor_pipeline() && algorithm.real_type() == DType::F32 &&
+        size_of(output->dtype) == 2 && std::ranges::any_of(algorithm.inputs, is_byte))
+      machine.native_dot = output->dtype;
+  }
   return machine;
 }
 

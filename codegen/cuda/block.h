@@ -50,16 +50,20 @@ struct Spread {
   Expr offset(const Expr& slot) const;
 };
 
+/// The roles that a block's warps may have.
+enum class Part : uint8_t {
+  Producer,   ///< draws tasks, and brings their operands to shared memory
+  Converter,  ///< turns quantised operands there into the type of their dots
+  Consumer,   ///< computes
+  Courier,    ///< takes results from shared memory to their tensors
+};
+
 /// Buffers in shared memory that one role fills and another empties, each with a barrier for either event.
 struct Ring {
-  enum class Route : uint8_t {
-    In,     ///< from the producer to the consumers
-    Out,    ///< from the consumers to the courier
-    ToAll,  ///< from the producer to every role
-  };
-
   std::string name;
-  Route route;
+  Part writer;
+  /// Unset if every role reads it.
+  std::optional<Part> reader;
   int64_t buffers;
   /// The tiles that travel in it.
   NameSet tiles;

@@ -158,8 +158,7 @@ class GpuEstimator final : public Estimator {
     Sizes block{given.tile_rows.value_or(8 * kStrip), 128, 0, 2};
     block.warps = given.warps.value_or(
         std::clamp<int64_t>(power_above(static_cast<double>(block.rows) / kStrip), 4, 16));
-    if (!stage_.side_sums.empty())
-      return {block.rows, 64 * 64 * block.warps / 4 / side_width(), block.warps, 2};
+    if (!stage_.side_sums.empty()) return {block.rows, 64, block.warps, 2};
     while (block.step > kStrip && (registers_with_roles(block) > (block.warps > 8 ? 88 : 208) ||
                                    shared_bytes(block) >= gpu_.shared_bytes))
       block.step /= 2;
@@ -177,7 +176,9 @@ class GpuEstimator final : public Estimator {
     others.push_back({.tile_rows = 4 * kStrip, .copies = Copies::Bulk});
   }
 
-  int64_t tile_columns() const { return (has_mma_ ? 128 : 64) / (stage_.tiles_stream ? 1 : 2); }
+  int64_t tile_columns() const {
+    return stage_.schedule.tile_columns.value_or((has_mma_ ? 128 : 64) / (stage_.tiles_stream ? 1 : 2));
+  }
 
   /// The elements of an operand for each position of the stream, or of the tiled column if nothing streams.
   int64_t width_of(const Expr& read) const {

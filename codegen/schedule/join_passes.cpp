@@ -3,9 +3,10 @@
 #include <optional>
 
 #include "attnc/codegen/algorithm/reductions.h"
+#include "attnc/codegen/analysis/linear.h"
 #include "attnc/codegen/analysis/names.h"
 #include "attnc/codegen/analysis/simplify.h"
-#include "attnc/codegen/schedule/separate_sums.h"
+#include "attnc/codegen/schedule/wide_sums.h"
 #include "attnc/codegen/stage.h"
 #include "attnc/dsl/ops.h"
 #include "attnc/dsl/rewrite.h"
@@ -132,7 +133,29 @@ bool join_a_pair(Pipeline& pipeline) {
   return false;
 }
 
+/// Whether all that hides part of the stream from the first rows is a start that moves on with the row.
+bool first_rows_see_all(const Stage& stage, const SideSum& sum) {
+  return std::ranges::all_of(flatten(sum.where, Op::And), [&](const Expr& term) {
+    if (intersect(term.free_axes(), stage.stream).empty()) return true;
+    if ((term.op() != Op::Less && term.op() != Op::LessEqual) || term[0].type() != Type::Int) return false;
+    return slope(term[1] - term[0], stage.stream.back()) > 0 &&
+           slope(term[1] - term[0], stage.rows[0]).value_or(0) < 0;
+  });
+}
+
 }  // namespace
+
+void overwrite_side_sums(Pipeline& pipeline) {
+  std::vector<std::string> overwritten;
+  for (Stage& stage : pipeline.stages) {
+    if (stage.side_sums.size() != 1 || !first_rows_see_all(stage, stage.side_sums[0])) continue;
+    stage.side_sums[0].first_overwrites = true;
+    overwritten.push_back(stage.side_sums[0].target.name());
+  }
+  std::erase_if(pipeline.stages, [&](const Stage& stage) {
+    return std::ranges::count(overwritten, stage.stores[0].target.name()) > 0;
+  });
+}
 
 bool join_passes(Pipeline& pipeline) {
   bool joined = false;

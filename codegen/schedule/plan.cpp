@@ -6,8 +6,8 @@
 
 #include "attnc/codegen/analysis/bounds.h"
 #include "attnc/codegen/schedule/estimate.h"
-#include "attnc/codegen/schedule/separate_sums.h"
 #include "attnc/codegen/schedule/strategy.h"
+#include "attnc/codegen/schedule/wide_sums.h"
 #include "attnc/dsl/rewrite.h"
 
 namespace attnc {
@@ -151,8 +151,19 @@ std::optional<int64_t> choose_passes(Plan& plan, const Symbols& sizes, bool is_i
     passes = std::max(passes, *advice);
   }
   passes = given.passes.value_or(passes);
+  if (plan.machine.gpu && given.deterministic != false) overwrite_side_sums(joined);
   if (passes == 1) plan.pipeline = std::move(joined);
   return passes;
+}
+
+/// A warpgroup's dots leave each row's sums in one warp. Few rows are better served by warps that share them.
+void fit_sums_to_warps(Pipeline& pipeline, const Symbols& sizes) {
+  separate_sums(pipeline, kWarpColumns);
+  for (Stage& stage : pipeline.stages) {
+    const Workload work = workload_of(stage, pipeline.algorithm, sizes);
+    if (!work.ragged_rows && !stage.row_count().is_const() && work.rows >= 8 * kFewRows)
+      tile_wide_sum(stage, kWarpColumns);
+  }
 }
 
 }  // namespace
@@ -173,9 +184,9 @@ Plan make_plan(Pipeline pipeline, Strides strides, const Machine& machine, const
   // Tuned schedules go by the batch's shape.
   if (invariant == true) plan.choices.tuned = {};
   const std::optional<int64_t> passes = choose_passes(plan, sizes, invariant == true);
-  if (machine.gpu && machine.gpu->warpgroup_dots && machine.native_dot &&
+  if (machine.gpu && machine.gpu->warpgroup_dots && machine.native_dot && invariant != true &&
       allows_roles(plan.choices.pinned.over(plan.choices.tuned)))
-    separate_sums(plan.pipeline, kWarpColumns);
+    fit_sums_to_warps(plan.pipeline, sizes);
   plan.main = main_stage(stages);
   const Schedule outside = plan.choices.pinned.over(plan.choices.tuned);
   plan.origin = choices.pinned != Schedule{}       ? "pinned"

@@ -142,7 +142,7 @@ void Accumulators::step_plain(const ExprMap<Expr>& at, const Expr& over, const E
                        here(without(reduction.where, common))});
   }
   std::vector<Store> additions;
-  for (const auto& [target, value, where] : side_sums_) {
+  for (const auto& [target, value, where, first_overwrites] : side_sums_) {
     const Expr part = builder_.tile(target.name() + "_part", here(target).free_axes());
     addends.push_back({part, {}, Op::Sum, row, over, here(value), here(without(where, common))});
     additions.push_back({here(target), part});
@@ -152,7 +152,8 @@ void Accumulators::step_plain(const ExprMap<Expr>& at, const Expr& over, const E
     if (builder_.strategy().side_sums == Strategy::Sharing::OneTask) {
       builder_.assign(target, target + part);
     } else {
-      builder_.block().emplace_back(Copy{{target, part}}).as<Copy>()->adds = true;
+      builder_.block().emplace_back(Copy{{target, part}}).as<Copy>()->adds =
+          side_sums_[0].first_overwrites ? simplify(builder_.kernel().row_tile > 0) : true;
     }
   }
 }

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "attnc/codegen/analysis/memory.h"
 #include "attnc/codegen/analysis/simplify.h"
 #include "attnc/dsl/ops.h"
 
@@ -116,7 +117,9 @@ std::optional<Dot> TileBuilder::as_dot(const Expr& target, const Expr& over, con
     right = simplify(right * factors.back());
     left_factors.pop_back();
   }
-  const bool converts = is_converted(right, over, column);
+  const bool is_bytes =
+      left_factors.size() == 1 && is_byte_operand(left_factors[0], over) && is_byte_operand(right, over);
+  const bool converts = !is_bytes && is_converted(right, over, column);
   if (converts) {
     // A quantised value takes its scale along, which could push the other operand out of the type's range.
     const Exprs by_row = take_dependent(left_factors, kernel_.row);
@@ -135,7 +138,17 @@ std::optional<Dot> TileBuilder::as_dot(const Expr& target, const Expr& over, con
   // Rounding is free for a value that came from that type, and harmless when the result goes back to it.
   const std::optional<DType> type = converts ? strategy().result_type : narrow_type_of(right);
   if (type == narrow_type_of(left) || type == strategy().result_type) dot.left_type = dot.right_type = type;
+  if (is_bytes) dot.left_type = dot.right_type = DType::F8;
   return dot;
+}
+
+/// The instructions for fp8 are a warpgroup's, and cannot turn an operand over.
+bool TileBuilder::is_byte_operand(const Expr& e, const Expr& over) const {
+  const Buffer* buffer = e.op() == Op::Read ? program_.find(e.name()) : nullptr;
+  const Instruction* instruction =
+      buffer != nullptr ? find_instruction(Instruction::Unit::Warpgroup, buffer->dtype) : nullptr;
+  return strategy().multiplies_bytes && instruction != nullptr && buffer->dtype == DType::F8 &&
+         capacity_of(kernel_.row) >= instruction->rows && contiguous_axis(e, program_).same(over);
 }
 
 /// Matrix instructions may be worth a pass that rounds a right operand, if it is made of no finer stuff.
@@ -189,7 +202,8 @@ Expr TileBuilder::short_reduction(const Expr& e, const Expr& scale) {
   Exprs inside = take_dependent(outside, over);
   // A scale is cheapest on an operand, but there it would be rounded along with it.
   const bool rounds =
-      std::ranges::any_of(inside, [&](const Expr& factor) { return narrow_type_of(factor).has_value(); });
+      std::ranges::any_of(inside, [&](const Expr& factor) { return narrow_type_of(factor).has_value(); }) ||
+      std::ranges::all_of(inside, [&](const Expr& factor) { return is_byte_operand(factor, over); });
   (rounds ? outside : inside).push_back(scale);
   const Expr result = tile("s", subtract(free_axes(inside), {over}));
   reduce(result, Op::Sum, over, product_of(inside, Type::Real));

@@ -48,6 +48,7 @@ class TileBuilder {
   std::optional<Dot> as_dot(const Expr& target, const Expr& over, const Exprs& factors);
   Expr operand(const Expr& value);
   std::optional<DType> narrow_type_of(const Expr& e) const;
+  bool is_byte_operand(const Expr& e, const Expr& over) const;
   bool is_converted(const Expr& operand, const Expr& over, const Expr& column) const;
 
   TileKernel& kernel_;

@@ -59,9 +59,11 @@ struct LinePrinter {
   std::string operator()(const Copy& copy) const {
     std::vector<std::string> more = {std::string(word_for(copy.engine, {"by threads", "async", "bulk"}))};
     if (!copy.map.empty()) more.push_back(fmt::format("box {} at ({})", copy.map, to_string(copy.corner)));
+    if (!copy.adds.is_const()) more.push_back("overwrites unless " + to_string(copy.adds));
     if (!copy.ring.empty()) more.push_back("for " + copy.ring);
-    return fmt::format("copy {} {} {}{}", to_string(copy.target), copy.adds ? "+=" : "=",
-                       to_string(copy.value), decisions(copy, std::move(more)));
+    return fmt::format("copy {} {} {}{}", to_string(copy.target),
+                       copy.adds.is(false) ? "=" : "+=", to_string(copy.value),
+                       decisions(copy, std::move(more)));
   }
 
   std::string operator()(const Loop& loop) const {
@@ -77,7 +79,7 @@ struct LinePrinter {
 
   std::string operator()(const Sync& sync) const {
     return fmt::format("{}{}{}",
-                       word_for(sync.kind, {"barrier", "commit copies", "await copies", "await dot",
+                       word_for(sync.kind, {"barrier", "meet", "commit copies", "await copies", "await dot",
                                             "await reads", "await writes"}),
                        sync.subject.defined() ? " " + sync.subject.name() : "",
                        sync.pending ? fmt::format(", leaving {}", *sync.pending) : "");

@@ -67,6 +67,7 @@ std::vector<Expr*> Statement::expressions() {
     if (reduction->initial.defined()) held.push_back(&reduction->initial);
     for (Expr& axis : reduction->over) held.push_back(&axis);
   } else if (auto* copy = std::get_if<Copy>(this)) {
+    held.push_back(&copy->adds);
     for (Expr& coordinate : copy->corner) held.push_back(&coordinate);
   }
   return held;

@@ -83,8 +83,8 @@ struct Copy : Assign {
   /// For a bulk copy: the tensor map that gives the box its shape, and its first element's coordinates there.
   std::string map;
   Exprs corner;
-  /// Whether a copy to a tensor adds to what is there.
-  bool adds = false;
+  /// Where this holds, a copy to a tensor adds to what is there.
+  Expr adds = false;
   /// The ring whose barrier hears of the elements' arrival, if any.
   std::string ring;
 };
@@ -123,6 +123,7 @@ struct If {
 struct Sync {
   enum class Kind : uint8_t {
     Barrier,      ///< each thread sees what the others have written
+    Meeting,      ///< each thread has finished the reads that it has made
     Commit,       ///< closes a group of background copies
     AwaitCopies,  ///< at most `pending` groups are left unfinished, or no copy at all if that is unset
     AwaitDot,     ///< the background dot into `subject` has finished, and `pending` later ones may go on

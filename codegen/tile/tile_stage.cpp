@@ -142,6 +142,10 @@ class StageTiler {
   };
 
   Expr here(const Expr& e) const { return simplify(substitute(e, positions_)); }
+  /// The first tile of rows then takes every step, even if it has no rows.
+  bool overwrites_side_sums() const {
+    return !stage_.side_sums.empty() && stage_.side_sums[0].first_overwrites;
+  }
   void place(const Expr& axis, const Expr& position) { positions_[axis] = position; }
 
   /// `extent` is in the stage's own terms, and so is `most` if it is given, which limits it more plainly.
@@ -168,7 +172,9 @@ class StageTiler {
   }
 
   Expr row_tiles() {
-    const auto tiles_of = [&](const Expr& rows) { return ceil_div(max(rows, 0), tiling_.rows); };
+    const auto tiles_of = [&](const Expr& rows) {
+      return ceil_div(max(rows, overwrites_side_sums() ? 1 : 0), tiling_.rows);
+    };
     const Expr rows = stage_.row_count();
     const Expr tiles = select(tiling_.applies, tiles_of(rows), 0);
     if (!any_node(rows, [](const Expr& e) { return e.op() == Op::Read || e.op() == Op::Axis; }))
@@ -199,8 +205,9 @@ class StageTiler {
   /// keys.
   void place_rows(const Expr& turn) {
     const Expr count = here(stage_.row_count());
-    const Expr tile =
-        turn.is(0) || first_rows_see_most(stage_) ? turn : ceil_div(count, tiling_.rows) - 1 - turn;
+    const Expr tile = turn.is(0) || first_rows_see_most(stage_) || overwrites_side_sums()
+                          ? turn
+                          : ceil_div(count, tiling_.rows) - 1 - turn;
     const Expr first = simplify(tile * tiling_.rows);
     const Tiled rows = tile_from("row", first, count, tiling_.rows, Rank::Row);
     kernel_.row = rows.axis;
@@ -220,8 +227,8 @@ class StageTiler {
     Exprs reductions;
     for (const Expr& reduction : stage_.reductions()) add_unique(reductions, here(reduction));
     std::vector<SideSum> side_sums;
-    for (const auto& [target, value, where] : stage_.side_sums)
-      side_sums.push_back({here(target), here(value), here(where)});
+    for (const auto& [target, value, where, first_overwrites] : stage_.side_sums)
+      side_sums.push_back({here(target), here(value), here(where), first_overwrites});
     return {builder_, reductions, side_sums};
   }
 
@@ -292,12 +299,14 @@ class StageTiler {
     for (const Expr& term : flatten(state.common_mask(), Op::And))
       (intersect(term.free_axes(), outer).empty() ? common : by_other).push_back(term);
     const Reach reach = find_reach(all_of(common), axis, kernel_, builder_.block());
+    const Expr takes_all = overwrites_side_sums() ? kernel_.row_tile == 0 : Expr(false);
     const int64_t step = tiling_.step;
     const Expr end = builder_.let("end", max(reach.end, 0), true);
     const Expr steps = builder_.let("steps", ceil_div(max(axis.extent(), 0), step), true);
     const Expr first = builder_.let("first_turn", (steps - ceil_div(end, step)) * others, true);
-    const Expr limit =
-        builder_.let("turn_limit", (steps - builder_.let("begin", reach.begin, true) / step) * others);
+    const Expr limit = builder_.let(
+        "turn_limit",
+        (steps - builder_.let("begin", select(takes_all, 0, reach.begin), true) / step) * others);
 
     const Expr number = natural(kernel_.names.fresh("turn"));
     Expr step_axis;
@@ -314,7 +323,7 @@ class StageTiler {
       const auto in_step = [&](const Expr& e) { return simplify(substitute(e, at)); };
       const Coverage coverage = find_coverage(
           in_step(state.common_mask()), in_step(reach.rest && all_of(by_other)), kernel_, builder_.block());
-      builder_.when(coverage.some, [&] { state.step(at, tiled.axis, coverage.all); });
+      builder_.when(takes_all || coverage.some, [&] { state.step(at, tiled.axis, coverage.all); });
     });
     Loop& loop = std::get<Loop>(builder_.block().back());
     loop.axis = step_axis;
@@ -330,7 +339,7 @@ class StageTiler {
   /// Makes room for the words by which the tiles of rows take turns, and gives the turn that ends a task.
   Turn declare_turns() {
     const Algorithm& algorithm = program_.algorithm;
-    Expr words = 2 * ceil_div(longest(Axis("row", stage_.row_count()), algorithm), tiling_.rows);
+    Expr words = 2 * ceil_div(max(longest(Axis("row", stage_.row_count()), algorithm), 1), tiling_.rows);
     Expr first = 0;
     for (const Expr& axis : stage_.tasks) {
       first = first + positions_.at(axis) * words;
@@ -376,8 +385,14 @@ class StageTiler {
   }
 
   void store(const ExprMap<Expr>& finished) {
-    for (const Store& store : stage_.stores)
-      builder_.assign(here(store.target), substitute(here(store.value), finished));
+    for (const Store& store : stage_.stores) {
+      // What all the tiles of columns compute alike, the first one stores.
+      const Expr& column = stage_.tiled_column;
+      const Expr position = column.defined() && !store.target.depends_on(column) ? here(column) : Expr(0);
+      const Exprs within = position.free_axes();
+      builder_.when(within.empty() ? Expr(true) : position - within[0] == 0,
+                    [&] { builder_.assign(here(store.target), substitute(here(store.value), finished)); });
+    }
   }
 
   TileKernel finish(std::string_view suffix) {

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <map>
 #include <utility>
 
 #include "attnc/codegen/analysis/simplify.h"
@@ -10,12 +11,6 @@
 namespace attnc::cuda {
 namespace {
 
-enum class Part : uint8_t {
-  Producer,  ///< draws tasks, and brings their operands to shared memory
-  Consumer,  ///< computes
-  Courier,   ///< takes results from shared memory to their tensors
-};
-
 bool sets_integer(const Statement& statement, const BlockKernel& kernel) {
   if (!statement.is<Map>()) return statement.is<Let>();
   const Expr& target = statement.assign()->target;
@@ -23,23 +18,16 @@ bool sets_integer(const Statement& statement, const BlockKernel& kernel) {
 }
 
 bool is_for(Part part, const Statement& statement, const BlockKernel& kernel) {
-  const auto writer = [](const Ring& ring) {
-    return ring.route == Ring::Route::Out ? Part::Consumer : Part::Producer;
-  };
-  const auto is_reader = [&](const Ring& ring) {
-    return ring.route == Ring::Route::ToAll ||
-           part == (ring.route == Ring::Route::In ? Part::Consumer : Part::Courier);
-  };
   if (const auto* move = statement.as<Handover>()) {
     const Ring& ring = *std::ranges::find(kernel.rings, move->ring, &Ring::name);
     return move->kind == Handover::Kind::Acquire || move->kind == Handover::Kind::Commit
-               ? part == writer(ring)
-               : is_reader(ring);
+               ? part == ring.writer
+               : part == ring.reader.value_or(part);
   }
   if (statement.is<Turn>() || (statement.is<Copy>() && statement.assign()->target.op() == Op::Load))
     return part == Part::Courier;
   if (const Ring* ring = statement.is<Assign>() ? kernel.ring_of(statement.assign()->target.name()) : nullptr)
-    return part == writer(*ring);
+    return part == ring->writer;
   return part == Part::Consumer || sets_integer(statement, kernel);
 }
 
@@ -112,45 +100,52 @@ void share_deliveries(Block& block, int64_t warps, const BlockKernel& kernel) {
 
 void assign_roles(BlockKernel& kernel) {
   if (!kernel.strategy.has_roles) return;
-  Block producer = program_of(Part::Producer, kernel);
-  Block courier = program_of(Part::Courier, kernel);
-  bool copies_chunks = false;
-  bool is_deliverable = true;
-  for_each<Copy>(producer, [&](const Copy& copy) {
-    copies_chunks |= copy.engine != Copy::Engine::Bulk && kernel.tile_of(copy.target).axes().size() > 1;
-  });
-  for_each<Copy>(courier, [&](const Copy& copy) { is_deliverable &= copy.engine == Copy::Engine::Bulk; });
-  if (!kernel.has_warpgroup_dots || !is_deliverable || needs_consumers(producer, kernel) ||
-      needs_consumers(courier, kernel)) {
-    kernel.strategy.has_roles = false;
-    return;
+  std::map<Part, int64_t> warps = {{Part::Consumer, kernel.warps}};
+  for (const Ring& ring : kernel.rings) {
+    if (ring.writer == Part::Converter) warps[Part::Converter] = 2;
+    if (ring.reader == Part::Courier) warps[Part::Courier] = std::max(warps[Part::Courier], ring.buffers);
   }
+  bool copies_chunks = false;
+  bool can_deliver = true;
+  for_each<Copy>(kernel.body, [&](const Copy& copy) {
+    if (copy.engine == Copy::Engine::Bulk || copy.ring.empty()) return;
+    can_deliver = can_deliver && copy.target.op() != Op::Load;
+    copies_chunks = copies_chunks || kernel.tile_of(tile_in(copy)).axes().size() > 1;
+  });
+  // A producer that copies chunk by chunk takes the warps that are left, in a power of two.
+  const int64_t producers = copies_chunks ? kWarpgroupWarps >> (warps.size() - 1) : 1;
+  warps[Part::Producer] = producers;
 
-  int64_t couriers = 0;
-  for (const Ring& ring : kernel.rings)
-    couriers = std::max(couriers, ring.route == Ring::Route::Out ? ring.buffers : 0);
-  const int64_t producers = !copies_chunks ? 1 : couriers > 0 ? 2 : kWarpgroupWarps;
-  share_deliveries(courier, couriers, kernel);
+  std::map<Part, Block> programs;
+  for (const auto& [part, count] : warps) {
+    programs[part] = program_of(part, kernel);
+    if (!can_deliver || (part != Part::Consumer && needs_consumers(programs[part], kernel)))
+      kernel.strategy.has_roles = false;
+  }
+  if (!kernel.strategy.has_roles) return;
   // No copy may outlive the thread that has started it.
   if (std::ranges::any_of(kernel.rings, &Ring::has_async_copies))
-    producer.emplace_back(Sync{Sync::Kind::AwaitCopies});
-  for (Ring& ring : kernel.rings) {
-    ring.writers = ring.route == Ring::Route::Out ? kernel.warps : producers;
-    ring.readers = ring.route == Ring::Route::Out
-                       ? 1
-                       : kernel.warps + (ring.route == Ring::Route::In ? 0 : producers + couriers);
-  }
+    programs[Part::Producer].emplace_back(Sync{Sync::Kind::AwaitCopies});
+  if (warps.contains(Part::Courier)) share_deliveries(programs[Part::Courier], warps[Part::Courier], kernel);
 
   const RegisterShares registers = share_registers(kernel);
-  Role helpers{"helpers",
-               kernel.warps,
-               kWarpgroupWarps,
-               {Role{"producer", kernel.warps, producers, producer}},
-               registers.helpers};
-  if (couriers > 0)
-    helpers.body.emplace_back(Role{"courier", kernel.warps + kWarpgroupWarps - couriers, couriers, courier});
-  kernel.body = {std::move(helpers),
-                 Role{"consumers", 0, kernel.warps, program_of(Part::Consumer, kernel), registers.consumers}};
+  Role helpers{"helpers", kernel.warps, kWarpgroupWarps, {}, registers.helpers};
+  int64_t next = kernel.warps;
+  int64_t all = kernel.warps;
+  for (const auto& [part, name] :
+       {std::pair(Part::Producer, "producer"), {Part::Courier, "courier"}, {Part::Converter, "converter"}}) {
+    if (!warps.contains(part)) continue;
+    next = round_up(next, warps[part]);
+    helpers.body.emplace_back(Role{name, next, warps[part], std::move(programs[part])});
+    next += warps[part];
+    all += warps[part];
+  }
+  for (Ring& ring : kernel.rings) {
+    ring.writers = warps[ring.writer];
+    ring.readers = !ring.reader ? all : ring.reader == Part::Courier ? 1 : warps[*ring.reader];
+  }
+  kernel.body = {std::move(helpers), Role{"consumers", 0, kernel.warps, std::move(programs[Part::Consumer]),
+                                          registers.consumers}};
 }
 
 }  // namespace attnc::cuda

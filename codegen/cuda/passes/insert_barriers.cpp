@@ -22,6 +22,7 @@ struct Hazards {
 
   void pass(const Sync& sync) {
     if (sync.kind == Sync::Kind::Barrier) read = written = {};
+    if (sync.kind == Sync::Kind::Meeting) read = {};
     // A pipeline's first group of copies takes in those that were started before it.
     if (sync.kind == Sync::Kind::AwaitCopies) written.merge(std::exchange(awaited, {}));
   }
@@ -69,8 +70,9 @@ class Synchroniser {
     NameSet read = watched(reads_of(statement));
     NameSet written = watched(writes_of(statement));
     if (overlap(read, hazards.awaited) || overlap(written, hazards.awaited)) insert(Sync::Kind::AwaitCopies);
-    if (overlap(read, hazards.written) || overlap(written, hazards.written) || overlap(written, hazards.read))
-      insert(Sync::Kind::Barrier);
+    if (overlap(read, hazards.written) || overlap(written, hazards.written)) insert(Sync::Kind::Barrier);
+    if (overlap(written, hazards.read))
+      insert(kernel_.strategy.has_roles ? Sync::Kind::Meeting : Sync::Kind::Barrier);
     hazards.read.merge(read);
     (is_async(statement) ? hazards.awaited : hazards.written).merge(written);
   }

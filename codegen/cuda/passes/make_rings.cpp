@@ -8,24 +8,66 @@
 namespace attnc::cuda {
 namespace {
 
-/// The tiles that a block's own statements hand from one role to another, and which way they go.
-std::map<std::string, Ring::Route> handed_over(const Block& block, const BlockKernel& kernel) {
-  std::map<std::string, Ring::Route> routes;
+/// Who writes a tile, and who reads it.
+using Route = std::pair<Part, std::optional<Part>>;
+
+int count_statements(const Block& block, const std::function<bool(const Statement&)>& matches) {
+  int count = 0;
+  walk(block,
+       [&](const Statement& statement) { count += statement.is<Assign>() && matches(statement) ? 1 : 0; });
+  return count;
+}
+
+/// The tiles that a block's own statements hand from one role to another.
+std::map<std::string, Route> handed_over(const Block& block, const BlockKernel& kernel) {
+  // What the consumers also write, they copy for themselves.
+  const auto is_only_copied = [&](const std::string& tile) {
+    return count_statements(kernel.body, [&](const Statement& other) {
+             return !other.is<Copy>() && writes_of(other).contains(tile);
+           }) == 0;
+  };
+  std::map<std::string, Route> routes;
   for (const Statement& statement : block) {
     if (const auto* copy = statement.as<Copy>()) {
-      routes[tile_in(*copy).name()] = copy->target.op() == Op::Load ? Ring::Route::Out : Ring::Route::In;
+      if (copy->target.op() == Op::Load) routes[copy->value.name()] = {Part::Consumer, Part::Courier};
+      if (kernel.is_shared(copy->target) && is_only_copied(copy->target.name()))
+        routes[copy->target.name()] = {Part::Producer, Part::Consumer};
     } else if (const auto* let = statement.as<Let>();
                let != nullptr && is_intrinsic(let->value, Intrinsic::OfFirstLane)) {
-      routes[let->value[0].name()] = Ring::Route::ToAll;
+      routes[let->value[0].name()] = {Part::Producer, std::nullopt};
     }
   }
-  // What the consumers also write, they copy for themselves.
-  walk(kernel.body, [&](const Statement& statement) {
-    const auto route = statement.is<Assign>() ? routes.find(statement.assign()->target.name()) : routes.end();
-    if (route != routes.end() && route->second == Ring::Route::In && !statement.is<Copy>())
-      routes.erase(route);
-  });
   return routes;
+}
+
+/// Gives the converter each map that turns tiles which only it reads into an operand which only dots read.
+/// The courier of a backward pass leaves no warps for that.
+void route_conversions(const Block& block, std::map<std::string, Route>& routes, const BlockKernel& kernel) {
+  if (count_statements(kernel.body, [](const Statement& any) {
+        return any.is<Copy>() && !any.as<Copy>()->adds.is(false);
+      }) > 0)
+    return;
+  for (const Statement& statement : block) {
+    if (!statement.is<Map>() || !kernel.is_flat(statement) || !kernel.is_shared(statement.assign()->target))
+      continue;
+    const std::string& operand = statement.assign()->target.name();
+    const Exprs sources =
+        collect(statement.assign()->value, [&](const Expr& e) { return kernel.is_tile(e); });
+    const auto is_its_own = [&](const Expr& source) {
+      const auto is_elsewhere = [&](const Statement& other) {
+        return reads_of(other).contains(source.name()) && !writes_of(other).contains(operand);
+      };
+      return routes.contains(source.name()) && count_statements(kernel.body, is_elsewhere) == 0;
+    };
+    const auto is_not_a_dot = [&](const Statement& other) {
+      return reads_of(other).contains(operand) && !other.is<Dot>();
+    };
+    if (sources.empty() || !std::ranges::all_of(sources, is_its_own) ||
+        count_statements(kernel.body, is_not_a_dot) > 0)
+      continue;
+    for (const Expr& source : sources) routes[source.name()].second = Part::Converter;
+    routes[operand] = {Part::Converter, Part::Consumer};
+  }
 }
 
 class RingMaker {
@@ -37,20 +79,22 @@ class RingMaker {
     for (const Statement& statement : block) {
       if (const Block* body = statement.body()) find_rings(*body, is_step || statement.is<Loop>());
     }
+    std::map<std::string, Route> routes = handed_over(block, kernel_);
+    route_conversions(block, routes, kernel_);
     // The vectors of a step, such as its rows' statistics, travel together.
     std::optional<size_t> vectors;
-    for (const auto& [name, route] : handed_over(block, kernel_)) {
+    for (const auto& [name, route] : routes) {
       if (kernel_.ring_of(name) != nullptr) continue;
       Tile& tile = *kernel_.find(name);
-      const bool is_vector = route == Ring::Route::In && tile.axes().size() == 1;
+      const bool is_vector = route == Route{Part::Producer, Part::Consumer} && tile.axes().size() == 1;
       if (!is_vector || !vectors) {
         if (is_vector) vectors = kernel_.rings.size();
-        kernel_.rings.push_back({.name = kernel_.names.fresh(name + "_ring"),
-                                 .route = route,
-                                 .buffers = buffers_for(route, is_step)});
+        kernel_.rings.push_back(
+            {kernel_.names.fresh(name + "_ring"), route.first, route.second, buffers_for(route, is_step)});
       }
       Ring& ring = is_vector && vectors ? kernel_.rings[*vectors] : kernel_.rings.back();
       ring.tiles.insert(name);
+      ring.needs_fence = ring.writer != Part::Producer;
       tile.buffers = ring.buffers;
     }
   }
@@ -100,15 +144,15 @@ class RingMaker {
       Ring& ring = *kernel_.ring_of(tile_in(*copy).name());
       copy->ring = ring.name;
       ring.has_async_copies |= copy->engine == Copy::Engine::Async;
-      ring.needs_fence |= ring.route == Ring::Route::Out || (copy->engine != Copy::Engine::Bulk &&
-                                                             kernel_.tile_of(copy->target).axes().size() > 1);
+      ring.needs_fence |= ring.reader == Part::Consumer && copy->engine != Copy::Engine::Bulk &&
+                          kernel_.tile_of(copy->target).axes().size() > 1;
     }
   }
 
  private:
-  int64_t buffers_for(Ring::Route route, bool is_step) const {
-    if (route == Ring::Route::In) return is_step ? kernel_.stages : kernel_.task_buffers;
-    return route == Ring::Route::ToAll || is_step ? 2 : 1;
+  int64_t buffers_for(const Route& route, bool is_step) const {
+    if (route.second == Part::Courier) return is_step ? 2 : 1;
+    return !route.second ? 2 : is_step ? kernel_.stages : kernel_.task_buffers;
   }
 
   /// A dot that runs in the background reads its operands until it has been waited for.

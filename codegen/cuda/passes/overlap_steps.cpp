@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <ranges>
 #include <utility>
 
 #include "attnc/codegen/analysis/simplify.h"
@@ -25,12 +26,19 @@ std::optional<StepParts> part(const Block& body, const BlockKernel& kernel) {
   if (!sum.initial.defined() || kernel.tile_of(sum.left()).layout != Layout::Fragments) return std::nullopt;
   StepParts parts;
   Block rest;
-  for (const Statement& statement : Block(body.begin(), body.end() - 1)) {
-    const bool brings_operand = statement.is<Copy>() && writes_of(statement).contains(sum.right().name());
-    if (!brings_operand && (reads_of(statement).contains(sum.right().name()) ||
-                            writes_of(statement).contains(sum.right().name())))
+  // The operand may be copied as it is, or be converted from tiles that are.
+  NameSet operand = {sum.right().name()};
+  for (const Statement& statement : body | std::views::reverse | std::views::drop(1)) {
+    const bool makes_it = kernel.is_flat(statement) && overlap(writes_of(statement), operand);
+    if (!makes_it && (overlap(reads_of(statement), operand) || overlap(writes_of(statement), operand)))
       return std::nullopt;
-    (brings_operand ? parts.sums : rest).push_back(statement);
+    for (const std::string& name : makes_it ? reads_of(statement) : NameSet{}) {
+      const Tile* source = kernel.find(name);
+      if (source != nullptr && overlap(reads_of(If{true, rest}), {name})) return std::nullopt;
+      if (source != nullptr) operand.insert(name);
+    }
+    Block& own = makes_it ? parts.sums : rest;
+    own.insert(own.begin(), statement);
   }
   const auto after_scores = std::find_if(rest.rbegin(), rest.rend(), [](const Statement& statement) {
                               return statement.is<Dot>();

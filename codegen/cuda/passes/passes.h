@@ -5,6 +5,9 @@
 /// The passes that take a tile kernel to one that a block of threads can run as it stands, in their order.
 namespace attnc::cuda {
 
+/// Where the results have 16 bits, gives the maps over tiles quicker forms of the costliest functions.
+void approximate_functions(BlockKernel& kernel);
+
 /// Gives a name to each tensor read that is the same all along a row, so that it can leave its loop.
 void name_reads(BlockKernel& kernel, const Program& program);
 
@@ -83,7 +86,7 @@ void await_dots(BlockKernel& kernel);
 /// ring's four moves around those accesses.
 void make_rings(BlockKernel& kernel);
 
-/// Splits the kernel into a producer, the consumers and a courier, which all walk the same tasks and steps.
+/// Splits the kernel into the parts that Part lists, which all walk the same tasks and steps.
 /// It clears Strategy::has_roles if only the consumers could tell which steps those are.
 void assign_roles(BlockKernel& kernel);
 

@@ -33,10 +33,14 @@ bool is_in_squares(const Expr& e, const BlockKernel& kernel) {
 void check_squares(const Statement& statement, const BlockKernel& kernel) {
   const Exprs& axes = statement.assign()->target.operands();
   const auto* dot = statement.as<Dot>();
-  const auto is_whole = [](const Expr& axis) { return capacity_of(axis) % kSquare == 0; };
+  // A square may also be half as long along the stream.
+  const auto has_squares = [&](int64_t length) {
+    return capacity_of(axes[0]) % length == 0 && capacity_of(axes[1]) % kSquare == 0 &&
+           capacity_of(axes[0]) * capacity_of(axes[1]) * kWarpgroupWarps == length * kSquare * kernel.warps;
+  };
   if (!kernel.strategy.has_roles || dot == nullptr || dot->instruction == nullptr ||
-      !dot->instruction->transposes || axes.size() != 2 || !std::ranges::all_of(axes, is_whole) ||
-      capacity_of(axes[0]) * capacity_of(axes[1]) * kWarpgroupWarps != kSquare * kSquare * kernel.warps) {
+      !dot->instruction->transposes || axes.size() != 2 ||
+      !(has_squares(kSquare) || has_squares(kSquare / 2))) {
     refuse("'{}' cannot take one sweep with these tiles; use 'passes=2'", kernel.name);
   }
 }

@@ -18,11 +18,15 @@ DEVICE void keep_registers() {
   }
 }
 
+//@ role_meeting
+template <int kThreads>
+DEVICE void role_meeting() { asm volatile("bar.sync 1, %0;" ::"n"(kThreads) : "memory"); }
+
 //@ role_barrier
 template <int kThreads>
 DEVICE void role_barrier() {
   fence_shared();
-  asm volatile("bar.sync 1, %0;" ::"n"(kThreads) : "memory");
+  role_meeting<kThreads>();
 }
 
 //@ Ring
@@ -117,9 +121,10 @@ DEVICE void store_box(Matrix& tile, unsigned row, const TensorMap& map, i64 left
 }
 
 //@ add_box
-template <bool kPacked, typename Matrix>
-DEVICE void add_box(Matrix& tile, unsigned row, const TensorMap& map, i64 left_out, i64 offset) {
-  static_assert(!kPacked, "sums are added along a stream, whose positions are never packed");
+// Sums are added along a stream, whose positions are never packed.
+template <typename Matrix>
+DEVICE void add_box(Matrix& tile, unsigned row, const TensorMap& map, i64 left_out, i64 offset, bool adds) {
+  if (!adds) return store_box<false>(tile, row, map, left_out, offset);
   BOX("cp.reduce.async.bulk.tensor.4d.global.shared::cta.add.bulk_group ", PLAIN_BOX ", [%0]", 0)
   asm volatile("cp.async.bulk.commit_group;" ::: "memory");
 }
@@ -172,12 +177,12 @@ struct Turns {
 
 //@ store_squares
 // Turns a warpgroup's square over into a tile, from (row, column) on. A warp's 32 stores meet every bank once.
-template <typename Matrix>
-DEVICE void store_squares(const real (&x)[2][16], Matrix& tile, unsigned row, unsigned column) {
+template <int kCount, typename Matrix>
+DEVICE void store_squares(const real (&x)[2][kCount], Matrix& tile, unsigned row, unsigned column) {
   const unsigned own_row = row + threadIdx.x % 4 * 2, own_column = column + threadIdx.x / 32 % 4 * 16 + threadIdx.x % 32 / 4;
   const unsigned first = tile.address() + Matrix::chunk_at(own_row, own_column) * 16 + own_column % 4 * 4;
-  UNROLL for (unsigned n = 0; n < 32; ++n) {
-    const unsigned side = n / 16, odd = n % 2, rows = n % 16 / 2 * 8 + odd;
-    asm volatile("st.shared.f32 [%0], %1;" ::"r"((first ^ (side * 2 + odd) * 16) + rows * 128), "f"(x[side][n % 16]) : "memory");
+  UNROLL for (unsigned n = 0; n < 2 * kCount; ++n) {
+    const unsigned side = n / kCount, odd = n % 2, rows = n % kCount / 2 * 8 + odd;
+    asm volatile("st.shared.f32 [%0], %1;" ::"r"((first ^ (side * 2 + odd) * 16) + rows * 128), "f"(x[side][n % kCount]) : "memory");
   }
 }

@@ -144,6 +144,14 @@ DEVICE void begin_dot(Registers&... registers) {
   asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
 }
 
+//@ begin_fresh_dot
+// The result's old values are dead, which frees their registers from their last use on.
+template <int kRows, int kColumns, typename... Registers>
+DEVICE void begin_fresh_dot(real (&result)[kRows][kColumns], Registers&... registers) {
+  UNROLL for (int n = 0; n < kRows * kColumns; ++n) asm volatile("" : "=f"(result[n / kColumns][n % kColumns]));
+  begin_dot(registers...);
+}
+
 //@ commit_dot
 DEVICE void commit_dot() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
 

@@ -103,6 +103,14 @@ DEVICE float power_of_two(float x) {
   return power;
 }
 
+//@ quick_tanh
+// The subtraction loses what is small, and there tanh is its argument.
+DEVICE float quick_tanh(float x) {
+  float share;
+  asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(share) : "f"(power_of_two(x * 2.88539008f) + 1));
+  return fabs(x) < 0x1p-7f ? x : fma(share, -2.0f, 1.0f);
+}
+
 //@ Exponent
 // (x - row_max) * scale in powers of two, as x * factor + offset. The offset's rounding error stays in every exponent.
 // Where that could pass 1, scores are themselves coarser, and the factor is cut to a power of two, which leaves none.

@@ -41,7 +41,8 @@ void emit_warpgroup_dot(Emitter& emitter, const Dot& dot) {
   const std::string second = fmt::format("{}.descriptor({})", printer.tile(dot.right()),
                                          is_transposed(dot) ? depth + ", 0" : "0, " + depth);
 
-  out.line("begin_dot({}{});", result, is_shared ? "" : ", " + c_name(left.name()));
+  out.line("begin_{}dot({}{});", dot.initial.defined() ? "" : "fresh_", result,
+           is_shared ? "" : ", " + c_name(left.name()));
   out.open("UNROLL for (int {0} = 0; {0} < {1}; {0} += {2})", depth, capacity_of(dot.over[0]),
            instruction.depth);
   out.open("UNROLL for (int {0} = 0; {0} < {1}; ++{0})", strip,
@@ -54,9 +55,9 @@ void emit_warpgroup_dot(Emitter& emitter, const Dot& dot) {
 }
 
 /// Where this warpgroup's square starts, along each axis of a tile.
-std::pair<std::string, std::string> corner_of_square(const Expr& tile) {
+std::pair<std::string, std::string> corner_of_square(const Expr& tile, const BlockKernel& kernel) {
   const int64_t across = capacity_of(tile[1]) / kSquare;
-  return {fmt::format("warpgroup() / {} * {}", across, kSquare),
+  return {fmt::format("warpgroup() / {} * {}", across, square_length(tile, kernel)),
           fmt::format("warpgroup() % {} * {}", across, kSquare)};
 }
 
@@ -65,23 +66,28 @@ void emit_square_dot(Emitter& emitter, const Dot& dot) {
   ThreadPrinter& printer = emitter.printer;
   Writer& out = emitter.out;
   const std::string result = c_name(dot.target.name());
-  const auto [row, column] = corner_of_square(dot.target);
-  out.line("begin_dot({});", result);
+  const auto [row, column] = corner_of_square(dot.target, emitter.kernel);
+  out.line("begin_fresh_dot({});", result);
   out.open("UNROLL for (int {0} = 0; {0} < {1}; {0} += {2})", printer.print(dot.over[0]),
            capacity_of(dot.over[0]), dot.instruction->depth);
   out.line(
       "Wgmma{0}_{1}<true, true>::multiply({2}, 0, {3}.descriptor({7}, {4}), {5}.descriptor({7}, {6}), {7} > "
       "0);",
-      kSquare, to_string(dot.instruction->operand), result, printer.tile(dot.right()), column,
-      printer.tile(dot.left()), row, printer.print(dot.over[0]));
+      square_length(dot.target, emitter.kernel), to_string(dot.instruction->operand), result,
+      printer.tile(dot.right()), column, printer.tile(dot.left()), row, printer.print(dot.over[0]));
   out.close();
   out.line("commit_dot();");
 }
 
 }  // namespace
 
+int64_t square_length(const Expr& tile, const BlockKernel& kernel) {
+  const Exprs& axes = kernel.tile_of(tile).axes();
+  return capacity_of(axes[0]) * capacity_of(axes[1]) * kWarpgroupWarps / (kSquare * kernel.warps);
+}
+
 void emit_square_stores(Emitter& emitter, const Map& map) {
-  const auto [row, column] = corner_of_square(map.value);
+  const auto [row, column] = corner_of_square(map.value, emitter.kernel);
   emitter.out.line("store_squares({}, {}, {}, {});", c_name(map.value.name()),
                    emitter.printer.tile(map.target), row, column);
 }

@@ -29,6 +29,7 @@ void emit_sync(Emitter& emitter, const Sync& sync) {
     case Sync::Kind::Barrier:
       if (emitter.kernel.strategy.has_roles) return out.line("role_barrier<{}>();", emitter.threads);
       return out.line("barrier<{}>();", emitter.kernel.has_warpgroup_dots);
+    case Sync::Kind::Meeting: return out.line("role_meeting<{}>();", emitter.threads);
     case Sync::Kind::Commit: return out.line("commit_copies();");
     case Sync::Kind::AwaitCopies:
       return sync.pending ? out.line("await_copies<{}>();", *sync.pending) : out.line("await_all_copies();");
@@ -141,7 +142,7 @@ void declare_tiles(Writer& out, const BlockKernel& kernel) {
                capacity_of(axes.back()), tile.buffers > 1 ? fmt::format("[{}]", tile.buffers) : "",
                offsets.at(tile.name()));
     } else if (tile.layout == Layout::Squares) {
-      out.line("{} {}[2][{}];", type, name, kSquare / 4);
+      out.line("{} {}[2][{}];", type, name, square_length(tile.element, kernel) / 4);
     } else if (tile.layout == Layout::Fragments) {
       out.line("Fragment<{}> {}[{}][{}];", type, name, capacity_of(axes[0]) / kernel.rows.granule(),
                capacity_of(axes[1]) * size_of(tile.dtype) / (2 * kFragment));

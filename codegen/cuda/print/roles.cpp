@@ -27,7 +27,7 @@ void emit_handover(Emitter& emitter, const Handover& handover) {
   Writer& out = emitter.out;
   const Ring& ring = *std::ranges::find(emitter.kernel.rings, handover.ring, &Ring::name);
   const std::string name = c_name(ring.name);
-  const bool writer_fences = ring.needs_fence && ring.route == Ring::Route::Out;
+  const bool writer_fences = ring.needs_fence && ring.writer != Part::Producer;
   switch (handover.kind) {
     case Handover::Kind::Acquire: return out.line("{}.acquire();", name);
     case Handover::Kind::Commit:
@@ -69,8 +69,10 @@ void emit_bulk_copy(Emitter& emitter, const Copy& copy) {
   emitter.out.open("if ({})", printer.print(lane < boxes));
   if (loads) {
     emitter.out.line("load_box<{}, {}>({}, {});", rows, is_packed, box, c_name(copy.ring));
+  } else if (copy.adds.is(false)) {
+    emitter.out.line("store_box<{}>({});", is_packed, box);
   } else {
-    emitter.out.line("{}_box<{}>({});", copy.adds ? "add" : "store", is_packed, box);
+    emitter.out.line("add_box({}, {});", box, printer.print(copy.adds));
   }
   emitter.out.close();
 }

@@ -24,7 +24,9 @@ void emit_copy(Emitter& emitter, const Copy& copy);
 void emit_reduction(Emitter& emitter, const Reduce& reduction);
 /// A dot for matrix instructions. One that a warpgroup runs is only started.
 void emit_dot(Emitter& emitter, const Dot& dot);
-/// A map from a tile in Layout::Squares to shared memory.
+/// The positions along its first axis that one warpgroup has of a tile in Layout::Squares.
+int64_t square_length(const Expr& tile, const BlockKernel& kernel);
+/// A map from such a tile to shared memory.
 void emit_square_stores(Emitter& emitter, const Map& map);
 
 /// Declares a kernel's rings, and sets their barriers up.

@@ -12,4 +12,7 @@ int64_t summed_columns(const Stage& stage);
 /// need.
 void separate_sums(Pipeline& pipeline, int64_t most_columns);
 
+/// Does the same for one sum that is too wide, by sharing its columns out among tasks.
+void tile_wide_sum(Stage& stage, int64_t most_columns);
+
 }  // namespace attnc

@@ -1,4 +1,4 @@
-#include "attnc/codegen/schedule/separate_sums.h"
+#include "attnc/codegen/schedule/wide_sums.h"
 
 #include <utility>
 
@@ -30,6 +30,16 @@ void separate_sums(Pipeline& pipeline, int64_t most_columns) {
           "it is apart from the other sums over these scores, which together outgrow the registers");
     }
   }
+}
+
+void tile_wide_sum(Stage& stage, int64_t most_columns) {
+  if (stage.columns.size() != 1 || stage.scores().empty() || !stage.side_sums.empty()) return;
+  const int64_t width = stage.columns[0].extent().integer();
+  if (width <= most_columns || width % most_columns != 0) return;
+  stage.tiled_column = std::exchange(stage.columns, {})[0];
+  stage.schedule.tile_columns = most_columns;
+  stage.notes.emplace_back(
+      "its columns outgrow the registers, so each tile of them computes the scores again");
 }
 
 }  // namespace attnc
