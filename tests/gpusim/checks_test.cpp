@@ -1,10 +1,6 @@
-// Each kernel here is sound, until its last argument plants a fault.
-
 #include <fmt/core.h>
 
-#include <span>
-
-#include "harness.h"
+#include "planted.h"
 
 namespace gpusim::tests {
 namespace {
@@ -13,39 +9,7 @@ using testing::AllOf;
 using testing::ContainsRegex;
 using testing::HasSubstr;
 
-struct Planted {
-  const char* name;
-  Result result;
-  const char* complaint;
-  const char* body;
-};
-
-void PrintTo(const Planted& planted, std::ostream* out) { *out << planted.name; }
-
-constexpr char kCheckedPrelude[] = R"(
-extern __shared__ __align__(16) int s[];
-#define t threadIdx.x
-__device__ unsigned address(const void* p) { return __cvta_generic_to_shared(p); }
-__device__ void copy(int* to, const int* from, int bytes = 16) {
-  asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" :: "r"(address(to)), "l"(from), "r"(bytes) : "memory");
-}
-__device__ void commit() { asm volatile("cp.async.commit_group;" ::: "memory"); }
-template <int N> __device__ void wait() { asm volatile("cp.async.wait_group %0;" :: "n"(N) : "memory"); }
-__device__ int matrix(const int* row) {
-  int x;
-  asm volatile("ldmatrix.sync.aligned.m8n8.x1.shared.b16 {%0}, [%1];" : "=r"(x) : "r"(address(row)) : "memory");
-  return x;
-}
-__device__ int last_of_four(const int* p) {
-  int x, y, z, w;
-  asm volatile("ld.v4.b32 {%0, %1, %2, %3}, [%4];" : "=r"(x), "=r"(y), "=r"(z), "=r"(w) : "l"(p) : "memory");
-  return w;
-}
-#define v ((volatile int*)s)
-)";
-
-/// They run as two blocks of 64 threads. `in` has 256 written ints, `out` has 64 unwritten ones, and `s` has
-/// 512.
+/// Their blocks have 64 threads.
 constexpr Planted kPlanted[] = {
     {"read_past_end", IllegalAddress, "4 bytes at offset 1024 of an allocation of 1024 bytes",
      "out[t] = in[192 + t + bad];"},
@@ -66,7 +30,7 @@ constexpr Planted kPlanted[] = {
     {"misaligned_matrix", MisalignedAddress, "misaligned access of 16 bytes",
      "s[t] = t; __syncthreads(); out[t] = matrix(s + t % 8 * 4 + bad);"},
     {"unwritten_global", LaunchFailed, "read of unwritten global memory at offset 0",
-     "if (!bad) out[t] = 1; __syncthreads(); s[t] = out[t];"},
+     "if (blockIdx.x) return; if (!bad) out[t] = 1; __syncthreads(); s[t] = out[t];"},
     {"unwritten_shared", LaunchFailed, "read of unwritten shared memory at byte 256",
      "s[t] = t; __syncthreads(); out[t] = s[t + bad];"},
     {"unwritten_vector", LaunchFailed, "read of unwritten shared memory at byte 0",
@@ -115,30 +79,7 @@ constexpr Planted kPlanted[] = {
     {"trap", LaunchFailed, "trap", "if (bad) __trap();"},
 };
 
-std::string kernels_of(std::span<const Planted> faults, const char* prelude = "", const char* opening = "") {
-  std::string source = kCheckedPrelude + std::string(prelude);
-  for (const Planted& each : faults) {
-    source +=
-        fmt::format("extern \"C\" __global__ void {}_kernel(const int* in, int* out, int bad) {{ {} {} }}\n",
-                    each.name, opening, each.body);
-  }
-  return source;
-}
-
 const std::string& planted_ptx() { return ptx_of(kernels_of(kPlanted)); }
-
-Result run_planted(const std::string& name, int bad, const std::string& ptx = planted_ptx(),
-                   unsigned threads = 64) {
-  check(launch(load(ptx, name + "_kernel"), shape(2, threads, 2048), Buffer(std::vector<int>(256)),
-               Buffer<int>(64), bad));
-  return cuCtxSynchronize();
-}
-
-void expect_only_the_fault(const std::string& ptx, unsigned threads, const Planted& planted) {
-  ASSERT_EQ(run_planted(planted.name, 0, ptx, threads), Success);
-  EXPECT_THAT(complaints_of([&] { EXPECT_EQ(run_planted(planted.name, 1, ptx, threads), planted.result); }),
-              HasSubstr(planted.complaint));
-}
 
 struct Check : SimulatorTest, testing::WithParamInterface<Planted> {};
 
@@ -166,7 +107,7 @@ __device__ unsigned long long matrix_at(int word) { return 3ull << 62 | 16ull <<
 #define DOT START; WAIT(0)
 )";
 
-/// They run as two blocks of 128 threads, with the same memory as the others.
+/// Their blocks have 128 threads.
 constexpr Planted kPlantedInWarpgroups[] = {
     {"accumulator_read_early", LaunchFailed, "touches an accumulator of a wgmma",
      R"(ready(); START; if (!bad) WAIT(0); DO("neg.f32 e0, d3;"); WAIT(0);)"},
@@ -228,16 +169,17 @@ TEST_F(Faults, SayWhereTheyHappened) {
   const size_t load = ptx.find("ld.global", ptx.find(".entry read_past_end_kernel"));
   const auto line = 1 + std::count(ptx.begin(), ptx.begin() + load, '\n');
   EXPECT_THAT(
-      complaints_of([] { run_planted("read_past_end", 1); }),
+      complaints_of([] { run_planted("read_past_end", 1, planted_ptx()); }),
       HasSubstr(fmt::format(
           "in kernel read_past_end_kernel, block (0, 0, 0), thread (63, 0, 0), PTX line {}: ld.global",
           line)));
   const ScopedContext fresh;
-  EXPECT_THAT(complaints_of([] { run_planted("left_by_another_block", 1); }), HasSubstr("block (1, 0, 0)"));
+  EXPECT_THAT(complaints_of([] { run_planted("left_by_another_block", 1, planted_ptx()); }),
+              HasSubstr("block (1, 0, 0)"));
 }
 
 TEST_F(Faults, SpareTheUnwrittenEndOfAVectorWhichReadsAsNans) {
-  Entry* entry = load(ptx_of(kCheckedPrelude + std::string(R"(
+  Entry* entry = load(ptx_of(kernels_of({}, R"(
     extern "C" __global__ void k(int* fresh, int* out) {
       s[0] = fresh[0] = 1;
       out[0] = last_of_four(s);
@@ -250,12 +192,12 @@ TEST_F(Faults, SpareTheUnwrittenEndOfAVectorWhichReadsAsNans) {
 }
 
 TEST_F(Faults, StickToTheirContext) {
-  complaints_of([] { run_planted("null_pointer", 1); });
+  complaints_of([] { run_planted("null_pointer", 1, planted_ptx()); });
   Pointer pointer = 0;
   EXPECT_EQ(cuMemAlloc_v2(&pointer, 4), IllegalAddress);
   EXPECT_EQ(cuStreamSynchronize(nullptr), IllegalAddress);
   const ScopedContext fresh;
-  EXPECT_EQ(run_planted("null_pointer", 0), Success);
+  EXPECT_EQ(run_planted("null_pointer", 0, planted_ptx()), Success);
 }
 
 TEST_F(Faults, IncludeFreedAndForeignMemory) {

@@ -21,6 +21,20 @@ const std::string& ptx_of(const std::string& source, const std::string& arch) {
   return ptx;
 }
 
+Result MapArguments::encode(void* map) const {
+  const std::vector<unsigned> steps(box.size(), 1);
+  std::vector<uint64_t> some_strides = strides;
+  some_strides.push_back(0);
+  return cuTensorMapEncodeTiled(map, type, box.size(), address, extents.data(), some_strides.data(),
+                                box.data(), steps.data(), 0, swizzle, 0, 0);
+}
+
+EncodedMap MapArguments::encode() const {
+  EncodedMap map;
+  check(encode(&map));
+  return map;
+}
+
 Entry* load(const std::string& ptx, const std::string& name) {
   Module* module = nullptr;
   Entry* entry = nullptr;

@@ -2,6 +2,7 @@
 
 #include <gmock/gmock.h>
 
+#include <array>
 #include <nlohmann/json.hpp>
 
 #include "attnc/dsl/dtype.h"
@@ -34,6 +35,25 @@ struct Buffer {
     check(cuMemcpyDtoH_v2(values.data(), pointer, size * sizeof(T)));
     return values;
   }
+};
+
+struct alignas(64) EncodedMap {
+  std::array<uint8_t, 128> bytes;
+};
+
+/// CUtensorMapDataType's numbers.
+enum MapType : uint8_t { MapU8 = 0, MapI32 = 3, MapF16 = 6, MapF32 = 7, MapBF16 = 9 };
+
+/// The arguments of cuTensorMapEncodeTiled, with the innermost axis first.
+struct MapArguments {
+  MapType type;
+  Pointer address;
+  std::vector<uint64_t> extents, strides;
+  std::vector<unsigned> box;
+  unsigned swizzle = 0;
+
+  Result encode(void* map) const;
+  EncodedMap encode() const;
 };
 
 /// A Buffer starts with its pointer, so it can be passed as it is.

@@ -109,8 +109,8 @@ struct BulkCopy {
       sources.push_back(piece.shared);
       targets.push_back(piece.global);
     }
-    warp.bulk_reads.issue(lane, sources);
-    warp.bulk_writes.issue(lane, targets);
+    warp.bulk_reads.issue(lane, std::move(sources));
+    warp.bulk_writes.issue(lane, std::move(targets));
   }
 
   void operator()(Warp& warp, Mask mask) const {

@@ -65,6 +65,7 @@ struct Wgmma {
 
   void operator()(Warp& warp, Mask) const {
     WarpgroupPart::Product product{d, a_registers};
+    product.chunks.reserve(4 * d.size() + kLanes);
     const std::array<Fragment, 4> left = fetch_left(warp, product.chunks);
     const SharedMatrix right(warp, descriptor_of(warp, b, 1), b.is_transposed, product.chunks);
     const bool is_fp8 = types[0].bits == 8;
@@ -92,7 +93,7 @@ struct Wgmma {
     }
     warp.counts->mma += d.size() / (is_fp8 ? 2 : 4);
     if (is_fp8) warp.counts->fp8_mma += d.size() / 2;
-    warp.warpgroup.issue(warp, product);
+    warp.warpgroup.issue(warp, std::move(product));
   }
 
   std::array<Fragment, 4> fetch_left(Warp& warp, std::vector<uint32_t>& borrowed) const {

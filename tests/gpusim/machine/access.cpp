@@ -53,6 +53,11 @@ int count_bank_conflicts(const Access& access) {
   constexpr int kUnit = std::max(Size, 4), kGroup = 128 / kUnit;
   int conflicts = 0;
   for (int first = 0; first < kLanes; first += kGroup) {
+    // Usually each lane has a bank to itself.
+    uint32_t banks = 0;
+    for (int lane = first; lane < first + kGroup; ++lane)
+      banks |= 1U << access.addresses[lane] / kUnit % kGroup;
+    if (std::popcount(banks) == kGroup) continue;
     std::array<std::array<uint32_t, kGroup>, kGroup> units;
     std::array<uint8_t, kGroup> depths{};
     int passes = 1;
@@ -136,7 +141,7 @@ void exchange_signals(Warp& warp, const Access& access, bool observes, bool sign
   });
 }
 
-uint32_t shared_offset(const Warp& warp, int lane, uint64_t address, int size) {
+[[gnu::always_inline]] inline uint32_t shared_offset(const Warp& warp, int lane, uint64_t address, int size) {
   return within(warp.thread(lane), address, size, warp.block.shared.size(), "shared memory");
 }
 
@@ -268,13 +273,6 @@ void require_aligned(const Warp& warp, int lane, uint64_t address, uint64_t size
 uint32_t locate_shared(const Warp& warp, int lane, uint64_t address, uint64_t size, int alignment) {
   require_aligned(warp, lane, address, size, alignment);
   return within(warp.thread(lane), address, size, warp.block.shared.size(), "shared memory");
-}
-
-Chunk borrow(Warp& warp, uint32_t address, uint32_t thread, SharedMemory::Borrower borrower) {
-  Chunk chunk;
-  const uint32_t offset = shared_offset(warp, thread % kLanes, address, sizeof(chunk));
-  std::memcpy(chunk.data(), warp.block.shared.borrow(offset, thread, borrower), sizeof(chunk));
-  return chunk;
 }
 
 Chunk load_in_bulk(Warp& warp, int lane, GlobalRange range) {

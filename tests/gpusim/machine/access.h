@@ -59,7 +59,13 @@ void require_aligned(const Warp& warp, int lane, uint64_t address, uint64_t size
 uint32_t locate_shared(const Warp& warp, int lane, uint64_t address, uint64_t size, int alignment);
 
 /// Reads shared memory for a wgmma or a bulk store, which has it until SharedMemory::give_back.
-Chunk borrow(Warp& warp, uint32_t address, uint32_t thread, SharedMemory::Borrower borrower);
+inline Chunk borrow(Warp& warp, uint32_t address, uint32_t thread, SharedMemory::Borrower borrower) {
+  Chunk chunk;
+  if (address + sizeof(chunk) > warp.block.shared.size())
+    locate_shared(warp, thread % kLanes, address, sizeof(chunk), 1);
+  std::memcpy(chunk.data(), warp.block.shared.borrow(address, thread, borrower), sizeof(chunk));
+  return chunk;
+}
 
 /// Up to 16 bytes, and then zeros. A box may reach into memory that nothing has written, which reads as 0xff.
 Chunk load_in_bulk(Warp& warp, int lane, GlobalRange range);

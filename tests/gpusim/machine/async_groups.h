@@ -8,8 +8,8 @@ namespace gpusim {
 template <class Operation>
 class AsyncGroups {
  public:
-  void issue(int lane, const Operation& operation) {
-    pending_.push_back({operation, committed_[lane], lane});
+  void issue(int lane, Operation operation) {
+    pending_.push_back({std::move(operation), committed_[lane], lane});
   }
 
   void commit(Mask mask) {

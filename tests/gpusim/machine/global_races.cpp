@@ -45,6 +45,7 @@ void GlobalRaces::check_read(Accessor by, GlobalMemory::Allocation& allocation, 
     if ((i == 0 || writers[i] != writers[i - 1]) && races(writers[i], by))
       fail(by, "read", writers[i], "write", allocation, address + i);
   }
+  page->read.resize(kPageBytes);
   std::fill_n(&page->read[address % kPageBytes], size, mark_of(by));
 }
 
@@ -53,11 +54,13 @@ void GlobalRaces::write(Accessor by, GlobalMemory::Allocation& allocation, uint6
   Page& page = make_page(allocation, address);
   const uint8_t* old = allocation.data.get() + (address - allocation.address);
   Mark* writers = &page.written[address % kPageBytes];
-  const Mark* readers = &page.read[address % kPageBytes];
   for (int i = 0; i < size; ++i) {
-    if (races(writers[i], by) && (!value || value[i] != old[i]))
+    if (writers[i].stamp != 0 && races(writers[i], by) && (!value || value[i] != old[i]))
       fail(by, "write", writers[i], "write", allocation, address + i);
-    if (races(readers[i], by)) fail(by, "write", readers[i], "read", allocation, address + i);
+  }
+  for (int i = 0; i < size && !page.read.empty(); ++i) {
+    if (const Mark reader = page.read[address % kPageBytes + i]; races(reader, by))
+      fail(by, "write", reader, "read", allocation, address + i);
   }
   std::fill_n(writers, size, mark_of(by));
 }

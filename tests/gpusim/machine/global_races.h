@@ -47,7 +47,9 @@ class GlobalRaces {
   };
 
   struct Page {
-    std::array<Mark, kPageBytes> written, read;
+    std::array<Mark, kPageBytes> written;
+    /// Empty until the first read.
+    std::vector<Mark> read;
   };
 
   static Mark mark_of(Accessor by) { return {by.order.block(), by.order.now() | by.thread}; }

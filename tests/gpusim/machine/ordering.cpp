@@ -76,10 +76,9 @@ void Ordering::fence_proxy(int warp, Mask lanes) {
   }
 }
 
-bool Ordering::is_fenced(Stamp write, int warp) const {
-  const uint32_t writer = agent_of(write);
-  if (time_of(write) < clock(warp).fenced[writer]) return true;
-  if (write & kCopied) return (write & kGenericProxy) == 0;
+bool Ordering::is_fenced_by_writer(Stamp write, int warp) const {
+  if (write & kCopied) return false;
+  const uint32_t writer = warp_of(write);
   const Stamp horizon = static_cast<int>(writer) == warp ? now_ : clock(warp).known[writer];
   const std::vector<PartialFence>& fences = warps_[writer].partial_fences;
   return std::any_of(std::ranges::upper_bound(fences, write, {}, &PartialFence::time), fences.end(),

@@ -82,7 +82,10 @@ class Ordering {
 
   /// Shows the asynchronous proxy the writes that are ordered before these lanes.
   void fence_proxy(int warp, Mask lanes);
-  bool is_fenced(Stamp write, int warp) const;
+  bool is_fenced(Stamp write, int warp) const {
+    return time_of(write) < clock(warp).fenced[agent_of(write)] ||
+           (write & (kCopied | kGenericProxy)) == kCopied || is_fenced_by_writer(write, warp);
+  }
 
   /// A warp's signal in global memory carries what preceded its last release, and the signals that it has
   /// seen take effect at its next acquire.
@@ -107,6 +110,8 @@ class Ordering {
     std::vector<PartialFence> partial_fences;
     GridClock released, seen;
   };
+
+  bool is_fenced_by_writer(Stamp write, int warp) const;
 
   std::vector<WarpState> warps_;
   uint32_t block_ = 0;

@@ -12,11 +12,9 @@ void SharedMemory::start_block() {
   std::ranges::fill(warp_reads_, WarpRead());
 }
 
-const uint8_t* SharedMemory::borrow(uint32_t address, uint32_t thread, Borrower borrower) {
-  require_written<kChunk>(address, thread, 0);
-  borrowers_[address / kChunk] += borrower;
-  const uint32_t end = address + (are_alike<kChunk>(&written_[address]) ? 1 : kChunk);
-  for (uint32_t at = address; at < end; ++at) {
+void SharedMemory::check_borrow(uint32_t address, uint32_t thread, Borrower borrower) const {
+  check_read(address, kChunk, thread, 0);
+  for (uint32_t at = address; at < address + kChunk; ++at) {
     const Stamp write = written_[at];
     if (order_.is_fenced(write, warp_of(thread))) continue;
     throw Fault(Fault::Other, thread % kSeveralLanes,
@@ -25,12 +23,6 @@ const uint8_t* SharedMemory::borrow(uint32_t address, uint32_t thread, Borrower 
                     (write & kCopied ? "a cp.async" : "thread " + std::to_string(write % kSeveralLanes)) +
                     "'s write to shared memory at byte " + std::to_string(at));
   }
-  return &data_[address];
-}
-
-void SharedMemory::give_back(uint32_t address, uint32_t thread, Borrower borrower) {
-  borrowers_[address / kChunk] -= borrower;
-  note_read<kChunk>(address, thread);
 }
 
 uint8_t* SharedMemory::update(uint32_t address, int size, uint32_t thread) {

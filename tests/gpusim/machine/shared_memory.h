@@ -62,8 +62,18 @@ class SharedMemory {
   }
 
   /// Reads 16 bytes through the asynchronous proxy, which may go on doing so until it gives them back.
-  const uint8_t* borrow(uint32_t address, uint32_t thread, Borrower borrower);
-  void give_back(uint32_t address, uint32_t thread, Borrower borrower);
+  const uint8_t* borrow(uint32_t address, uint32_t thread, Borrower borrower) {
+    const Stamp* writers = &written_[address];
+    if (!are_alike<kChunk>(writers) || !is_ordered(*writers, thread) ||
+        !order_.is_fenced(*writers, warp_of(thread)))
+      check_borrow(address, thread, borrower);
+    borrowers_[address / kChunk] += borrower;
+    return &data_[address];
+  }
+  void give_back(uint32_t address, uint32_t thread, Borrower borrower) {
+    borrowers_[address / kChunk] -= borrower;
+    note_read<kChunk>(address, thread);
+  }
 
  private:
   static constexpr int kChunk = 16;
@@ -124,6 +134,7 @@ class SharedMemory {
     return earlier < kInFlight && order_.is_ordered(earlier, thread);
   }
   void check_read(uint32_t address, int size, uint32_t thread, int spare) const;
+  void check_borrow(uint32_t address, uint32_t thread, Borrower borrower) const;
   void check_write(uint32_t address, int size, uint32_t thread, const uint8_t* value);
   void check_readers(const char* access, uint32_t address, int size, uint32_t thread) const;
   [[noreturn]] void fail_borrowed(uint32_t address, uint32_t thread) const;

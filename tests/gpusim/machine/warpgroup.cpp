@@ -7,7 +7,7 @@ void WarpgroupPart::start_block(Row rows) {
   uses_.resize(rows);
 }
 
-void WarpgroupPart::issue(const Warp& warp, const Product& product) {
+void WarpgroupPart::issue(const Warp& warp, Product product) {
   ++issued_;
   for (const Row row : product.left) {
     Use& use = uses_[row];
@@ -23,7 +23,7 @@ void WarpgroupPart::issue(const Warp& warp, const Product& product) {
     if (use.accumulators != count) require_fenced(warp, use);
     use = {issued_, count, fences_};
   }
-  pending_.issue(0, product.chunks);
+  pending_.issue(0, std::move(product.chunks));
 }
 
 void WarpgroupPart::wait(Warp& warp, uint32_t newest) {

@@ -33,7 +33,7 @@ class WarpgroupPart {
   void start_block(Row rows);
 
   void fence() { ++fences_; }
-  void issue(const Warp& warp, const Product& product);
+  void issue(const Warp& warp, Product product);
   void commit() { pending_.commit(kOneLane); }
   void wait(Warp& warp, uint32_t newest);
 

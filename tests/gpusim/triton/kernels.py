@@ -62,10 +62,27 @@ def attention(q, k, v, out, length, scale, ROWS: tl.constexpr, STEP: tl.constexp
     tl.store(out + offsets, (total * (1 / mass)[:, None]).to(tl.float16))
 
 
+@triton.jit
+def boxed_matmul(a, b, c, span):
+    """c += a.T @ b through tensor maps, where each block takes a span of the depth."""
+    i, j, first = tl.program_id(0) * 64, tl.program_id(1) * 32, tl.program_id(2) * span
+    total = tl.zeros((64, 32), tl.float32)
+    for k in range(first, first + span, 32):
+        total = tl.dot(a.load([k, i]).T, b.load([k, j]), total)
+    c.atomic_add([i, j], total)
+
+
+@triton.jit
+def boxed_fp8(a, b, c, out):
+    """out = (a @ b.T) @ c.T, where b is e5m2, out is f16, and the rest and the first product are e4m3."""
+    first = tl.dot(a.load([0, 0]), b.load([0, 0]).T).to(tl.float8e4nv)
+    out.store([0, 0], tl.dot(first, c.load([0, 0]).T).to(tl.float16))
+
+
 def write_ptx(kernel, capability, types, constants):
     signature = dict(zip(kernel.arg_names, types + ["constexpr"] * len(constants), strict=True))
     # Triton uses cp.async only if it knows that pointers and sizes are multiples of 16.
-    hints = {(index,): [["tt.divisibility", 16]] for index, kind in enumerate(types) if kind != "fp32"}
+    hints = {(index,): [["tt.divisibility", 16]] for index, kind in enumerate(types) if kind[0] in "*i"}
     source = ASTSource(kernel, signature, constants, hints)
     options = {"num_warps": 4, "num_stages": 3, "enable_fp_fusion": True}
     compiled = triton.compile(source, GPUTarget("cuda", capability, 32), options)
@@ -78,6 +95,10 @@ def write_ptx(kernel, capability, types, constants):
 
 
 if __name__ == "__main__":
+    boxes = ["bf16[32,64]", "bf16[32,32]", "fp32[64,32]"]
+    write_ptx(boxed_matmul, 90, [*(f"tensordesc<{box}>" for box in boxes), "i32"], {})
+    boxes = ["fp8e4nv[64,32]", "fp8e5[64,32]", "fp8e4nv[16,64]", "fp16[64,16]"]
+    write_ptx(boxed_fp8, 90, [f"tensordesc<{box}>" for box in boxes], {})
     for capability in (80, 90):
         write_ptx(matmul, capability, ["*bf16", "*bf16", "*fp32"] + ["i32"] * 3, {"TILE": 64, "STEP": 32})
         shape = {"ROWS": 128, "STEP": 64, "WIDTH": 128}
