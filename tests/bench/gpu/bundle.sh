@@ -3,7 +3,8 @@
 # Run from the project's root. Packs a build without LLVM into a folder that needs nothing else of this machine's.
 set -euo pipefail
 build=$1 bundle=$2
-mapfile -t programs < <(cd "$build" && ls attnc python/attnc/_core*.so && compgen -G tests/cuda_tests)
+# A module that was built for another Python may still lie there.
+mapfile -t programs < <(cd "$build" && ls attnc && ls -t python/attnc/_core*.so | head -n 1 && compgen -G tests/cuda_tests)
 most_megabytes=50
 
 # The C and C++ runtimes must be the other machine's, since its driver and PyTorch share them.
