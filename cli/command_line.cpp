@@ -135,7 +135,7 @@ void add_show(CLI::App& app, Invocation& invocation) {
   const Flags flags(app, "show", "Print a spec at one stage of compilation", show_stage, invocation);
   flags.spec_without_data()->required();
   flags.text("--stage", "STAGE",
-             "signature (default), algorithm, schedule, mask, tiles, source, ptx or registers",
+             "signature (default), algorithm, schedule, cost, mask, tiles, source, ptx or registers",
              invocation.arguments.stage);
   flags.text("--after", "PASS", "The tiles after this pass. An unknown name lists the passes",
              invocation.arguments.after);

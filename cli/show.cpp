@@ -67,6 +67,30 @@ View view_schedule(const Example& example, const Arguments& arguments) {
   return {print_schedule(plan), {{"schedule", plan.schedule().choices()}, {"origin", plan.origin}}};
 }
 
+Json describe_amount(const Amount& amount) {
+  return Json::object({{"value", amount.value}, {"formula", amount.formula}});
+}
+
+View view_cost(const Example& example, const Arguments& arguments) {
+  const Planner planner = planner_of(example, arguments);
+  const Cost cost = planner.cost(planner.plan());
+  std::vector<Json> stages;
+  for (const Cost::Stage& stage : cost.stages) {
+    Json::Members buffers;
+    for (const auto& [name, bytes] : stage.buffers) buffers.emplace_back(name, describe_amount(bytes));
+    stages.push_back(Json::object({{"writes", stage.writes},
+                                   {"flops", describe_amount(stage.flops)},
+                                   {"buffers", Json::object(buffers)},
+                                   {"dots", stage.dots},
+                                   {"matrix_dots", stage.matrix_dots}}));
+  }
+  return {to_string(cost),
+          {{"stages", stages},
+           {"flops", describe_amount(cost.flops)},
+           {"workspace", describe_amount(cost.workspace)},
+           {"warnings", cost.warnings}}};
+}
+
 View view_mask(const Example& example, const Arguments& arguments) {
   example.require_memory();
   const Problem problem = example.as_called();
@@ -114,13 +138,10 @@ struct Viewer {
   View (*view)(const Example&, const Arguments&);
 };
 
-constexpr Viewer kViewers[] = {{"signature", view_signature},
-                               {"algorithm", view_algorithm},
-                               {"schedule", view_schedule},
-                               {"mask", view_mask},
-                               {"tiles", view_tiles},
-                               {"source", view_source},
-                               {"ptx", view_ptx},
+constexpr Viewer kViewers[] = {{"signature", view_signature}, {"algorithm", view_algorithm},
+                               {"schedule", view_schedule},   {"cost", view_cost},
+                               {"mask", view_mask},           {"tiles", view_tiles},
+                               {"source", view_source},       {"ptx", view_ptx},
                                {"registers", view_registers}};
 
 const Viewer& find_viewer(std::string_view stage) {

@@ -1,5 +1,6 @@
 #include "attnc/codegen/compile.h"
 
+#include "attnc/codegen/analysis/memory.h"
 #include "attnc/codegen/cpu/passes/passes.h"
 #include "attnc/codegen/cuda/passes/passes.h"
 #include "attnc/codegen/cuda/resources.h"
@@ -56,6 +57,8 @@ constexpr NamedPass<TileKernel> kPasses[] = {
     {"remove_leftovers", run_pass<remove_unused>},
 };
 
+constexpr NamedPass<TileKernel> kScalarPasses[] = {ATTNC_PASS(flatten_accesses)};
+
 }  // namespace
 }  // namespace cpu
 
@@ -94,6 +97,12 @@ constexpr NamedPass<BlockKernel> kPasses[] = {
     ATTNC_PASS(insert_barriers),
 };
 
+constexpr NamedPass<BlockKernel> kScalarPasses[] = {
+    ATTNC_PASS(flatten_grid),
+    {"confine_indices", run_pass<confine_all_indices>},
+    ATTNC_PASS(flatten_accesses),
+};
+
 }  // namespace
 }  // namespace cuda
 
@@ -117,18 +126,21 @@ Program lower(const Plan& plan, const Observer& observer) {
   Program program = tile_stages(plan);
   for (TileKernel& kernel : program.kernels) {
     if (observer.tiles) observer.tiles(kFirstPass, kernel, program);
-    kernel = run_table(kSharedPasses, kernel, program, observer.tiles);
+    if (!kernel.lane.defined()) kernel = run_table(kSharedPasses, kernel, program, observer.tiles);
   }
   verify(program);
   return program;
 }
 
 TileKernel cpu::prepare(TileKernel kernel, const Program& program, const Observer& observer) {
+  if (kernel.lane.defined()) return run_table(kScalarPasses, std::move(kernel), program, observer.tiles);
   return run_table(kPasses, std::move(kernel), program, observer.tiles);
 }
 
 cuda::BlockKernel cuda::prepare(const TileKernel& kernel, const Program& program, const Arch& arch,
                                 const Observer& observer) {
+  if (kernel.lane.defined())
+    return run_table(kScalarPasses, block_of(kernel, arch), program, observer.blocks);
   for (BlockKernel attempt = block_of(kernel, arch);;) {
     BlockKernel prepared = run_table(kPasses, attempt, program, Observer{}.blocks);
     if (economise(attempt, prepared)) continue;

@@ -2,6 +2,7 @@
 
 #include <optional>
 #include "attnc/dsl/algorithm.h"
+#include "attnc/dsl/scalar.h"
 
 namespace attnc {
 
@@ -105,6 +106,8 @@ struct Stage {
   /// Set for a stage whose stores read a scan, at each step or after the last. It has no stream. Its rows are
   /// an independent axis of the state, and its columns start with the axes that a task holds whole.
   std::optional<Recurrence> scan;
+  /// Whether its stores are the starts and the order of one sort. It then has no axes with a part to play.
+  bool sorts = false;
   bool is_backward = false;
   Schedule schedule;
   /// Why it stores funcs that the spec did not ask for.
@@ -112,7 +115,7 @@ struct Stage {
   /// Set with the schedule.
   Strategy strategy;
 
-  bool is_padding() const { return stores[0].value.is_const(); }
+  bool is_padding() const { return !sorts && stores[0].value.is_const(); }
   /// The streamed reductions, each softmax before the sums that it weighs.
   Exprs reductions() const;
   /// What a step computes before its contractions: softmaxes, and the reductions nested in the streamed ones.
@@ -131,8 +134,9 @@ struct Pipeline {
   std::vector<Stage> stages;
 };
 
-/// Groups a bound algorithm's definitions into as few stages as it can.
-Pipeline fuse(const Algorithm& algorithm);
+/// Groups a bound algorithm's definitions into as few stages as it can. Operands are stored if the run-time
+/// dimensions that `sizes` has are large enough to repay that.
+Pipeline fuse(const Algorithm& algorithm, const Symbols& sizes = {});
 
 /// Splits each of a stage's outer axes that is divided by a constant: with `h / 4` in use, h becomes
 /// 4 * h_group + h_member. If a tensor is named, only the divisions in a read of it count.

@@ -208,6 +208,11 @@ std::string print_definitions(const Algorithm& algorithm) {
     const Expr target = rewrite(Expr::make(Op::Read, Type::Real, func.indices, func.name), {}, shorten);
     const Expr value = rewrite(func.value, {}, shorten);
     const Expr initial = func.initial.defined() ? rewrite(func.initial, {}, shorten) : Expr();
+    if (func.sorts()) {
+      lines += fmt::format("{} {} by {}\n", to_string(target),
+                           func.placement == Placement::Sorted ? "sorted" : "counted", to_string(value));
+      continue;
+    }
     lines += fmt::format("{} = {}", to_string(target), to_string(value));
     if (initial.defined()) lines += ", starting from " + to_string(initial);
     if (!func.is_total() && !initial.defined())

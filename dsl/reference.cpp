@@ -134,6 +134,8 @@ struct Definition {
   std::map<Shape, Shape> origins;
   /// Set for a scan, which has only `direct` indices.
   std::shared_ptr<struct Recurrence> recurrence;
+  /// Set for a func that sorts: all its elements, by their index without the last.
+  std::optional<std::map<Shape, Shape>> lists;
 };
 
 /// A scan, cut into slices that its update never mixes. Each is stepped only as far as it is read.
@@ -209,7 +211,7 @@ class Reference::Evaluator {
     const FuncDecl* func = algorithm_.find_func(name);
     if (func == nullptr) refuse("{} has no func '{}'", algorithm_.name, name);
     if (func->placement == Placement::Scan) return define_scan(*func);
-    return definitions_.emplace(name, define(*func)).first->second;
+    return definitions_.emplace(name, func->sorts() ? define_sort(*func) : define(*func)).first->second;
   }
 
   double value(Slot& slot) {
@@ -220,6 +222,7 @@ class Reference::Evaluator {
   double element(const Definition& func, std::span<const int64_t> index) {
     if (func.recurrence) return scanned(func, index);
     if (!is_inside(index, func.shape)) return 0;
+    if (func.lists) return listed(*func.lists, index);
     const auto unreached = [&] { return func.old != nullptr ? func.old->get(index) : func.padding; };
     Shape computed;
     for (size_t n = 0; n < index.size(); ++n) {
@@ -271,6 +274,35 @@ class Reference::Evaluator {
       func.origins.emplace(std::move(reached), positions(func.searched));
     });
     return func;
+  }
+
+  Definition define_sort(const FuncDecl& decl) {
+    Definition func{.lists = std::map<Shape, Shape>{}};
+    for (const Expr& entry : decl.shape) func.shape.push_back(integer(slot(entry)));
+    for (const Expr& axis : free_axes(unite(decl.indices, {decl.value}))) func.axes.push_back(&slot(axis));
+    std::map<Shape, std::multimap<int64_t, int64_t>> sorted;
+    sweep_all(func.axes, [&] {
+      Shape outer;
+      for (size_t n = 0; n + 1 < decl.indices.size(); ++n) outer.push_back(integer(slot(decl.indices[n])));
+      if (const int64_t key = integer(slot(decl.value)); key >= 0)
+        sorted[outer].emplace(key, integer(slot(decl.indices.back())));
+    });
+    for (const auto& [outer, entries] : sorted) {
+      Shape& list = (*func.lists)[outer];
+      int64_t before = 0;
+      for (const auto& [key, position] : entries) {
+        decl.placement == Placement::Sorted ? list.push_back(position) : list.resize(key + 1, before);
+        ++before;
+      }
+      if (decl.placement == Placement::Starts) list.resize(func.shape.back(), before);
+    }
+    return func;
+  }
+
+  static double listed(const std::map<Shape, Shape>& lists, std::span<const int64_t> index) {
+    const auto list = lists.find({index.begin(), index.end() - 1});
+    const bool is_listed = list != lists.end() && index.back() < std::ssize(list->second);
+    return is_listed ? static_cast<double>(list->second[index.back()]) : 0;
   }
 
   /// The definition is entered first, since its update reads it.

@@ -4,6 +4,7 @@
 #include <memory>
 #include <span>
 
+#include "attnc/codegen/cost.h"
 #include "attnc/dsl/spec.h"
 #include "attnc/runtime/settings.h"
 
@@ -59,6 +60,9 @@ class Kernel {
 
   /// The bytes of workspace that a call like this needs. It depends on shapes, never on contents.
   size_t workspace_size(const Tensors& inputs, const Call& call = {}) const;
+
+  /// The work and the buffers of each stage of a call like this. It compiles nothing.
+  Cost cost(const Tensors& inputs, const Call& call = {}) const;
 
   /// Says what was wrong with the inputs of a call like this, given what it left in Call::status.
   std::string explain(int32_t status, const Tensors& inputs, const Call& call = {}) const;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "attnc/codegen/cost.h"
 #include "attnc/codegen/plan.h"
 #include "attnc/runtime/executable.h"
 #include "attnc/runtime/problem.h"
@@ -45,14 +46,22 @@ class Planner {
   /// The schedules that differ from `schedule` in their split count alone.
   std::vector<Schedule> resplit(const Schedule& schedule) const;
 
+  /// What a plan costs for this problem.
+  Cost cost(const Plan& plan) const;
+
   /// The source that the JIT compiles for a plan. The split count is left to the call.
   std::string source(const Plan& plan) const;
   /// Compiles that source, or takes it from the kernel cache.
   std::unique_ptr<const Executable> compile(const Plan& plan) const;
 
  private:
+  Pipeline pipeline_for(const Symbols& sizes, const Choices& choices) const;
+
   Settings settings_;
   Target target_;
+  Symbols symbols_;
+  Algorithm bound_;
+  /// The stages where every run-time dimension is small.
   Pipeline pipeline_;
   Strides strides_;
   Machine machine_;

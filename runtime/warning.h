@@ -2,6 +2,8 @@
 
 #include <atomic>
 #include <cstdio>
+#include <mutex>
+#include <set>
 #include <string>
 
 namespace attnc {
@@ -9,6 +11,14 @@ namespace attnc {
 /// Reports on stderr a trouble that does not stop the work.
 inline void warn(const std::string& message) {
   std::fprintf(stderr, "attnc: warning: %s\n", message.c_str());
+}
+
+/// Gives a warning unless the process has given that very one before.
+inline void warn_if_new(const std::string& message) {
+  static std::mutex mutex;
+  static std::set<std::string> given;
+  const std::lock_guard lock(mutex);
+  if (given.insert(message).second) warn(message);
 }
 
 /// Passes on only the first warning, for a trouble that every later attempt would meet again.

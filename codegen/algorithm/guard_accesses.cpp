@@ -1,4 +1,5 @@
 #include "attnc/codegen/algorithm/passes.h"
+#include "attnc/codegen/analysis/axes.h"
 #include "attnc/codegen/analysis/bounds.h"
 #include "attnc/codegen/analysis/simplify.h"
 #include "attnc/dsl/ops.h"
@@ -15,8 +16,7 @@ bool never_negative(const Expr& e, const Algorithm& algorithm) {
 /// The unproved indices become a bit mask in the node's number.
 Expr guard(const Expr& access, const Algorithm& algorithm) {
   if (access.op() != Op::Read) return {};
-  const InputDecl* input = algorithm.find_input(access.name());
-  const Exprs& shape = input != nullptr ? input->shape : algorithm.find_func(access.name())->shape;
+  const Exprs& shape = shape_of(access.name(), algorithm);
   int unproved = 0;
   for (size_t n = 0; n < shape.size(); ++n) {
     const bool inside =

@@ -43,7 +43,8 @@ FuncDecl padding_of(const FuncDecl& func, const Algorithm& algorithm) {
 std::vector<FuncDecl> paddings(const Algorithm& algorithm) {
   std::vector<FuncDecl> definitions;
   for (const FuncDecl& func : algorithm.funcs) {
-    if (func.is_padded && !func.is_total() && !func.in_place && func.placement != Placement::Scan)
+    if (func.is_padded && !func.is_total() && !func.in_place && !func.sorts() &&
+        func.placement != Placement::Scan)
       definitions.push_back(padding_of(func, algorithm));
   }
   return definitions;

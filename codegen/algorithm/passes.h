@@ -1,13 +1,32 @@
 #pragma once
 
+#include <optional>
+
 #include "attnc/dsl/algorithm.h"
+#include "attnc/dsl/scalar.h"
 
 /// The passes that run between binding and fusion.
 namespace attnc {
 
-/// Replaces reads of intermediate funcs by their definitions, unless they hold a reduction or are marked as
-/// stored.
-Algorithm inline_funcs(Algorithm algorithm);
+/// Decides what is stored and what is computed where it is read, and does both.
+///
+/// `sizes` has the rough values of the run-time dimensions of a forward pass, and one that it lacks counts
+/// as small. Without it the algorithm is about to be differentiated, where storing an operand always pays.
+Algorithm place_funcs(const Algorithm& algorithm, const std::optional<Symbols>& sizes = {});
+
+/// Replaces reads of the funcs that have this placement by their definitions. An automatic one stays if it
+/// holds a reduction, unless it is a matrix of scores whose readers can compute it as they go.
+Algorithm inline_funcs(Algorithm algorithm, Placement which);
+
+/// Makes each long contraction a product of two plain reads where that pays.
+///
+/// In `sum(d, q(i, d) * rotated(k, j, d))`, every tile of rows would rotate all the keys again, so they
+/// become a func in the type of `k`. A sum of several products becomes several sums.
+Algorithm store_operands(Algorithm algorithm, const std::optional<Symbols>& sizes);
+
+/// Replaces each short sum that picks the one position of a swap, such as `d` where `(d + 32) % 64 == n`, by
+/// its value there. Only constant extents show that an index is its own inverse.
+Algorithm resolve_swaps(const Algorithm& algorithm);
 
 /// Has each output that may be the same tensor as an input wait, in a func of its own, until nothing reads
 /// that input any more. One that is only ever read where it is about to be written needs no such func.

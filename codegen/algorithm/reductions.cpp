@@ -70,6 +70,10 @@ class Separator {
     Context context{func};
     const Expr written = func.value;
     for (Expr& index : func.indices) index = clean(index, Depth::Tile, context);
+    if (func.sorts()) {
+      func.value = clean(func.value, Depth::Tile, context);
+      return result_.algorithm.funcs.push_back(std::move(func));
+    }
     const bool is_scan = func.placement == Placement::Scan;
     const bool is_in_scan = is_scan || scan_read_by(func, result_.algorithm) != nullptr;
     func.value = is_in_scan ? clean(func.value, Depth::Scan, context)
@@ -88,7 +92,8 @@ class Separator {
       if (!is_statistic && !is_reduction(e.op())) return {};
       const Expr& reduction = is_statistic ? e[0] : e;
       if (depth == Depth::Definition && streams(reduction)) {
-        if (!claim_stream(reduction, context)) return store(e, "it needs a loop of its own", context);
+        if (waits_anyway(e, context) || !claim_stream(reduction, context))
+          return store(e, "it needs a loop of its own", context);
         return is_statistic ? e.with({clean_streamed(reduction, context)}) : clean_streamed(e, context);
       }
       if (depth == Depth::Tile || !fits_in_tile(reduction) ||
@@ -97,6 +102,13 @@ class Separator {
       const Depth inner = depth == Depth::Scan ? depth : Depth::Tile;
       return e.with({e[0], clean(e[1], inner, context), clean(e[2], inner, context)});
     });
+  }
+
+  /// A definition that needs several loops cannot share that of a func which holds `e` already.
+  bool waits_anyway(const Expr& e, const Context& context) const {
+    return stored_.contains(e) &&
+           std::ranges::any_of(streamed_reductions(context.func.value),
+                               [&](const Expr& other) { return !other[0].same(e[0]); });
   }
 
   static bool claim_stream(const Expr& reduction, Context& context) {

@@ -71,6 +71,11 @@ Expr flatten_reads(const Expr& root, const Program& program) {
   });
 }
 
+void flatten_accesses(TileKernel& kernel, const Program& program) {
+  for (GridAxis& axis : kernel.grid) axis.extent = flatten_reads(axis.extent, program);
+  rewrite_all(kernel.body, [&](const Expr& e) { return flatten_reads(e, program); });
+}
+
 std::string_view element_type(DType dtype, DType real) {
   if (dtype == real) return "real";
   switch (dtype) {

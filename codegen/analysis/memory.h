@@ -14,6 +14,8 @@ Expr contiguous_axis(const Expr& read, const Program& program, bool may_run_out 
 
 /// Turns each Read of a tensor into a Load at a flat offset.
 Expr flatten_reads(const Expr& root, const Program& program);
+/// The same throughout a kernel.
+void flatten_accesses(TileKernel& kernel, const Program& program);
 
 /// The C++ type of an element, in code whose reals are of type `real`.
 std::string_view element_type(DType dtype, DType real);

@@ -67,7 +67,7 @@ bool BlockKernel::is_flat(const Statement& statement) const {
 
 BlockKernel block_of(const TileKernel& kernel, const Arch& arch) {
   BlockKernel block{kernel, arch};
-  block.thread = natural(block.names.fresh("thread"));
+  block.thread = kernel.lane.defined() ? kernel.lane : natural(block.names.fresh("thread"));
   block.block = natural(block.names.fresh("block_index"));
   block.rows.origin = natural(block.names.fresh("thread_row"));
   block.columns.origin = natural(block.names.fresh("thread_column"));

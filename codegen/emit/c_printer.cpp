@@ -28,7 +28,7 @@ constexpr std::string_view kReserved =
     " prefetch real round_to round_to_fp8 round_up run run_tasks scatter sin splat splat_mask sqrt square"
     " store sum_each sum_of_lanes sums tanh task tiles to_int totals transpose u8 vectors vmask vreal widen"
     " load_between next_key to_fp8 to_i8 uniform workers workspace"
-    " erf expm1 less_one log1p positive_power pow shift_left shift_right softplus"
+    " claim erf expm1 less_one log1p positive_power pow shift_left shift_right softplus"
     " check_limits e5m2 round_small round_to_e5m2 to_e5m2"
     // Those of CUDA code, and macros of its compiler's headers.
     " advance any_differs as await_all_copies await_copies await_dot barrier begin_dot commit_copies "

@@ -7,9 +7,10 @@
 
 #include "attnc/codegen/algorithm/passes.h"
 #include "attnc/codegen/algorithm/reductions.h"
+#include "attnc/codegen/analysis/axes.h"
 #include "attnc/codegen/analysis/simplify.h"
-#include "attnc/codegen/gradient/invert_indices.h"
 #include "attnc/codegen/gradient/partials.h"
+#include "attnc/codegen/gradient/scatter.h"
 #include "attnc/codegen/gradient/tape.h"
 #include "attnc/dsl/ops.h"
 #include "attnc/dsl/reference.h"
@@ -49,7 +50,7 @@ class Sweep {
  public:
   Sweep(const Derivation& derivation, const std::vector<std::string>& accumulated)
       : derivation_(derivation),
-        forward_(simplified(inline_funcs(derivation.original))),
+        forward_(simplified(place_funcs(derivation.original))),
         activity_(forward_, derivation.inputs),
         names_(reserved_names()),
         tape_(forward_, derivation.softmax, names_),
@@ -79,6 +80,9 @@ class Sweep {
 
   Names reserved_names() const {
     Names names(derivation_.original);
+    for (const FuncDecl& func : forward_.funcs) {
+      if (func.placement == Placement::Operand) names.fresh(func.name);
+    }
     for (const InputDecl& input : forward_.inputs) {
       names.fresh(gradient_name(input.name));
       names.fresh(prior_name(input.name));
@@ -112,7 +116,7 @@ class Sweep {
       const Term term{gradient.axes, simplify(gradient.value * tape_.recall(partial(e, leaf), gradient.mask)),
                       gradient.mask};
       if (leaf.op() == Op::Read) {
-        scatter(leaf, term);
+        parts_[leaf.name()].push_back(scatter(tape_.recall(leaf), term, {forward_, *model_, names_, funcs_}));
       } else if (is_reduction(leaf.op())) {
         pending_[leaf].push_back(term);
       } else {
@@ -194,12 +198,22 @@ class Sweep {
                       gradient.mask && tape_.recall(taking_part(node))};
     Expr weight = online_weight(node);
     if (weight.defined() && contains(leaves_of(Reduction::of(node).value), weight)) weight = {};
+    if (weight.defined() && needs_exact_delta(weight[0])) weight = {};
     // The sum over j of weight * its gradient equals the sum over e of out * its gradient, which is far
     // shorter.
     if (weight.defined() && activity_.of(weight))
       inflows_[weight[0]].delta.push_back(
           {gradient.axes, gradient.value * tape_.recall(node), gradient.mask});
     propagate(node[1], inside, weight);
+  }
+
+  /// A row's gradients of scores add up to zero, unless delta comes from a rounded output. A term of the
+  /// scores that is the same tensor element all along the row, such as a slope, would gather that error,
+  /// magnified by whatever multiplies it.
+  bool needs_exact_delta(const Expr& softmax) const {
+    return size_of(model_->dtype) <= 2 && std::ranges::any_of(leaves_of(softmax[1]), [&](const Expr& leaf) {
+             return activity_.of(leaf) && !leaf.depends_on(softmax[0]);
+           });
   }
 
   void through_softmax(const Expr& node) {
@@ -223,80 +237,31 @@ class Sweep {
     propagate(node[3], {rows, tape_.share_of(tape_.recall(node[3]), node) * -delta});
   }
 
-  /// Ties share the gradient evenly. The values are compared in memory, since a value that is computed twice
-  /// may differ by a rounding.
+  /// Ties share the gradient evenly. The values are computed again wherever they are needed, maybe in another
+  /// order, so a value wins if it is nearer to the largest than to the runner-up.
   void through_maximum(const Expr& axis, const Expr& value, const Expr& where, const Expr& rival,
                        const Term& gradient) {
     const Exprs& rows = gradient.axes;
-    const Exprs axes = unite(rows, {axis});
     const Expr visible = tape_.recall(where);
-    const Expr held = value.op() == Op::Read
-                          ? value
-                          : store("compared", {axes, tape_.recall(value, visible), visible}, real_).value;
-    const Expr other = rival.is_const() ? rival : store("compared", {rows, tape_.recall(rival)}, real_).value;
-    const Expr top =
-        store("top", {rows, max(other, Expr::make(Op::MaxOver, Type::Real, {axis, held, visible}))}, real_)
-            .value;
-    const Expr wins = visible && held == top && top != -kInfinity;
+    const Expr own = tape_.recall(value, visible);
+    const auto over_row = [&](Op op, const Expr& e) {
+      return Expr::make(op, Type::Real, {axis, e, visible});
+    };
+    const auto keep = [&](const std::string& hint, const Expr& e) {
+      return store(hint, {rows, e}, real_).value;
+    };
+    const Expr other = rival.is_const() ? rival : keep("compared", tape_.recall(rival));
+    const Expr top = keep("top", max(other, over_row(Op::MaxOver, own)));
     const Expr other_wins = other == top && top != -kInfinity;
-    const Expr ties = Expr::make(Op::Sum, Type::Real, {axis, 1.0, wins}) + to_real(other_wins);
+    const Expr ties = keep("ties", over_row(Op::Sum, select(own >= top, 1.0, 0.0)) + to_real(other_wins));
+    Expr wins = own >= top;
+    if (has_reduction(own)) {
+      const Expr second = over_row(Op::MaxOver, select(own < top, own, -kInfinity));
+      wins = wins || own > keep("threshold", 0.5 * top + 0.5 * second);
+    }
     const Expr each = store("grad_top", {rows, gradient.value / max(ties, 1.0), gradient.mask}, real_).value;
-    propagate(value, {axes, each, wins});
+    propagate(value, {unite(rows, {axis}), each, visible && wins && top != -kInfinity});
     propagate(rival, {rows, each, other_wins});
-  }
-
-  /// Makes a term of a read's gradient into a part of the tensor's.
-  void scatter(const Expr& read, Term term) {
-    const InputDecl* input = forward_.find_input(read.name());
-    const Exprs& shape = input != nullptr ? input->shape : forward_.find_func(read.name())->shape;
-    const std::string hint = gradient_name(read.name()) + "_part";
-    Placed placed = invert_indices(read.operands(), shape, term, forward_);
-    // A search is cheap over what has been summed already.
-    if (placed.searches && !long_axes(subtract(term.axes, read.free_axes())).empty() &&
-        !spans_scores(read, term)) {
-      const Term dense = store(hint, sum_to(term, in_order_of(term.axes, read), forward_), real_);
-      placed = invert_indices(read.operands(), shape, dense, forward_);
-    }
-    const Exprs kept = free_axes(placed.indices);
-    term = placed.term;
-    // Where both sides of the scores are summed, each row's sum comes first, and rows run in parallel.
-    const Exprs sides = long_axes(term.axes);
-    if (has_reduction(term.value) && sides.size() >= 2 &&
-        intersect({sides.end() - 2, sides.end()}, kept).empty()) {
-      Exprs rows = subtract(term.axes, {sides.back()});
-      std::erase_if(rows, [&](const Expr& axis) { return !contains(kept, axis) && is_inner(axis, term); });
-      term = store(hint, sum_to(term, rows, forward_), real_);
-    }
-    term = sum_to(term, kept, forward_);
-    // As a sum of one position, the mask hides whole tiles before their reductions are computed.
-    if (has_reduction(term.value) && !term.mask.is(true))
-      term = {kept, Expr::make(Op::Sum, Type::Real, {Axis("once", 1), term.value, term.mask})};
-    for (size_t n = 0; n < shape.size(); ++n) {
-      if (shape[n].is(1) && placed.indices[n].is(0)) placed.indices[n] = Axis("only" + std::to_string(n), 1);
-    }
-    parts_[read.name()].push_back({.name = hint,
-                                   .placement = Placement::Stored,
-                                   .dtype = real_,
-                                   .shape = shape,
-                                   .indices = placed.indices,
-                                   .value = term.masked()});
-  }
-
-  Exprs long_axes(Exprs axes) const {
-    std::erase_if(axes, [&](const Expr& axis) { return is_short(axis, forward_); });
-    return axes;
-  }
-
-  /// Whether a read varies along both of the innermost long axes, so that its gradient is as large as the
-  /// scores.
-  bool spans_scores(const Expr& read, const Term& term) const {
-    const Exprs sides = long_axes(term.axes);
-    return sides.size() >= 2 && read.depends_on(sides.back()) && read.depends_on(sides[sides.size() - 2]);
-  }
-
-  bool is_inner(const Expr& axis, const Term& term) const {
-    const auto is_dear = [&](const Expr& e) { return is_reduction(e.op()) && e.depends_on(axis); };
-    return is_short(axis, forward_) && !any_node(term.value, is_dear) && !term.mask.depends_on(axis);
   }
 
   /// One definition, as yet unnamed, for the sum of `parts` and of the tensor `given`, if that names one.

@@ -138,16 +138,22 @@ Funcs both_passes(const Derivation& derivation, const NameList& accumulated) {
   for (FuncDecl& func : both.funcs) {
     if (const FuncDecl* scan = func.is_backward ? scan_read_by(func, both) : nullptr)
       refuse("'{}' would need the steps of the scan '{}', and scans are forward-only", func.name, scan->name);
-    if (func.placement != Placement::Output && size_of(func.dtype) > 2) func.dtype = real;
+    if (func.placement != Placement::Output && is_float(func.dtype) && size_of(func.dtype) > 2)
+      func.dtype = real;
   }
   return both.funcs;
 }
 
+/// What a backward pass that runs apart computes: its own funcs, and the operands that those read.
+Funcs backward_part(Funcs funcs) {
+  std::erase_if(
+      funcs, [](const FuncDecl& func) { return !func.is_backward && func.placement != Placement::Operand; });
+  return without_unused(funcs);
+}
+
 std::set<std::string> read_by_backward(const Funcs& funcs) {
   std::set<std::string> read;
-  for (const FuncDecl& func : funcs) {
-    if (func.is_backward) read.merge(tensors_read_by(func));
-  }
+  for (const FuncDecl& func : backward_part(funcs)) read.merge(tensors_read_by(func));
   return read;
 }
 
@@ -158,7 +164,8 @@ Funcs forward_pass(Derivation derivation) {
   const std::set<std::string> needed = read_by_backward(funcs);
   std::erase_if(funcs, [](const FuncDecl& func) { return func.is_backward; });
   for (FuncDecl& func : funcs) {
-    if (needed.contains(func.name)) func.placement = Placement::Output;
+    if (needed.contains(func.name) && func.placement != Placement::Operand)
+      func.placement = Placement::Output;
   }
   return without_unused(funcs);
 }
@@ -210,7 +217,7 @@ void add_backward_pass(Algorithm& algorithm, const Derivation& derivation, const
   algorithm.funcs = both_passes(derivation, accumulated);
   if (derivation.pass == Pass::Backward) {
     const std::set<std::string> needed = read_by_backward(algorithm.funcs);
-    std::erase_if(algorithm.funcs, [](const FuncDecl& func) { return !func.is_backward; });
+    algorithm.funcs = backward_part(algorithm.funcs);
     for (const FuncDecl& func : forward_pass(derivation)) {
       if (func.placement == Placement::Output)
         declarer.declare(func.name, {func.dtype}, func.shape, needed.contains(func.name));

@@ -3,38 +3,11 @@
 #include <algorithm>
 
 #include "attnc/codegen/algorithm/reductions.h"
-#include "attnc/codegen/analysis/bounds.h"
+#include "attnc/codegen/analysis/axes.h"
 #include "attnc/codegen/analysis/simplify.h"
 #include "attnc/dsl/ops.h"
 
 namespace attnc::gradient {
-
-FuncDecl func_over(std::string name, const Exprs& axes, const Expr& value, const FuncDecl& model,
-                   const Algorithm& algorithm) {
-  FuncDecl func{.name = std::move(name),
-                .placement = Placement::Stored,
-                .dtype = algorithm.real_type(),
-                .value = value};
-  Exprs placed;
-  for (size_t n = 0; n < model.indices.size(); ++n) {
-    const Expr& index = model.indices[n];
-    const Exprs own = index.free_axes();
-    const bool is_apart =
-        index.op() == Op::Axis || intersect(own, free_axes(subtract(model.indices, {index}))).empty();
-    if (own.empty() || !subtract(own, axes).empty() || !is_apart) continue;
-    func.indices.push_back(index);
-    func.shape.push_back(model.shape[n]);
-    // A ragged axis brings the axes of its extent along, but does not tell their positions.
-    placed = unite(placed, index.op() == Op::Axis ? Exprs{index} : own);
-  }
-  for (const Expr& axis : subtract(axes, placed)) {
-    const bool is_ragged =
-        any_node(axis.extent(), [](const Expr& e) { return e.op() == Op::Read || e.op() == Op::Axis; });
-    func.indices.push_back(axis);
-    func.shape.push_back(is_ragged ? longest(axis, algorithm) : axis.extent());
-  }
-  return func;
-}
 
 Tape::Tape(const Algorithm& forward, Weights softmax, Names& names)
     : forward_(forward), softmax_(softmax), names_(names) {

@@ -8,11 +8,6 @@
 
 namespace attnc::gradient {
 
-/// A func to hold `value` at each position of `axes`. It is laid out like `model` as far as their axes agree,
-/// so the statistics of packed rows are packed too.
-FuncDecl func_over(std::string name, const Exprs& axes, const Expr& value, const FuncDecl& model,
-                   const Algorithm& algorithm);
-
 /// The forward pass, with a func for each value that a backward pass may want to read back.
 ///
 /// Those are each softmax's statistics, and each reduction that is no larger than the func it stands in. Any

@@ -4,6 +4,7 @@
 #include <ranges>
 #include <utility>
 
+#include "attnc/codegen/analysis/axes.h"
 #include "attnc/codegen/analysis/simplify.h"
 #include "attnc/dsl/ops.h"
 #include "attnc/dsl/rewrite.h"
@@ -37,28 +38,22 @@ Exprs conditions_of(const Expr& mask) { return subtract(unite({}, flatten(mask, 
 
 Expr Term::masked() const { return simplify(select(mask, value, 0.0)); }
 
-bool is_short(const Expr& axis, const Algorithm& algorithm) {
-  return !any_node(axis.extent(), [&](const Expr& e) {
-    if (e.op() != Op::Symbol) return e.op() == Op::Read || e.op() == Op::Axis;
-    const auto dim = std::ranges::find(algorithm.dims, e.name(), &DimDecl::name);
-    return dim == algorithm.dims.end() || !dim->comptime;
-  });
-}
-
 bool has_reduction(const Expr& e) {
   return any_node(e, [](const Expr& part) { return is_reduction(part.op()); });
+}
+
+bool is_inner(const Expr& axis, const Term& term, const Algorithm& algorithm) {
+  const auto is_dear = [&](const Expr& e) { return e.depends_on(axis) && has_reduction(e); };
+  const auto is_shaped = [&](const Expr& other) { return other.extent().depends_on(axis); };
+  return is_short(axis, algorithm) && std::ranges::none_of(flatten(term.value, Op::Mul), is_dear) &&
+         std::ranges::none_of(term.axes, is_shaped) && !term.mask.depends_on(axis);
 }
 
 Term sum_to(const Term& term, const Exprs& kept, const Algorithm& algorithm) {
   Exprs factors = flatten(simplify(term.value), Op::Mul);
   Exprs conditions = conditions_of(term.mask);
   Exprs outer = subtract(term.axes, kept);
-  const Exprs inner = take(outer, [&](const Expr& axis) {
-    const auto is_dear = [&](const Expr& e) { return e.depends_on(axis) && has_reduction(e); };
-    const auto is_shaped = [&](const Expr& other) { return other.extent().depends_on(axis); };
-    return is_short(axis, algorithm) && std::ranges::none_of(factors, is_dear) &&
-           std::ranges::none_of(term.axes, is_shaped) && !term.mask.depends_on(axis);
-  });
+  const Exprs inner = take(outer, [&](const Expr& axis) { return is_inner(axis, term, algorithm); });
   if (!inner.empty()) {
     const Exprs inside = take_users(factors, inner);
     factors.push_back(nested_sums(inner, inside, {}));

@@ -15,10 +15,10 @@ struct Term {
   Expr masked() const;
 };
 
-/// Whether an axis has an extent that is known at compile time.
-bool is_short(const Expr& axis, const Algorithm& algorithm);
-
 bool has_reduction(const Expr& e);
+
+/// Whether summing a term over `axis` is cheapest innermost, around just the factors that use it.
+bool is_inner(const Expr& axis, const Term& term, const Algorithm& algorithm);
 
 /// Sums a term over all but the `kept` axes, in the shape of the contractions that tile well.
 ///

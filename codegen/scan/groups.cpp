@@ -7,8 +7,8 @@
 #include <utility>
 
 #include "attnc/codegen/algorithm/reductions.h"
+#include "attnc/codegen/analysis/axes.h"
 #include "attnc/codegen/analysis/simplify.h"
-#include "attnc/codegen/gradient/terms.h"
 #include "attnc/codegen/scan/layout.h"
 #include "attnc/dsl/error.h"
 #include "attnc/dsl/ops.h"
@@ -101,7 +101,7 @@ class Isolator {
   }
 
   bool is_smallest_reduction(const Expr& e) const {
-    if ((e.op() != Op::Sum && e.op() != Op::MaxOver) || !gradient::is_short(e[0], algorithm_) ||
+    if ((e.op() != Op::Sum && e.op() != Op::MaxOver) || !is_short(e[0], algorithm_) ||
         online_weight(e).defined())
       return false;
     return !any_node(e[1] + to_real(e[2]), [&](const Expr& part) {
@@ -160,7 +160,7 @@ class Isolator {
       }
     }
     const auto is_misused = [&](const Expr& axis) {
-      return !own.contains(axis) && (contains(scan.indices, axis) || !gradient::is_short(axis, algorithm_));
+      return !own.contains(axis) && (contains(scan.indices, axis) || !is_short(axis, algorithm_));
     };
     if (std::ranges::any_of(e.free_axes(), is_misused)) return {};
     const Expr value = simplify(substitute(e, own));
@@ -185,8 +185,7 @@ class Isolator {
 
   /// As in `h / 4`, where several heads read one state.
   bool is_shared_out(const Expr& index) const {
-    return index.op() == Op::Div && index[0].op() == Op::Axis &&
-           gradient::is_short(Axis("size", index[1]), algorithm_);
+    return index.op() == Op::Div && index[0].op() == Op::Axis && is_short(Axis("size", index[1]), algorithm_);
   }
 
   Group& group_;

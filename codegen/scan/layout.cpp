@@ -4,21 +4,13 @@
 #include <ranges>
 #include <utility>
 
+#include "attnc/codegen/analysis/axes.h"
 #include "attnc/codegen/analysis/bounds.h"
 #include "attnc/codegen/analysis/simplify.h"
-#include "attnc/codegen/gradient/terms.h"
 #include "attnc/dsl/ops.h"
 #include "attnc/dsl/rewrite.h"
 
 namespace attnc::scan {
-namespace {
-
-Expr room_for(const Expr& axis, const Algorithm& algorithm) {
-  const auto varies = [](const Expr& e) { return e.op() == Op::Read || e.op() == Op::Axis; };
-  return any_node(axis.extent(), varies) ? longest(axis, algorithm) : axis.extent();
-}
-
-}  // namespace
 
 FuncDecl laid_out(std::string name, const Exprs& axes, const Expr& value, const Algorithm& algorithm) {
   FuncDecl func{.name = std::move(name),
@@ -90,7 +82,7 @@ bool is_at_step(const Expr& read, const FuncDecl& scan) {
 Exprs in_token_order(const Exprs& axes, const FuncDecl& scan, const Algorithm& algorithm) {
   Exprs order = state_axes(scan);
   const auto is_inner = [&](const Expr& axis) {
-    return gradient::is_short(axis, algorithm) && !scan.indices[0].depends_on(axis);
+    return is_short(axis, algorithm) && !scan.indices[0].depends_on(axis);
   };
   order.insert(std::ranges::find_if(order, is_inner), scan.indices[0]);
   order = intersect(order, axes);

@@ -1,5 +1,7 @@
 #include <algorithm>
+#include <ranges>
 
+#include "attnc/codegen/algorithm/gather_sweeps.h"
 #include "attnc/codegen/algorithm/passes.h"
 #include "attnc/codegen/algorithm/reductions.h"
 #include "attnc/codegen/analysis/simplify.h"
@@ -44,11 +46,24 @@ bool is_batch_of_matrices(const Stage& stage, const Expr& column) {
   }
   const Expr& last = stage.stream.back();
   const auto is_row = [&](const Expr& axis) {
-    return any_depends_on(left, axis) && !any_depends_on(right, axis) &&
-           (!axis.extent().is_const() || last.extent().is_const());
+    return !axis.same(column) && any_depends_on(left, axis) && !any_depends_on(right, axis) &&
+           (!axis.extent().is_const() || last.extent().is_const() || any_depends_on(right, last));
   };
   return (any_depends_on(left, last) || !any_depends_on(right, last)) &&
          std::ranges::any_of(stage.outer_axes(), is_row);
+}
+
+/// The innermost axis of the store along which the scores are such a batch of matrices, if there is one. In
+/// a bias of [i, j, h] it is j.
+Expr matrix_column(const Stage& stage) {
+  const Exprs axes = stage.stores[0].target.free_axes();
+  for (const Expr& axis : axes | std::views::reverse) {
+    const bool may_tile = axis.same(axes.back()) || !axis.extent().is_const();
+    if (may_tile && !shapes_another(axis, unite(axes, stage.stream)) && is_batch_of_matrices(stage, axis))
+      return axis;
+    if (!axis.extent().is_const()) break;
+  }
+  return {};
 }
 
 /// Whether each position of `axis` sums rows of its own, which then lie better along the lanes than it does.
@@ -79,8 +94,8 @@ Stage stage_of(const Store& store) {
   if (shapes_another(column, unite(target.free_axes(), stage.stream))) return stage;
   if (reductions.empty() && sums_own_rows(stage.stores[0].value, column)) return stage;
   if (any_depends_on(stage.scores(), column)) {
-    stage.tiles_stream = !is_batch_of_matrices(stage, column);
-    if (!stage.tiles_stream) stage.tiled_column = column;
+    stage.tiled_column = matrix_column(stage);
+    stage.tiles_stream = !stage.tiled_column.defined();
     return stage;
   }
   const bool has_softmax = !reductions.empty() && reductions[0].op() == Op::Softmax;
@@ -213,18 +228,24 @@ Stage stage_for(const Store& store) {
   return stage;
 }
 
-Pipeline fuse(const Algorithm& algorithm) {
-  const Separated read_out =
-      separate_readouts(delay_overwrites(scan_running_sums(guard_gathers(inline_funcs(algorithm)))));
+Pipeline fuse(const Algorithm& algorithm, const Symbols& sizes) {
+  // An algorithm with gradients was placed before it was differentiated.
+  const Algorithm placed = algorithm.derivation ? resolve_swaps(algorithm) : place_funcs(algorithm, sizes);
+  const Separated read_out = separate_readouts(delay_overwrites(scan_running_sums(guard_gathers(placed))));
   const Algorithm& inlined = read_out.algorithm;
   auto [separated, reasons] = separate_reductions(inlined);
   reasons.insert(read_out.reasons.begin(), read_out.reasons.end());
   std::vector<FuncDecl> definitions = paddings(inlined);
-  definitions.insert(definitions.end(), separated.funcs.begin(), separated.funcs.end());
+  for (FuncDecl& func : gather_sweeps(separated.funcs)) definitions.push_back(std::move(func));
 
   std::vector<Stage> stages;
   for (const FuncDecl& func : definitions) {
     if (func.placement == Placement::Scan) continue;
+    if (func.sorts()) {
+      if (func.placement == Placement::Starts) stages.push_back({.sorts = true, .is_backward = true});
+      stages.back().stores.push_back({func.element(), guard_accesses(func.value, separated)});
+      continue;
+    }
     const Store store{guard_accesses(func.element(), separated), guard_accesses(func.value, separated)};
     const FuncDecl* scan = scan_read_by(func, separated);
     Stage stage = scan != nullptr ? scan_stage(store, *scan, separated) : stage_of(store);
@@ -234,6 +255,7 @@ Pipeline fuse(const Algorithm& algorithm) {
     add_stage(stages, stage);
   }
   for (Stage& stage : stages) {
+    if (stage.sorts) continue;
     if (stage.scan) {
       share_out_state(stage);
       continue;

@@ -25,10 +25,11 @@ double typical_extent(const Expr& axis, const Algorithm& algorithm, const Symbol
   double extent = most.defined() && !any_node(most, is_unknown) ? evaluate(most, sizes) : kShortestSplit;
   // Runs that are packed end to end share their total.
   const auto is_offset = [&](const Expr& e) {
-    return e.op() == Op::Read && algorithm.find_input(e.name())->domain.kind == Domain::Kind::Offsets;
+    return e.op() == Op::Read && algorithm.find_domain(e.name())->kind == Domain::Kind::Offsets;
   };
-  if (any_node(axis.extent(), is_offset)) {
-    for (const Expr& run : axis.extent().free_axes()) extent /= typical_extent(run, algorithm, sizes);
+  if (const Exprs offsets = collect(axis.extent(), is_offset); !offsets.empty()) {
+    for (const Expr& run : offsets[0].operands().back().free_axes())
+      extent /= typical_extent(run, algorithm, sizes);
   }
   return std::max(extent, 1.0);
 }
@@ -69,6 +70,12 @@ Lanes estimate_lanes(const Stage& stage, const Workload& work, const Plan& plan)
   return work.rows <= kFewRows ? Lanes::Width : Lanes::Rows;
 }
 
+/// Each split keeps a copy of its stage's results. Together they may be four times as large as what it
+/// streams.
+int64_t most_backward_splits(const Workload& work) {
+  return static_cast<int64_t>(std::clamp(4 * work.stream / work.rows, 1.0, 0x1p16));
+}
+
 Schedule complete(Schedule schedule, const Stage& stage, const Plan& plan, const Symbols& sizes) {
   Workload work = workload_of(stage, plan.pipeline.algorithm, sizes);
   work.is_invariant = schedule.batch_invariant.value_or(false);
@@ -104,6 +111,7 @@ Schedule complete(Schedule schedule, const Stage& stage, const Plan& plan, const
                          static_cast<double>(is_tiled ? schedule.tile_stream.value_or(1) : 1);
     split.splits = std::min(*split.splits, static_cast<int64_t>(std::ceil(steps)));
   }
+  if (split.splits && stage.is_backward) split.splits = std::min(*split.splits, most_backward_splits(work));
   schedule = schedule.over(split);
   return schedule.over(estimator->merging(schedule));
 }
@@ -115,7 +123,7 @@ bool has_softmax(const Stage& stage) {
 size_t main_stage(const std::vector<Stage>& stages) {
   const auto importance = [](const Stage& stage) -> size_t {
     if (stage.scan) return 3;
-    if (stage.stream.empty()) return stage.is_padding() ? 0 : 1;
+    if (stage.stream.empty()) return stage.is_padding() || stage.sorts ? 0 : 1;
     if (stage.is_backward && !stage.scores().empty())
       return 4 + stage.reductions().size() + stage.side_sums.size();
     return has_softmax(stage) ? 3 : 2;
@@ -148,7 +156,11 @@ std::optional<int64_t> choose_passes(Plan& plan, const Symbols& sizes, bool is_i
     const std::optional<int64_t> advice =
         estimator_for(stage, work, plan)->passes(given.over(stage.schedule));
     if (!advice) return std::nullopt;
-    passes = std::max(passes, *advice);
+    // On a CPU, one sweep has only its tasks and its few splits to share out.
+    const bool starves =
+        !plan.machine.gpu && !is_invariant &&
+        2 * work.tasks * static_cast<double>(most_backward_splits(work)) < plan.machine.cores;
+    passes = std::max(passes, starves ? 2 : *advice);
   }
   passes = given.passes.value_or(passes);
   if (plan.machine.gpu && given.deterministic != false) overwrite_side_sums(joined);
@@ -196,6 +208,7 @@ Plan make_plan(Pipeline pipeline, Strides strides, const Machine& machine, const
   for (Stage& stage : stages) {
     const bool is_main = &stage == &stages[plan.main];
     plan.written.push_back(stage.schedule);
+    if (stage.sorts) continue;
     Schedule given = (is_main ? outside : Schedule{})
                          .over({.batch_invariant = invariant, .copies = choices.pinned.copies})
                          .over(stage.schedule);

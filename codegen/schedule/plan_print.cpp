@@ -29,7 +29,10 @@ std::string print_schedule(const Plan& plan) {
   std::string text;
   for (size_t n = 0; n < plan.pipeline.stages.size(); ++n) {
     const Stage& stage = plan.pipeline.stages[n];
-    text += fmt::format("stage {} {}", n + 1, stage.is_padding() ? "pads" : "computes");
+    text += fmt::format("stage {} {}", n + 1,
+                        stage.is_padding() ? "pads"
+                        : stage.sorts      ? "sorts"
+                                           : "computes");
     for (const Store& store : stage.stores)
       text += (&store == stage.stores.data() ? " " : ", ") + store.target.name();
     text += "\n";

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "attnc/codegen/tile/tile_sort.h"
 #include "attnc/codegen/tile/tile_stage.h"
 
 namespace attnc {
@@ -45,7 +46,7 @@ Program tile_stages(const Plan& plan) {
   const auto& [algorithm, stages] = plan.pipeline;
   Program program{.algorithm = algorithm, .names = Names(algorithm)};
   program.buffers = buffers_of(algorithm, plan, program.names);
-  for (size_t n = 0; n < stages.size(); ++n) tile_stage(plan, n, program);
+  for (size_t n = 0; n < stages.size(); ++n) (stages[n].sorts ? tile_sort : tile_stage)(plan, n, program);
   return program;
 }
 

@@ -66,6 +66,11 @@ struct LinePrinter {
                        decisions(copy, std::move(more)));
   }
 
+  std::string operator()(const Claim& claim) const {
+    return fmt::format("let {} = {}, which gains {}", to_string(claim.before), to_string(claim.target),
+                       to_string(claim.value));
+  }
+
   std::string operator()(const Loop& loop) const {
     return fmt::format("for {} from {} below {}{}{}{}{}", loop.index.name(), to_string(loop.begin),
                        to_string(loop.end), loop.step == 1 ? "" : fmt::format(" by {}", loop.step),

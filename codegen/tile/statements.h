@@ -89,6 +89,12 @@ struct Copy : Assign {
   std::string ring;
 };
 
+/// target += value, for an integer in a tensor. The lanes of a scalar kernel take their turns in order.
+struct Claim : Assign {
+  /// Names what the target held before this lane's turn, for the rest of the block.
+  Expr before;
+};
+
 /// Takes steps from a range. With a filter it takes only some of them. A list of steps is a range over the
 /// list's entries, whose body starts by looking the entry up.
 struct Loop {
@@ -172,7 +178,8 @@ struct Role {
   int64_t registers = 0;
 };
 
-struct Statement : std::variant<Let, Map, Reduce, Dot, Copy, Loop, While, If, Sync, Handover, Turn, Role> {
+struct Statement
+    : std::variant<Let, Map, Reduce, Dot, Copy, Claim, Loop, While, If, Sync, Handover, Turn, Role> {
   using variant::variant;
 
   /// This statement as a `Kind`, or null. A Dot is also a Reduce, and whatever writes is also an Assign.

@@ -21,6 +21,7 @@ class Verifier {
     for (const Buffer& buffer : program_.buffers)
       known.insert(buffer.stride_names.begin(), buffer.stride_names.end());
     for (const GridAxis& axis : kernel_.grid) known.insert(axis.index.name());
+    if (kernel_.lane.defined()) known.insert(kernel_.lane.name());
     check(kernel_.body, known);
   }
 
@@ -33,6 +34,7 @@ class Verifier {
         check_form(statement, *assign);
         require_known(reads_of(statement), known);
         known.insert(assign->target.name());
+        if (const auto* claim = statement.as<Claim>()) known.insert(claim->before.name());
       } else if (const Block* body = statement.body()) {
         NameSet inner = known;
         if (const auto* loop = statement.as<Loop>()) inner.insert(loop->index.name());

@@ -279,6 +279,28 @@ class Kind:
         mark_written: Callable[[Any], None] | None = None,
     ) -> None: ...
 
+class Amount:
+    formula: str
+    value: float
+    def __float__(self) -> float: ...
+
+class BufferCost:
+    name: str
+    bytes: Amount
+
+class StageCost:
+    writes: list[str]
+    flops: Amount
+    buffers: list[BufferCost]
+    dots: int
+    matrix_dots: int
+
+class Cost:
+    stages: list[StageCost]
+    flops: Amount
+    workspace: Amount
+    warnings: list[str]
+
 class Kernel:
     def __init__(
         self,
@@ -302,5 +324,6 @@ class Kernel:
         status: Any = None,
     ) -> dict[str, Any]: ...
     def prepare(self, arguments: dict[str, Any], kind: Kind, threads: int, /) -> int: ...
+    def cost(self, arguments: dict[str, Any], kind: Kind, /) -> Cost: ...
     def explain(self, arguments: dict[str, Any], kind: Kind, status: int, /) -> str: ...
     def schedule(self, arguments: dict[str, Any], kind: Kind, /) -> str: ...

@@ -51,6 +51,10 @@ class Kernel:
         """The choices that a call like this runs with."""
         return self._core.schedule(arguments, place_of(arguments)[0])
 
+    def cost(self, /, **arguments: Any) -> _core.Cost:
+        """The work and the buffers of each stage of a call like this. It compiles nothing."""
+        return self._core.cost(arguments, place_of(arguments)[0])
+
     def explain(self, status: int, /, **arguments: Any) -> str:
         """What was wrong with the inputs of a call on a GPU that left this status."""
         return self._core.explain(arguments, place_of(arguments)[0], status)

@@ -20,6 +20,7 @@ void bind_specs(nb::module_& m);
 void bind_blocks(nb::module_& m);
 void bind_variants(nb::module_& m);
 void bind_arrays(nb::module_& m);
+void bind_cost(nb::module_& m);
 void bind_kernels(nb::module_& m);
 
 /// A ValueError from a Python variant. C++ takes it for the refusal that it is, and Python gets it back with

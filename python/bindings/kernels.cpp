@@ -65,6 +65,12 @@ class PythonKernel {
     });
   }
 
+  Cost cost(const nb::dict& given, const Kind& kind) {
+    const Arguments arguments = arguments_of(given, kind);
+    const Kernel& kernel = kernel_on(arguments.device());
+    return without_gil([&] { return kernel.cost(arguments.inputs, arguments.call); });
+  }
+
   std::string explain(const nb::dict& given, const Kind& kind, int32_t status) {
     const Arguments arguments = arguments_of(given, kind);
     const Kernel& kernel = kernel_on(arguments.device());
@@ -131,6 +137,7 @@ void bind_kernels(nb::module_& m) {
            "stream"_a = nb::none(), "outputs"_a = nb::none(), "workspace"_a = nb::none(),
            "status"_a = nb::none())
       .def("prepare", &PythonKernel::prepare)
+      .def("cost", &PythonKernel::cost)
       .def("explain", &PythonKernel::explain)
       .def("schedule", &PythonKernel::schedule);
 }

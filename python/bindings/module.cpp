@@ -114,5 +114,6 @@ NB_MODULE(_core, m) {
   bind_blocks(m);
   bind_variants(m);
   bind_arrays(m);
+  bind_cost(m);
   bind_kernels(m);
 }

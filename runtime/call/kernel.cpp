@@ -16,6 +16,7 @@
 #include "attnc/runtime/cuda/memory.h"
 #include "attnc/runtime/planner.h"
 #include "attnc/runtime/tuner.h"
+#include "attnc/runtime/warning.h"
 
 namespace attnc {
 namespace {
@@ -172,7 +173,9 @@ class Kernel::Dispatcher {
       }
       delay.emplace();
     }
-    return {sizes_of(planner.key()), planner.compile(planner.plan())};
+    const Plan plan = planner.plan();
+    std::ranges::for_each(planner.cost(plan).warnings, warn_if_new);
+    return {sizes_of(planner.key()), planner.compile(plan)};
   }
 
   std::recursive_mutex& tuning_mutex() {
@@ -215,6 +218,11 @@ size_t Kernel::workspace_size(const Tensors& inputs, const Call& call) const {
   const size_t bytes = dispatcher_->workspace_size(launch, call);
   if (bytes == 0) dispatcher_->explain(ATTNC_BAD_CONTEXT, launch, inputs, call);
   return bytes;
+}
+
+Cost Kernel::cost(const Tensors& inputs, const Call& call) const {
+  const Planner planner(dispatcher_->problem_of(inputs, call), dispatcher_->settings_for(call));
+  return planner.cost(planner.plan());
 }
 
 std::string Kernel::explain(int32_t status, const Tensors& inputs, const Call& call) const {

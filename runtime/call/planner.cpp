@@ -11,6 +11,7 @@
 #include "attnc/codegen/cpu/emit.h"
 #include "attnc/codegen/cuda/emit.h"
 #include "attnc/codegen/cuda/resources.h"
+#include "attnc/codegen/schedule/count_cost.h"
 #include "attnc/dsl/error.h"
 #include "attnc/dsl/print.h"
 #include "attnc/dsl/rewrite.h"
@@ -86,14 +87,15 @@ Symbols sizes_of(const TuningKey& key) { return {key.bucket.begin(), key.bucket.
 Planner::Planner(const Problem& problem, const Settings& settings)
     : settings_(settings),
       target_(resolve_target(settings.target, problem.device)),
+      symbols_(problem.symbols),
+      bound_(attnc::bind(problem.algorithm, problem.symbols)),
+      pipeline_(fuse(bound_)),
       strides_(problem.strides),
       machine_(target_.machine(problem.algorithm)),
       signature_(signature_of(problem)) {
-  const Algorithm bound = attnc::bind(problem.algorithm, problem.symbols);
-  pipeline_ = fuse(bound);
-  key_ = {hash_of(problem, bound.dims), target_.model};
+  key_ = {hash_of(problem, bound_.dims), target_.model};
   const std::vector<std::string> relevant = scheduling_dims(pipeline_);
-  for (const DimDecl& dim : bound.dims) {
+  for (const DimDecl& dim : bound_.dims) {
     if (std::ranges::find(relevant, dim.name) != relevant.end())
       key_.bucket[dim.name] = bucket_of(problem.symbols.at(dim.name));
   }
@@ -115,8 +117,17 @@ Schedule Planner::tuned(const TuningKey& key) const {
 
 Plan Planner::plan() const { return plan(sizes_of(key_), {settings_.schedule, tuned(key_)}); }
 
+/// Storing an operand rounds it, so where the batch may not change a result's bits, its size has no say.
+Pipeline Planner::pipeline_for(const Symbols& sizes, const Choices& choices) const {
+  const auto is_invariant = [](const Stage& stage) { return stage.schedule.batch_invariant == true; };
+  const bool is_fixed =
+      choices.pinned.batch_invariant.value_or(std::ranges::any_of(pipeline_.stages, is_invariant));
+  return is_fixed || bound_.derivation ? pipeline_ : fuse(bound_, sizes);
+}
+
 Plan Planner::plan(const Symbols& sizes, const Choices& choices) const {
-  Plan first = make_plan(pipeline_, strides_, machine_, sizes, choices);
+  const Pipeline pipeline = pipeline_for(sizes, choices);
+  Plan first = make_plan(pipeline, strides_, machine_, sizes, choices);
   const cuda::Arch* arch = target_.arch();
   if (arch == nullptr || choices.tuned != Schedule{} || cuda::fits(first, *arch)) return first;
   Machine two_sweeps = machine_;
@@ -128,7 +139,7 @@ Plan Planner::plan(const Symbols& sizes, const Choices& choices) const {
   // An estimate counts only the tiles of attention's usual shape. Told of no room, it takes the smallest.
   Machine cramped = machine_;
   cramped.gpu = Gpu{.async_copies = arch->has_tensor_pipeline()};
-  return make_plan(pipeline_, strides_, cramped, sizes, choices);
+  return make_plan(pipeline, strides_, cramped, sizes, choices);
 }
 
 std::vector<Schedule> Planner::resplit(const Schedule& schedule) const {
@@ -150,6 +161,12 @@ std::vector<Schedule> Planner::candidates() const {
     add_distinct(schedules, plan(sizes, {settings_.schedule, change}).schedule());
   }
   return schedules;
+}
+
+Cost Planner::cost(const Plan& plan) const {
+  const Derivation* derivation = bound_.derivation.get();
+  return count_cost(plan, derivation != nullptr ? attnc::bind(derivation->original, symbols_) : bound_,
+                    symbols_, target_.arch());
 }
 
 std::string Planner::source(const Plan& plan) const {

@@ -18,6 +18,7 @@ import gate
 import gpt2
 import memory
 import model
+import sparse
 import speed
 import torch
 import tuning
@@ -42,7 +43,7 @@ def make_parser() -> argparse.ArgumentParser:
 
 
 def all_sections(setup: Setup) -> list[Section]:
-    modules = speed, gate, delta, model, first_call, memory, tuning, ahead_of_time
+    modules = speed, sparse, gate, delta, model, first_call, memory, tuning, ahead_of_time
     return [
         *(section for module in modules for section in module.sections(setup)),
         gpt2.section(setup.flags()),

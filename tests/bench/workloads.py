@@ -159,7 +159,7 @@ TRAINING = [
     replace(_TRAIN, speedup=1.3),
     replace(_TRAIN, name="train-window", window=512, speedup=2.0),
     replace(_TRAIN, name="train-softcap", softcap=50.0, speedup=2.0),
-    replace(_TRAIN, name="train-bias", learned=(*QKV, "bias"), speedup=2.0),
+    replace(_TRAIN, name="train-bias", learned=(*QKV, "bias"), speedup=2.0, percent=45),
 ]
 BY_NAME = {workload.name: workload for workload in PREFILL + DECODE + PAGED}
 

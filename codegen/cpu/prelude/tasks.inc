@@ -23,6 +23,9 @@ void run_tasks(const attnc_context& context, const Plan& plan, void (Plan::*task
   Job::work(&job, 0);
 }
 
+//@ claim
+inline i64 claim(i64* counter, i64 amount) { return (*counter += amount) - amount; }
+
 //@ allocate
 inline int allocate(void** memory, size_t bytes, const attnc_context&) {
   *memory = __builtin_malloc(bytes);

@@ -12,6 +12,7 @@
 
 #include "attnc/codegen/analysis/memory.h"
 #include "attnc/codegen/compile.h"
+#include "attnc/codegen/emit/scalar_statements.h"
 #include "attnc/codegen/tile/print.h"
 #include "attnc/dsl/error.h"
 #include "attnc/dsl/ops.h"
@@ -39,6 +40,11 @@ void emit_block(const Loops& loops, const Block& block) {
   Writer& out = loops.out;
   for (size_t n = 0; n < block.size(); ++n) {
     const Statement& statement = block[n];
+    if (loops.kernel.lane.defined() && statement.is<Assign>()) {
+      VectorPrinter printer = loops.printer();
+      emit_scalar(out, printer, statement);
+      continue;
+    }
     std::vector<const Statement*> group = {&statement};
     if (statement.is<Assign>() && statement.axes().empty()) {
       emit_nest(loops, group);

@@ -140,6 +140,25 @@ DEVICE i64 find_step(i64 from, i64 limit, int stride, Function is_taken) {
   return from;
 }
 
+//@ claim
+// Each lane of a block of one warp adds to its counter, and gets what that holds after the lower lanes' turns.
+DEVICE i64 claim(i64* counter, i64 amount) {
+  const int lane = threadIdx.x % 32;
+  const unsigned own = unsigned(i64(counter) / 8);
+  __syncthreads();
+  i64 before = *counter;
+  bool is_last = true;
+  UNROLL for (int other = 0; other < 32; ++other) {
+    const bool shares = __shfl_sync(~0u, own, other) == own;
+    const i64 theirs = __shfl_sync(~0u, amount, other);
+    if (shares && other < lane) before += theirs;
+    if (shares && other > lane) is_last = false;
+  }
+  __syncthreads();
+  if (is_last) *counter = before + amount;
+  return before;
+}
+
 //@ report
 // Whether any thread of the block has found a fault.
 DEVICE bool report(int* status, int fault) {

@@ -9,6 +9,7 @@
 #include "attnc/codegen/cuda/print/statements.h"
 #include "attnc/codegen/cuda/resources.h"
 #include "attnc/codegen/cuda/steps.h"
+#include "attnc/codegen/emit/scalar_statements.h"
 #include "attnc/codegen/tile/print.h"
 #include "attnc/dsl/ops.h"
 
@@ -42,6 +43,7 @@ void emit_sync(Emitter& emitter, const Sync& sync) {
 
 void emit_assign(Emitter& emitter, const Statement& statement) {
   Writer& out = emitter.out;
+  if (emitter.kernel.lane.defined()) return emit_scalar(out, emitter.printer, statement);
   const Assign& assign = *statement.assign();
   const std::string name = c_name(assign.target.name());
   if (statement.is<Let>()) {

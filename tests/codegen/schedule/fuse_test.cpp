@@ -71,7 +71,7 @@ TEST(Fuse, StoresANestedProjectionAndSaysSo) {
 
 TEST(Fuse, StoresOnlyTheFuncsThatReduceOrAskForIt) {
   std::vector<std::string> names;
-  for (const FuncDecl& func : inline_funcs(bound(user_variant("funcs"))).funcs) names.push_back(func.name);
+  for (const FuncDecl& func : place_funcs(bound(user_variant("funcs"))).funcs) names.push_back(func.name);
   EXPECT_THAT(names, ElementsAre("stored", "reduced", "y"));
 }
 
