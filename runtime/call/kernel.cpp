@@ -78,6 +78,11 @@ class Kernel::Dispatcher {
     return launch.executable.workspace_size(launch.packed, settings_, call);
   }
 
+  Cost cost(const Tensors& inputs, const Call& call) const {
+    const Planner planner(problem_of(inputs, call), settings_);
+    return planner.cost(planner.plan());
+  }
+
   Problem problem_of(const Tensors& inputs, const Call& call) const {
     return Problem::of(variant_, options_of(call), inputs, call.outputs, settings_.schedule);
   }
@@ -220,10 +225,7 @@ size_t Kernel::workspace_size(const Tensors& inputs, const Call& call) const {
   return bytes;
 }
 
-Cost Kernel::cost(const Tensors& inputs, const Call& call) const {
-  const Planner planner(dispatcher_->problem_of(inputs, call), dispatcher_->settings_for(call));
-  return planner.cost(planner.plan());
-}
+Cost Kernel::cost(const Tensors& inputs, const Call& call) const { return dispatcher_->cost(inputs, call); }
 
 std::string Kernel::explain(int32_t status, const Tensors& inputs, const Call& call) const {
   return dispatcher_->launch_for(inputs, call, false).executable.explain(status);
