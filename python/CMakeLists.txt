@@ -23,7 +23,8 @@ if(SKBUILD)
 endif()
 
 # Otherwise this build folder goes on PYTHONPATH.
-file(GLOB parts CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} attnc/*.py attnc/*.pyi attnc/py.typed attnc/torch)
+file(GLOB parts CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} attnc/*.py attnc/*.pyi attnc/py.typed attnc/torch
+     attnc/transformers attnc/flash_attn)
 file(MAKE_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/attnc/bin)
 foreach(part IN LISTS parts)
   file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/${part} ${CMAKE_CURRENT_BINARY_DIR}/${part} SYMBOLIC)
