@@ -3,7 +3,8 @@
     kernel = attnc.compile("sdpa", causal=True)
     out = kernel(q=q, k=k, v=v)["out"]
 
-`attnc.dsl` is the language for new variants. `attnc.torch` has autograd and the drop-ins for PyTorch.
+`attnc.dsl` is the language for new variants. `attnc.torch` has autograd and the drop-ins for PyTorch,
+and `attnc.flash_attn` has those for FlashAttention.
 """
 
 import importlib
@@ -17,9 +18,9 @@ __all__ = ["Kernel", "Variant", "__version__", "cache_info", "clear_cache", "com
 
 
 def __getattr__(name: str) -> Any:
-    """PyTorch is optional and slow to import, so `attnc.torch` waits until it is used."""
-    if name == "torch":
-        return importlib.import_module("attnc.torch")
+    """PyTorch is optional and slow to import, so what needs it waits until it is used."""
+    if name in ("torch", "flash_attn"):
+        return importlib.import_module(f"attnc.{name}")
     raise AttributeError(f"module 'attnc' has no attribute '{name}'")
 
 

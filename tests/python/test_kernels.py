@@ -270,7 +270,9 @@ def test_pytorch_is_not_imported_unasked():
     assert python("-c", "import attnc, sys; print('torch' in sys.modules)") == "False\n"
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/python.md", "docs/transformers.md"])
+@pytest.mark.parametrize(
+    "page", ["README.md", "docs/python.md", "docs/transformers.md", "docs/flash-attn.md"]
+)
 def test_the_examples_in_the_manual_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     examples = re.findall(r"```python\n(.*?)```", (CHECKOUT / page).read_text(), re.DOTALL)
