@@ -42,21 +42,24 @@ def _compare(setup: Setup) -> list[Row]:
         cache.crop(-1)
         return logits
 
-    def run(implementation: str, step: Callable[[], Tensor]) -> Tensor:
+    return [
+        compare_step("prefill", model, prefill, CONTEXT, min(setup.rounds, 3)),
+        compare_step("decode", model, decode, 1, setup.rounds, target=1.0),
+    ]
+
+
+def compare_step(
+    name: str, model: Any, step: Callable[[], Tensor], tokens: int, rounds: int, target: float | None = None
+) -> Row:
+    def run(implementation: str) -> Tensor:
         model.config._attn_implementation = implementation
         return step()
 
-    rows = []
-    for step, tokens in (prefill, CONTEXT), (decode, 1):
-        ours, theirs = (Entry(name, partial(run, name, step)) for name in IMPLEMENTATIONS)
-        if not torch.allclose(*(run(name, step) for name in IMPLEMENTATIONS), atol=2e-3):
-            raise AttncError(f"the logits of {step.__name__} differ from those with sdpa")
-        row = Row(
-            step.__name__,
-            samples=race([[ours], [theirs]], setup.rounds if tokens == 1 else min(setup.rounds, 3)),
-        )
-        for entry in ours, theirs:
-            row.cells[entry.name] = Figure(tokens / entry.seconds, "tokens/s")
-        row.cells["over sdpa"] = Figure(theirs.seconds / ours.seconds, "×")
-        rows.append(row)
-    return rows
+    ours, theirs = (Entry(implementation, partial(run, implementation)) for implementation in IMPLEMENTATIONS)
+    if not torch.allclose(*map(run, IMPLEMENTATIONS), atol=2e-3):
+        raise AttncError(f"the results of {name} differ from those with sdpa")
+    row = Row(name, samples=race([[ours], [theirs]], rounds))
+    for entry in ours, theirs:
+        row.cells[entry.name] = Figure(tokens / entry.seconds, "tokens/s")
+    row.cells["over sdpa"] = Figure(theirs.seconds / ours.seconds, "×", target)
+    return row

@@ -16,6 +16,7 @@ import delta
 import first_call
 import gate
 import gpt2
+import masked_models
 import memory
 import model
 import sparse
@@ -43,7 +44,7 @@ def make_parser() -> argparse.ArgumentParser:
 
 
 def all_sections(setup: Setup) -> list[Section]:
-    modules = speed, sparse, gate, delta, model, first_call, memory, tuning, ahead_of_time
+    modules = speed, sparse, gate, delta, model, masked_models, first_call, memory, tuning, ahead_of_time
     return [
         *(section for module in modules for section in module.sections(setup)),
         gpt2.section(setup.flags()),
