@@ -22,6 +22,7 @@ void bind_variants(nb::module_& m);
 void bind_arrays(nb::module_& m);
 void bind_cost(nb::module_& m);
 void bind_kernels(nb::module_& m);
+void bind_ring(nb::module_& m);
 
 /// A ValueError from a Python variant. C++ takes it for the refusal that it is, and Python gets it back with
 /// its traceback.

@@ -116,4 +116,5 @@ NB_MODULE(_core, m) {
   bind_arrays(m);
   bind_cost(m);
   bind_kernels(m);
+  bind_ring(m);
 }
