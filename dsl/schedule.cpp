@@ -28,6 +28,8 @@ constexpr Count kCounts[] = {
     {"stages", &Schedule::stages, 8},
     {"tile_splits", &Schedule::tile_splits, 256},
     {"passes", &Schedule::passes, 2},
+    {"register_rows", &Schedule::register_rows, 16},
+    {"register_vectors", &Schedule::register_vectors, 8},
     {"chunk", &Schedule::chunk, 128},
     {"splits", &Schedule::splits, 65536},
     {"split_length", &Schedule::split_length, int64_t{1} << 40},

@@ -71,6 +71,13 @@ class CpuEstimator final : public Estimator {
           others.push_back({.tile_rows = count, .tile_stream = step});
       }
     }
+    // Blocks with as many sums as the usual ones, and another balance of loads and broadcasts.
+    if (stage_.contracts && own.lanes == Lanes::Rows)
+      others.push_back({.register_vectors = 2, .register_rows = machine_.block_vectors > 3 ? 12 : 6});
+    if (stage_.contracts && own.lanes == Lanes::Rows && machine_.block_vectors > 3)
+      others.push_back({.register_rows = 6});
+    if (stage_.contracts && own.lanes == Lanes::Width)
+      others.insert(others.end(), {{.register_rows = 2}, {.register_rows = 8}});
     if (own.tile_tasks > 1) others.push_back({.tile_tasks = 1});
     return others;
   }

@@ -77,6 +77,9 @@ struct TileKernel {
   /// On a GPU, as in Schedule.
   int64_t warps = 1;
   int64_t stages = 1;
+  /// On a CPU, as in Schedule.
+  std::optional<int64_t> register_rows;
+  std::optional<int64_t> register_vectors;
   /// Set for a scalar kernel, which has no tiles. Each of a task's lanes runs every statement, and this is
   /// its number: a thread of one warp on a GPU, and 0 on a CPU.
   Expr lane;

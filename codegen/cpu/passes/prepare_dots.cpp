@@ -63,6 +63,15 @@ class DotPreparer {
     return is_ready ? operand : copy(operand, easiest_axis(operand), block);
   }
 
+  /// The read that `tile` has just been copied from, if single elements can as well be taken from there.
+  Expr uncopied(const Expr& tile, const Block& block) const {
+    const Map* last = block.empty() ? nullptr : block.back().as<Map>();
+    const bool is_copy = last != nullptr && last->target.same(tile) && last->value.op() == Op::Read;
+    const Buffer* source = is_copy ? program_.find(last->value.name()) : nullptr;
+    return source != nullptr && source->dtype == kernel_.real && last->value.number() == 0 ? last->value
+                                                                                           : tile;
+  }
+
   void along_rows(Dot dot, Block& block) {
     dot.lanes = kernel_.row;
     dot.instruction = find_instruction(Instruction::Unit::Vector, dot.right_type);
@@ -109,8 +118,14 @@ class DotPreparer {
     const bool is_reused = dot.target.depends_on(kernel_.row) && capacity_of(kernel_.row) > 4 * kFewRows;
     const bool is_inner = is_contiguous(dot.right(), dot.over[0]) && !is_reused;
     dot.lanes = is_inner ? dot.over[0] : column;
-    const Expr left = is_inner ? as_vectors(dot.left(), dot.lanes, block) : dot.left();
-    const Expr right = as_vectors(dot.right(), dot.lanes, block);
+    const Expr left = is_inner    ? as_vectors(dot.left(), dot.lanes, block)
+                      : is_reused ? uncopied(dot.left(), block)
+                                  : dot.left();
+    // A tensor's rows may lie a power of two apart, and then a panel of them does not stay in the first
+    // cache.
+    const bool is_packed = is_reused && !kernel_.is_tile(dot.right());
+    const Expr right =
+        is_packed ? copy(dot.right(), dot.lanes, block) : as_vectors(dot.right(), dot.lanes, block);
     dot.value = left * right;
     if (!is_inner || !dot.initial.defined()) {
       block.emplace_back(std::move(dot));

@@ -214,6 +214,28 @@ inline void prefetch(const T* from) {
   UNROLL for (i64 n = 0; n < kCount; n += 64 / sizeof(T)) __builtin_prefetch(from + n, 0, 2);
 }
 
+//@ Lookahead
+// Prefetches kRuns runs of kBytes each, in order, an even share at each of kTurns turns.
+template <i64 kRuns, i64 kBytes, i64 kTurns>
+struct Lookahead {
+  static constexpr unsigned kPerRun = (kBytes + 63) / 64, kLines = kRuns * kPerRun;
+  static constexpr unsigned kPerTurn = (kLines + kTurns - 1) / kTurns, kTurnsPerLine = kTurns > kLines ? kTurns / kLines : 1;
+
+  void add(const void* run) { runs[added++] = (const char*)run; }
+  void mark() { marked = turn; }
+  void rewind() { turn = marked; }
+  void take_turn() {
+    const unsigned first = turn++ / kTurnsPerLine * kPerTurn;
+    UNROLL for (unsigned n = 0; n < kPerTurn; ++n) {
+      const unsigned line = kTurns * kPerTurn == kLines * kTurnsPerLine ? first + n : lesser(first + n, kLines - 1);
+      __builtin_prefetch(runs[line / kPerRun] + line % kPerRun * 64, 0, 2);
+    }
+  }
+
+  const char* (&runs)[kRuns];
+  unsigned added = 0, turn = 0, marked = 0;
+};
+
 //@ pair
 // Two neighbours along a dot's axis, rounded to bf16, in the bits of one real.
 inline vreal pair(vreal first, vreal second) {

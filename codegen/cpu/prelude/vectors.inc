@@ -64,6 +64,18 @@ inline real max_of_lanes(vreal x) {
   return x[0];
 }
 
+//@ sum_each avx2 8
+// Lane n of the result is the sum of x[n]. Only the last round crosses the halves of a register, which is slow.
+inline vreal sum_each(vreal (&x)[kLanes]) {
+  UNROLL for (int count = 4; count > 1; count /= 2) {
+    UNROLL for (int n = 0; n < count; ++n) {
+      const vreal a = x[2 * n], b = x[2 * n + 1];
+      x[n] = __builtin_shufflevector(a, b, 0, 2, 8, 10, 4, 6, 12, 14) + __builtin_shufflevector(a, b, 1, 3, 9, 11, 5, 7, 13, 15);
+    }
+  }
+  return __builtin_shufflevector(x[0], x[1], 0, 1, 2, 3, 12, 13, 14, 15) + __builtin_shufflevector(x[0], x[1], 4, 5, 6, 7, 8, 9, 10, 11);
+}
+
 //@ sum_each
 // Lane n of the result is the sum of x[n]. Each round halves the vectors, so there are kLanes - 1 additions in all.
 inline vreal sum_each(vreal (&x)[kLanes]) {

@@ -8,6 +8,8 @@
 namespace attnc::cpu {
 namespace {
 
+constexpr int64_t kMostUnrolledTurns = 16;
+
 /// The largest number that is known to divide an axis's count.
 int64_t divisor_of_count(const Loops& loops, const Expr& axis) {
   if (axis.extent().is_const()) return axis.extent().integer();
@@ -27,6 +29,11 @@ class Side {
   }
 
   int size() const { return size_; }
+  /// The most blocks that there can be, and whether there always are that many.
+  int64_t blocks() const {
+    return axis_.defined() ? (capacity_of(axis_) - 1) / (int64_t{size_} * step_) + 1 : 1;
+  }
+  bool is_fixed() const { return !axis_.defined() || axis_.extent().is_const(); }
   const std::string& first() const { return first_; }
 
   /// Opens the loop over blocks, and gives the number of braces that took.
@@ -80,6 +87,7 @@ Expr reuse_axis(const Dot& dot, const Expr& operand, const Expr& taken) {
 /// How many rows of a few-rows kernel go into a block: a number that divides their count, where there is one.
 int few_rows_block(const Loops& loops, const Expr& axis) {
   if (!axis.defined()) return 1;
+  if (loops.kernel.register_rows) return static_cast<int>(*loops.kernel.register_rows);
   const int64_t multiple = divisor_of_count(loops, axis);
   int rows = loops.isa.registers / 4;
   while (multiple % rows != 0) --rows;
@@ -102,15 +110,64 @@ void emit_prefetches(const Loops& loops, const Dot& dot, const Side& spread, con
   loops.out.close(depth + 1);
 }
 
-/// Prefetches, at one position of the reduced axis, the part of each run that matches the current block of
-/// vectors.
-void emit_prefetched_parts(const Loops& loops, const Dot& dot, const Side& vectors, const Side& repeated) {
-  for (const Prefetch& prefetch : dot.prefetches) {
-    const size_t depth = repeated.open_first_block();
-    loops.out.line("prefetch<{}>({} + {});", vectors.size() * loops.width,
-                   loops.printer().address(prefetch.first), vectors.first());
-    loops.out.close(depth);
+/// Spreads a few-rows dot's prefetches evenly over the turns of its innermost loop, in the order of memory.
+/// Memory delivers far less to bursts of requests, or to requests that follow the dot's own order.
+class Lookahead {
+ public:
+  /// `turns` counts those of one block of `rows`. Opens a scope for the lists of addresses.
+  Lookahead(const Loops& loops, const Dot& dot, const Side& rows, int64_t turns, Names& names)
+      : out_(loops.out), rows_(rows) {
+    constexpr int64_t kMostRuns = 1024;
+    out_.open("");
+    for (const auto& [first, count] : dot.prefetches) {
+      // Axes that a task takes several positions of alternate in memory, so they go innermost.
+      const Exprs own = first.free_axes();
+      const Exprs outer = subtract(own, dot.target.operands().size() > 2 ? Exprs{dot.target[0]} : Exprs{});
+      const Exprs axes = unite(outer, own);
+      int64_t runs = 1;
+      for (const Expr& axis : axes) runs *= capacity_of(axis);
+      if (runs > kMostRuns) continue;
+      const std::string& name = names_.emplace_back(c_name(names.fresh("ahead")));
+      const auto bytes = count * static_cast<int64_t>(size_of(loops.program.find(first.name())->dtype));
+      const std::string list = c_name(names.fresh("runs"));
+      out_.line("const char* {}[{}];", list, runs);
+      out_.line("Lookahead<{}, {}, {}> {}{{{}}};", runs, std::max<int64_t>(bytes, 1),
+                std::max<int64_t>(turns * (rows.is_fixed() ? rows.blocks() : 1), 1), name, list);
+      for (const Expr& axis : axes) {
+        const std::string index = c_name(names.fresh(axis.name() + "_run"));
+        out_.open("for (i64 {0} = 0; {0} < {1}; ++{0})", index, capacity_of(axis));
+        out_.line("const i64 {} = min({}, {});", c_name(axis.name()), index, loops.scalar(axis.extent() - 1));
+      }
+      out_.line("{}.add({});", name, loops.printer().address(first));
+      out_.close(axes.size());
+    }
   }
+
+  /// Opens the loop over blocks of rows. If their number varies, each repeats the first one's turns, which is
+  /// cheaper than a test at every turn.
+  size_t open_rows() const {
+    for (const std::string& name : rows_.is_fixed() ? std::vector<std::string>{} : names_)
+      out_.line("{}.mark();", name);
+    const size_t depth = rows_.open_blocks();
+    for (const std::string& name : rows_.is_fixed() ? std::vector<std::string>{} : names_)
+      out_.line("{}.rewind();", name);
+    return depth;
+  }
+
+  void take_turn() const {
+    for (const std::string& name : names_) out_.line("{}.take_turn();", name);
+  }
+
+ private:
+  Writer& out_;
+  const Side& rows_;
+  std::vector<std::string> names_;
+};
+
+int64_t batch_size(const Dot& dot, const Exprs& blocked) {
+  int64_t size = 1;
+  for (const Expr& axis : subtract(dot.target.operands(), blocked)) size *= capacity_of(axis);
+  return size;
 }
 
 void emit_outer_product(const Loops& loops, const Dot& dot) {
@@ -122,25 +179,29 @@ void emit_outer_product(const Loops& loops, const Dot& dot) {
   const Expr reused = reuse_axis(dot, loaded, dot.lanes);
 
   // The sums and one side's operands must fit the registers.
-  const int few = reused.defined() && capacity_of(reused) > kFewRows ? 6 : few_rows_block(loops, reused);
+  const bool is_tall = reused.defined() && capacity_of(reused) > kFewRows && !loops.kernel.register_rows;
+  const int few = is_tall ? 6 : few_rows_block(loops, reused);
+  const int64_t most_vectors =
+      loops.kernel.register_vectors.value_or(std::clamp((loops.isa.registers - 1) / (few + 1), 1, 8));
   const int vector_count =
-      rows_in_lanes ? loops.row_vectors()
-                    : loops.vectors_along(dot.lanes, std::min(8, (loops.isa.registers - 1) / (few + 1)));
+      rows_in_lanes ? loops.row_vectors() : loops.vectors_along(dot.lanes, static_cast<int>(most_vectors));
   const Side vectors(loops, dot.lanes, vector_count, loops.width, "across", names);
-  const Side scalars(loops, reused,
-                     !rows_in_lanes                             ? few
-                     : vector_count <= loops.isa.registers / 16 ? 8
-                                                                : 4,
-                     1, "down", names);
+  const int64_t broadcasts =
+      loops.kernel.register_rows.value_or(vector_count <= loops.isa.registers / 16 ? 8 : 4);
+  const Side scalars(loops, reused, rows_in_lanes ? static_cast<int>(broadcasts) : few, 1, "down", names);
   VectorPrinter printer = loops.printer(dot.lanes);
 
-  size_t depth = open_batch(loops, dot, {dot.lanes, reused});
+  std::optional<Lookahead> ahead;
+  if (!rows_in_lanes && !dot.prefetches.empty())
+    ahead.emplace(loops, dot, scalars,
+                  batch_size(dot, {dot.lanes, reused}) * vectors.blocks() * capacity_of(dot.over[0]), names);
+  size_t depth = open_batch(loops, dot, {dot.lanes, reused}) + (ahead ? 1 : 0);
   depth += vectors.open_blocks();
-  depth += scalars.open_blocks();
+  depth += ahead ? ahead->open_rows() : scalars.open_blocks();
   if (rows_in_lanes) emit_prefetches(loops, dot, scalars, vectors);
   out.line("vreal sums[{}][{}] = {{}};", scalars.size(), vectors.size());
   loops.open(dot.over[0]);
-  if (!rows_in_lanes) emit_prefetched_parts(loops, dot, vectors, scalars);
+  if (ahead) ahead->take_turn();
   out.line("vreal vectors[{}];", vectors.size());
   vectors.open_reads();
   out.line("vectors[across] = {};", printer.vector(loaded));
@@ -172,12 +233,16 @@ void emit_inner_product(const Loops& loops, const Dot& dot) {
   const Side columns(loops, column, column_count, 1, "across", names);
   VectorPrinter printer = loops.printer(dot.lanes);
 
-  size_t depth = open_batch(loops, dot, {column, reused});
+  const int64_t turns = (capacity_of(dot.lanes) + loops.width - 1) / loops.width;
+  const Lookahead ahead(loops, dot, rows, batch_size(dot, {column, reused}) * columns.blocks() * turns,
+                        names);
+  size_t depth = open_batch(loops, dot, {column, reused}) + 1;
   depth += columns.open_blocks();
-  depth += rows.open_blocks();
-  emit_prefetches(loops, dot, columns, rows);
+  depth += ahead.open_rows();
   out.line("vreal sums[kLanes] = {{}};");
+  if (dot.lanes.extent().is_const() && turns <= kMostUnrolledTurns) out.line("UNROLL");
   loops.open_blocks(dot.lanes, c_name(dot.lanes.name()), loops.width);
+  ahead.take_turn();
   out.line("vreal vectors[{}];", columns.size());
   columns.open_reads();
   out.line("vectors[across] = {};", printer.zero_padded(dot.right()));

@@ -133,6 +133,7 @@ class Nest {
                        printer.print(target), value);
     }
     const std::string guard = target[1].is(true) ? "" : fmt::format("if ({}) ", printer.print(target[1]));
+    if (target.type() == Type::Int) return out_.line("{}*({}) = {};", guard, printer.address(target), value);
     out_.line("{}store({}, splat({}), 1);", guard, printer.address(target), value);
   }
 
@@ -187,7 +188,8 @@ Loops::Loops(Writer& out, const Program& program, const TileKernel& kernel, cons
       names(names),
       width(isa.machine(program.algorithm.real_type(), 1).lanes),
       row_vectors_(kernel.lanes == Lanes::Rows
-                       ? vectors_along(kernel.row, isa.machine(DType::F32, 1).block_vectors)
+                       ? vectors_along(kernel.row, static_cast<int>(kernel.register_vectors.value_or(
+                                                       isa.machine(DType::F32, 1).block_vectors)))
                        : 1) {}
 
 int Loops::vectors_along(const Expr& axis, int most) const {
