@@ -54,6 +54,8 @@ struct Strategy {
   bool merges_single_rows = false;
   /// Whether a scan reduces its state for the next step, in the sweep that writes it.
   bool reduces_a_step_early = false;
+  /// Whether a task searches for its first and last step before the loop, which then tests fewer.
+  bool searches_steps = false;
   /// Whether some of a block's warps only copy, while the others compute. The grid is then this many blocks
   /// at most, which draw tasks until none is left.
   bool has_roles = false;
@@ -120,12 +122,16 @@ struct Stage {
   Exprs reductions() const;
   /// What a step computes before its contractions: softmaxes, and the reductions nested in the streamed ones.
   Exprs scores() const;
+  /// The terms that are in the mask of every streamed reduction.
+  Expr mask() const;
   /// The axes that all the stores have in common.
   Exprs outer_axes() const;
   bool reads_from(const Stage& writer) const;
   /// The packed number of rows, and the part of it that is known at compile time.
   Expr row_count() const;
   int64_t row_multiple() const;
+  /// The rows that share one position of the outermost row axis, as the heads of a group do.
+  int64_t rows_per_position() const;
 };
 
 struct Pipeline {

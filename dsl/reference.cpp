@@ -480,7 +480,11 @@ class Reference::Evaluator {
       if (term > -kInfinity) entries.emplace_back(-term, top.operands[0]->position());
     });
     std::ranges::sort(entries);
-    entries.resize(std::clamp<int64_t>(integer(*top.operands[3]), 0, std::ssize(entries)));
+    const int64_t count = integer(*top.operands[3]);
+    // A stage has it as a real: the position whose rank stands in the place of the count.
+    if (top.expr.type() == Type::Real)
+      return count < std::ssize(entries) ? static_cast<double>(entries[count].second) : -1;
+    entries.resize(std::clamp<int64_t>(count, 0, std::ssize(entries)));
     Shape& ranking = rankings_.emplace_back();
     for (const auto& [negated, position] : entries) ranking.push_back(position);
     return static_cast<double>(rankings_.size() - 1);

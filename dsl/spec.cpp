@@ -24,6 +24,43 @@ void check_uniform(const Expr& e, std::string_view role, std::string_view owner)
   }
 }
 
+bool is_index_type(DType dtype) { return dtype == DType::I32 || dtype == DType::I64; }
+
+/// Kernels hold a ranking's positions as reals, which are exact up to 2^24.
+void require_few_positions(const Expr& count, Algorithm& algorithm) {
+  const Exprs reads = collect(count, [](const Expr& e) { return e.op() == Op::Read || e.op() == Op::Axis; });
+  for (const Expr& read : reads) {
+    const Expr most = read.op() == Op::Axis ? read.extent() : algorithm.find_input(read.name())->domain.high;
+    if (!most.defined())
+      refuse("top_k() runs along '{}', so give '{}' a domain", to_string(count), read.name());
+    require_few_positions(most, algorithm);
+  }
+  const Expr condition = count <= 1 << 24;
+  const auto is_it = [&](const Requirement& other) { return other.condition.same(condition); };
+  if (reads.empty() && std::ranges::none_of(algorithm.requirements, is_it))
+    algorithm.requirements.push_back({condition, "top_k() ranks at most 2^24 positions"});
+}
+
+void check_rankings(const FuncDecl& func, Algorithm& algorithm) {
+  if (is_index_type(func.dtype) && (func.value.op() != Op::ToReal || func.value[0].op() != Op::Ranked)) {
+    refuse("the output '{}' has the type {}, but it must be f16, bf16, f32 or f64 unless it is a top_k()",
+           func.name, to_string(func.dtype));
+  }
+  const auto is_run_time = [&](const Expr& e) {
+    const auto dim = std::ranges::find(algorithm.dims, e.name(), &DimDecl::name);
+    return e.op() == Op::Symbol && (dim == algorithm.dims.end() || !dim->comptime);
+  };
+  for (const Expr& root : unite({func.value}, func.indices)) {
+    visit(root, [&](const Expr& e) {
+      if (e.op() != Op::TopK) return true;
+      if (any_node(e[3], is_run_time))
+        refuse("the k of top_k() is '{}', but it may use only compile-time dimensions", to_string(e[3]));
+      require_few_positions(e[0].extent(), algorithm);
+      return true;
+    });
+  }
+}
+
 Exprs extents(const std::string& tensor, Exprs shape) {
   if (shape.size() > kMaxRank) refuse("'{}' has {} axes; the limit is {}", tensor, shape.size(), kMaxRank);
   for (Expr& entry : shape) {
@@ -240,7 +277,8 @@ Scan Spec::scan(const std::string& name, const Axis& time, const Exprs& axes, co
 
 Func Spec::declare_func(const std::string& name, Placement placement, DType dtype, const Exprs& shape) {
   const DTypes allowed = float_types();
-  if (std::ranges::find(allowed, dtype) == allowed.end()) {
+  const bool lists_positions = placement == Placement::Output && is_index_type(dtype);
+  if (!lists_positions && std::ranges::find(allowed, dtype) == allowed.end()) {
     refuse("the {} '{}' has the type {}, but it must be f16, bf16, f32 or f64",
            placement == Placement::Output ? "output" : "func", name, to_string(dtype));
   }
@@ -296,6 +334,7 @@ Algorithm Spec::finish() const {
       refuse("'{0}' is updated in place, so the spec may read '{0}' or '{1}', but not both", func.overwrites,
              func.name);
   }
+  for (const FuncDecl& func : algorithm.funcs) check_rankings(func, algorithm);
   if (algorithm.outputs().empty()) refuse("the spec '{}' has no output", algorithm.name);
   if (const Option* wanted = given("dtype")) {
     const DType dtype = parse_dtype(to_string(*wanted));

@@ -2,6 +2,7 @@
 #include <utility>
 
 #include "attnc/codegen/algorithm/passes.h"
+#include "attnc/codegen/algorithm/store_rankings.h"
 #include "attnc/codegen/analysis/axes.h"
 #include "attnc/codegen/analysis/simplify.h"
 #include "attnc/dsl/error.h"
@@ -88,7 +89,8 @@ Algorithm inline_funcs(Algorithm algorithm, Placement which) {
 
 Algorithm place_funcs(const Algorithm& algorithm, const std::optional<Symbols>& sizes) {
   // Funcs that the spec wants recomputed go last, so that no operand takes them in.
-  return inline_funcs(store_operands(inline_funcs(algorithm, Placement::Auto), sizes), Placement::Inlined);
+  return inline_funcs(store_operands(inline_funcs(store_rankings(algorithm), Placement::Auto), sizes),
+                      Placement::Inlined);
 }
 
 }  // namespace attnc

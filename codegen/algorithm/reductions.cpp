@@ -33,6 +33,12 @@ Expr explicit_weight(const Expr& weight) {
   return select(weight[2] && total != 0.0, decay(min(0.0, weight[1] - top)) / total, 0.0);
 }
 
+/// From here on, a TopK is a real: the position at the rank that stands in the place of its count.
+Expr as_reduction(const Expr& ranked) {
+  const Expr& ranking = ranked[0];
+  return Expr::make(Op::TopK, Type::Real, {ranking[0], ranking[1], ranking[2], ranked[1]});
+}
+
 /// Of two sums that are directly nested, one over a single position is no loop.
 Expr drop_single_sum(const Expr& e) {
   if (e.op() != Op::Sum || e[1].op() != Op::Sum || online_weight(e[1]).defined() || e[0].same(e[1][0]))
@@ -88,6 +94,7 @@ class Separator {
   Expr clean(const Expr& root, Depth depth, Context& context) {
     return rewrite(root, [&](const Expr& e) -> Expr {
       if (e.op() == Op::SoftmaxWeight) return clean(explicit_weight(e), depth, context);
+      if (e.op() == Op::ToReal && e[0].op() == Op::Ranked) return clean(as_reduction(e[0]), depth, context);
       const bool is_statistic = e.op() == Op::SoftmaxMax || e.op() == Op::SoftmaxSum;
       if (!is_statistic && !is_reduction(e.op())) return {};
       const Expr& reduction = is_statistic ? e[0] : e;
@@ -122,6 +129,8 @@ class Separator {
     const auto inside = [&](const Expr& part) { return clean(part, Depth::Stream, context); };
     if (e.op() == Op::Softmax)
       return e.with({e[0], inside(e[1]), inside(e[2]), clean(e[3], Depth::Tile, context)});
+    // A router often sums over heads, and must not keep their scores in memory for that.
+    if (e.op() == Op::TopK) return e.with({e[0], clean(e[1], Depth::Scan, context), inside(e[2]), e[3]});
     const Reduction reduction = Reduction::of(e);
     if (reduction.axes.size() > 1) return e.with({e[0], clean_streamed(e[1], context), inside(e[2])});
     if (!reduction.softmax.defined()) return e.with({e[0], inside(e[1]), inside(e[2])});
@@ -179,7 +188,8 @@ Expr online_weight(const Expr& e) {
 }
 
 bool fits_in_tile(const Expr& e) {
-  return e.op() != Op::Softmax && e[0].extent().is_const() && !online_weight(e).defined();
+  return e.op() != Op::Softmax && e.op() != Op::TopK && e[0].extent().is_const() &&
+         !online_weight(e).defined();
 }
 
 Exprs streamed_reductions(const Expr& e) {

@@ -24,9 +24,9 @@ double spread(const Expr& e, const Expr& lanes) {
     case Op::Neg:
     case Op::Abs: return of(0);
     case Op::Add:
-    case Op::Sub:
+    case Op::Sub: return of(0) + of(1);
     case Op::Min:
-    case Op::Max: return of(0) + of(1);
+    case Op::Max: return std::min(of(0) + of(1), range_of(e).high - range_of(e).low);
     case Op::Mul: return by_constant ? of(0) * std::abs(e[1].number()) : kInfinity;
     case Op::Div: return e[1].depends_on(lanes) ? kInfinity : of(0) + 1;
     case Op::Mod: return by_constant ? std::abs(e[1].number()) : kInfinity;

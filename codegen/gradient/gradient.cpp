@@ -50,7 +50,8 @@ void require_slope(const Algorithm& algorithm, const std::string& input) {
   };
   const auto is_step = [&](const Expr& e) {
     const bool is_discrete = e.type() == Type::Int || e.type() == Type::Bool;
-    return is_discrete && !e.operands().empty() && e[0].type() == Type::Real && any_node(e, carries_it);
+    return is_discrete && !e.operands().empty() && (e[0].type() == Type::Real || e.op() == Op::Ranked) &&
+           any_node(e, carries_it);
   };
   for (const FuncDecl& func : algorithm.funcs) {
     for (const Expr& root : unite({func.value}, func.indices)) {
@@ -87,7 +88,10 @@ void require_differentiable(const Algorithm& algorithm, const std::string& name)
 
 NameList all_outputs(const Algorithm& algorithm) {
   NameList names;
-  for (const FuncDecl* output : algorithm.outputs()) names.push_back(output->name);
+  for (const FuncDecl* output : algorithm.outputs()) {
+    if (output->dtype != DType::I32 && output->dtype != DType::I64) names.push_back(output->name);
+  }
+  if (names.empty()) refuse("the outputs of {} are all positions, so it has no gradients", algorithm.name);
   return names;
 }
 

@@ -43,7 +43,7 @@ Expr Tape::save(const std::string& hint, const Expr& value, const FuncDecl& func
 }
 
 void Tape::record(const Expr& e, const FuncDecl& func) {
-  if (!seen_.insert(e).second) return;
+  if (e.op() == Op::Ranked || !seen_.insert(e).second) return;
   for (const Expr& operand : e.operands()) record(operand, func);
   if (!is_reduction(e.op()) && e.op() != Op::SoftmaxWeight) return;
   nodes_[func.name].push_back(e);

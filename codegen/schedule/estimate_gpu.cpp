@@ -3,6 +3,8 @@
 #include <cmath>
 
 #include "attnc/codegen/schedule/estimate.h"
+#include "attnc/codegen/tile/range_tables.h"
+#include "attnc/codegen/tile/windows.h"
 #include "attnc/dsl/rewrite.h"
 
 namespace attnc {
@@ -77,7 +79,7 @@ class GpuEstimator final : public Estimator {
                         .warps = own.warps,
                         .few_warps = few.warps,
                         .stages = own.stages});
-    given.tile_tasks.reset();
+    given.tile_tasks = given.register_rows = given.register_vectors = std::nullopt;
     return given;
   }
 
@@ -137,7 +139,18 @@ class GpuEstimator final : public Estimator {
     const bool can = gpu_.warpgroup_dots && has_mma_ && given.lanes != Lanes::Width &&
                      !stage_.stream.empty() && stage_.tiles_stream && warps_per_strip(kStrip) == 1;
     if (!can || !allows_roles(given)) return false;
+    // Roles take their steps backwards, which would turn a ranking's ties around.
+    const auto ranks = [](const Expr& e) { return e.op() == Op::TopK; };
+    if (std::ranges::any_of(stage_.reductions(), ranks) || (!given.copies && gains_by_searching()))
+      return false;
     return given.copies || ((work_.rows > 4 * kStrip || work_.is_invariant) && has_whole_tiles());
+  }
+
+  /// Whether a search for the visible keys saves more than roles would, which rule it out.
+  bool gains_by_searching() const {
+    constexpr double kLongStream = 32768;
+    return stage_.side_sums.empty() &&
+           (!image_of(stage_).empty() || (work_.stream > kLongStream && reads_for_each_key(stage_)));
   }
 
   /// Whether the compile-time extents, if any, give two warpgroups their rows, and a stream of several steps.
@@ -243,6 +256,8 @@ class GpuEstimator final : public Estimator {
     int64_t rows = by_warpgroups
                        ? (scores_ > 1 && stage_.is_backward && stage_.stores.size() > 1 ? 4 : 8) * kStrip
                        : std::max<int64_t>(4 / sharing, 1) * strips * kStrip;
+    // A smaller patch of an image has a tighter box, and leaves registers for the coordinates.
+    if (stage_.side_sums.empty() && !image_of(stage_).empty()) rows = std::min(rows, 4 * kStrip);
     if (knows_rows()) rows = std::min(rows, std::max(power_above(work_.rows), kStrip));
     while (rows > kStrip && shared_bytes({rows, kStrip, 1, 1}) > gpu_.shared_bytes) rows /= 2;
     rows = given_rows.value_or(rows);

@@ -98,8 +98,9 @@ Stage stage_of(const Store& store) {
     stage.tiles_stream = !stage.tiled_column.defined();
     return stage;
   }
-  const bool has_softmax = !reductions.empty() && reductions[0].op() == Op::Softmax;
-  if (column.extent().is_const() && (has_softmax || column.extent().integer() <= kLongestColumn)) {
+  const bool is_whole =
+      !reductions.empty() && (reductions[0].op() == Op::Softmax || reductions[0].op() == Op::TopK);
+  if (column.extent().is_const() && (is_whole || column.extent().integer() <= kLongestColumn)) {
     stage.columns = {column};
   } else {
     stage.tiled_column = column;

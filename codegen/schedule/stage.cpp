@@ -31,6 +31,12 @@ int64_t Stage::row_multiple() const {
   return multiple;
 }
 
+int64_t Stage::rows_per_position() const {
+  int64_t count = 1;
+  for (size_t n = 1; n < rows.size(); ++n) count *= std::max<int64_t>(rows[n].extent().integer(), 1);
+  return count;
+}
+
 Exprs Stage::scores() const {
   Exprs found;
   for (const Expr& e : reductions()) {
@@ -39,6 +45,13 @@ Exprs Stage::scores() const {
     found = unite(found, e.op() == Op::Softmax ? Exprs{e} : nested);
   }
   return found;
+}
+
+Expr Stage::mask() const {
+  const Exprs streamed = reductions();
+  Exprs terms = streamed.empty() ? Exprs{} : flatten(Reduction::of(streamed[0]).where, Op::And);
+  for (const Expr& e : streamed) terms = intersect(terms, flatten(Reduction::of(e).where, Op::And));
+  return all_of(terms);
 }
 
 Exprs Stage::outer_axes() const {

@@ -49,6 +49,8 @@ Strategy strategy_for(const Stage& stage, const Algorithm& algorithm, const Mach
   strategy.narrows_few_rows = strategy.converts_operands = strategy.merges_single_rows = true;
   strategy.trails_maximum = strategy.result_type.has_value();
   strategy.has_roles = strategy.multiplies_bytes = stage.schedule.copies == Copies::Bulk;
+  // A search takes the whole block, and a producer must know its steps by itself.
+  strategy.searches_steps = !strategy.has_roles;
   // A dot that starts early holds its operand beside the scores, and a long step leaves no registers for
   // that.
   strategy.starts_dots_early = strategy.has_roles && stage.schedule.tile_stream <= 64;

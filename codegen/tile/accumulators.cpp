@@ -31,6 +31,9 @@ Accumulators::Accumulators(TileBuilder& builder, const Exprs& reductions, std::v
     if (node.op() == Op::Softmax) {
       entry.maximum = RowMaximum::make(builder_, axes);
       entry.total = builder_.map("row_sum", 0.0, axes);
+    } else if (node.op() == Op::TopK) {
+      entry.ranking = std::make_unique<Ranking>(builder_, node);
+      entry.total = entry.ranking->positions();
     } else {
       entry.total = builder_.map("acc", node.op() == Op::Sum ? 0.0 : -kInfinity, axes);
     }
@@ -42,13 +45,16 @@ Exprs Accumulators::tiles() const {
   Exprs state;
   for (const Entry& entry : entries_) {
     if (entry.maximum) state.push_back(entry.maximum->tile());
+    if (entry.ranking) state.push_back(entry.ranking->values());
     state.push_back(entry.total);
   }
   return state;
 }
 
 bool Accumulators::skips_zero_weights() const {
-  return builder_.strategy().skips_zero_weights &&
+  // Such steps may run backwards, and a ranking settles ties by their order.
+  const auto ranks = [](const Entry& entry) { return entry.ranking != nullptr; };
+  return builder_.strategy().skips_zero_weights && std::ranges::none_of(entries_, ranks) &&
          std::ranges::any_of(entries_, [](const Entry& entry) { return has_offset(entry.reduction); });
 }
 
@@ -86,6 +92,11 @@ void Accumulators::step(const ExprMap<Expr>& at, const Expr& over, const Expr& u
       const Expr score = entry.maximum->score_tile(own, unite(entry.total.operands(), {over}));
       hide(builder_, {{score, -kInfinity}}, here(common), unmasked);
       softmaxes[entry.node] = add_weights(entry, {entry.maximum->take_in(score, over)}, over);
+    } else if (entry.ranking) {
+      const Expr own = here(without(reduction.where, common));
+      const Expr candidates = entry.ranking->candidates(here(reduction.value), own, over);
+      hide(builder_, {{candidates, -kInfinity}}, here(common), unmasked);
+      entry.ranking->take_in(candidates, to_real(here(reduction.axes[0])));
     } else if (reduction.softmax.defined()) {
       const Rescaling& scale = softmaxes.at(reduction.softmax);
       builder_.when(scale.matters, [&] { step_weighted(entry, at, over, scale); });
@@ -137,7 +148,7 @@ void Accumulators::step_plain(const ExprMap<Expr>& at, const Expr& over, const E
   std::vector<Addend> addends;
   for (const Entry& entry : entries_) {
     const Reduction& reduction = entry.reduction;
-    if (reduction.op == Op::Softmax || reduction.softmax.defined()) continue;
+    if (reduction.op == Op::Softmax || reduction.softmax.defined() || entry.ranking) continue;
     addends.push_back({entry.total, entry.total, reduction.op, over, row, here(reduction.value),
                        here(without(reduction.where, common))});
   }
@@ -165,6 +176,11 @@ void Accumulators::merge(const ExprMap<Expr>& other, const Expr& over) {
   ExprMap<Rescaling> softmaxes;
   for (const Entry& entry : entries_) {
     const Expr& theirs = other.at(entry.total);
+    if (entry.ranking) {
+      entry.ranking->take_in(entry.ranking->candidates(other.at(entry.ranking->values()), true, over),
+                             theirs);
+      continue;
+    }
     if (entry.maximum) {
       const Expr& own = entry.maximum->tile();
       const Expr raised = builder_.tile("new_max", own.operands());
@@ -185,6 +201,10 @@ ExprMap<Expr> Accumulators::finish() {
   ExprMap<Expr> values;
   ExprMap<Expr> norms;
   for (const Entry& entry : entries_) {
+    if (entry.ranking) {
+      values[entry.node] = entry.ranking->finish();
+      continue;
+    }
     if (!entry.maximum) {
       const Expr& softmax = entry.reduction.softmax;
       // An empty row is zero even if a hidden position has put NaN into its sum.

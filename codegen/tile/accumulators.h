@@ -3,6 +3,7 @@
 #include "attnc/codegen/algorithm/reductions.h"
 #include "attnc/codegen/stage.h"
 #include "attnc/codegen/tile/builder.h"
+#include "attnc/codegen/tile/ranking.h"
 #include "attnc/codegen/tile/row_maximum.h"
 
 namespace attnc {
@@ -49,6 +50,8 @@ class Accumulators {
     /// A factor that the sums which it weighs still lack when the stream ends. finish() has it join the
     /// division.
     Expr owed = 1.0;
+    /// Null unless it is a top_k(), whose `total` is then its positions.
+    std::unique_ptr<Ranking> ranking;
   };
 
   struct Rescaling : RowMaximum::Rescaling {

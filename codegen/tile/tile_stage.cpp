@@ -8,8 +8,10 @@
 #include "attnc/codegen/analysis/linear.h"
 #include "attnc/codegen/analysis/simplify.h"
 #include "attnc/codegen/tile/accumulators.h"
+#include "attnc/codegen/tile/range_tables.h"
 #include "attnc/codegen/tile/tile_scan.h"
 #include "attnc/codegen/tile/visibility.h"
+#include "attnc/codegen/tile/windows.h"
 #include "attnc/dsl/ops.h"
 
 namespace attnc {
@@ -32,6 +34,12 @@ struct Tiling {
   Expr splits;
   /// Whether one task takes all the tiles of rows.
   bool is_serial = false;
+  /// The image that the mask sees in the rows and the keys, if any, and whether tiles of rows are patches of
+  /// it.
+  ImageSides image;
+  bool has_patches = false;
+  /// What the mask reads for each key, where its range over each step is in a table.
+  std::vector<Bracket> brackets;
 };
 
 bool first_rows_see_most(const Stage& stage) {
@@ -55,11 +63,15 @@ class StageTiler {
                 .strategy = stage.strategy,
                 .real = program.algorithm.real_type(),
                 .lanes = tiling.lanes,
-                .row_multiple = std::gcd(stage.row_multiple(), tiling.rows),
+                .row_multiple = std::gcd(
+                    tiling.has_patches ? stage.rows_per_position() : stage.row_multiple(), tiling.rows),
                 .warps = tiling.warps,
                 .stages = stage.schedule.stages.value_or(1),
                 .names = program.names},
-        builder_(kernel_, program) {
+        builder_(kernel_, program),
+        tests_(kernel_, program) {
+    kernel_.register_rows = stage.schedule.register_rows;
+    kernel_.register_vectors = stage.schedule.register_vectors;
     for (const Expr& axis : stage.tasks) {
       const bool is_tiled = axis.same(stage.interleaved) && tiling.lanes == Lanes::Width;
       const int64_t size = is_tiled ? stage.schedule.tile_tasks.value_or(1) : 1;
@@ -130,6 +142,17 @@ class StageTiler {
     return finish("_merge");
   }
 
+  TileWalk walk() && {
+    walk_ = {.rows = here(stage_.row_count()),
+             .row = packed_row_,
+             .tile_rows = tiling_.rows,
+             .tile_keys = tiling_.step};
+    Accumulators state = start();
+    stream(state, 0, {}, {});
+    walk_->kernel = std::move(kernel_);
+    return std::move(*walk_);
+  }
+
  private:
   struct Tiled {
     Expr axis;
@@ -158,6 +181,7 @@ class StageTiler {
   /// The tile of up to `size` positions from `first`, which stops short at `end`.
   Tiled tile_from(const std::string& name, const Expr& first, const Expr& end, int64_t size, Rank rank) {
     const Expr origin = builder_.let(name + "0", first, true);
+    tests_.align(origin, tests_.factor_of(first));
     const Expr count = simplify(min(end - origin, size));
     const bool is_full = end.is_const() && end.integer() % size == 0 && simplify(first % size).is(0);
     const int64_t capacity = end.is_const() ? std::min(size, end.integer()) : size;
@@ -171,10 +195,14 @@ class StageTiler {
     return tile_from(axis.name(), first, here(axis.extent()), size, rank).position;
   }
 
+  Patches patches() const { return {tiling_.image, tiling_.rows / stage_.rows_per_position()}; }
+
+  Expr tiles_of(const Expr& rows) const {
+    return tiling_.has_patches ? patches().count(simplify(rows / stage_.rows_per_position()))
+                               : ceil_div(max(rows, overwrites_side_sums() ? 1 : 0), tiling_.rows);
+  }
+
   Expr row_tiles() {
-    const auto tiles_of = [&](const Expr& rows) {
-      return ceil_div(max(rows, overwrites_side_sums() ? 1 : 0), tiling_.rows);
-    };
     const Expr rows = stage_.row_count();
     const Expr tiles = select(tiling_.applies, tiles_of(rows), 0);
     if (!any_node(rows, [](const Expr& e) { return e.op() == Op::Read || e.op() == Op::Axis; }))
@@ -194,11 +222,20 @@ class StageTiler {
   void for_rows(const std::function<void()>& fill) {
     if (!tiling_.is_serial) return fill();
     const Expr index = natural(kernel_.names.fresh("row_tile"));
-    const Expr tiles = select(tiling_.applies, ceil_div(max(stage_.row_count(), 0), tiling_.rows), 0);
+    const Expr tiles = select(tiling_.applies, tiles_of(stage_.row_count()), 0);
     builder_.nest(Loop{index, 0, here(tiles), 1}, [&] {
       place_rows(index);
       fill();
     });
+  }
+
+  Tiled patch_at(const Expr& patch) {
+    const int64_t group = stage_.rows_per_position();
+    const Box box = patches().at(patch);
+    const Expr count =
+        builder_.let("row_count", box.count_below(here(stage_.rows[0].extent())) * group, true);
+    const Expr row = builder_.axis("row", count, tiling_.rows, Rank::Row);
+    return {row, simplify(box.position(patches().offsets(row / group)) * group + row % group)};
   }
 
   /// The tiles with the most work start first. Under a causal mask those are the last queries, or the first
@@ -208,8 +245,9 @@ class StageTiler {
     const Expr tile = turn.is(0) || first_rows_see_most(stage_) || overwrites_side_sums()
                           ? turn
                           : ceil_div(count, tiling_.rows) - 1 - turn;
-    const Expr first = simplify(tile * tiling_.rows);
-    const Tiled rows = tile_from("row", first, count, tiling_.rows, Rank::Row);
+    const Tiled rows = tiling_.has_patches
+                           ? patch_at(turn)
+                           : tile_from("row", simplify(tile * tiling_.rows), count, tiling_.rows, Rank::Row);
     kernel_.row = rows.axis;
     // An axis of one position would take lanes from the others.
     packed_row_ = stage_.strategy.merges_single_rows && tiling_.rows == 1
@@ -245,6 +283,35 @@ class StageTiler {
     reach.end = min(tiling_.is_serial ? reach.end : end, start + length);
   }
 
+  /// `e` with the streamed `axis` at a step's positions. The tests learn what is known of that step's reads.
+  Expr in_step(const Expr& e, const ExprMap<Expr>& at, const Expr& axis, const Expr& position) {
+    const auto placed = [&](const Expr& part) { return simplify(substitute(part, {{axis, position}})); };
+    const auto from_stage = [&](const Expr& part) { return placed(substitute(here(part), at)); };
+    for (const auto& [read, between] : tiling_.brackets)
+      tests_.bracket(from_stage(read), {from_stage(between.low), from_stage(between.high)});
+    return placed(e);
+  }
+
+  /// Drops the steps at either end that the tables of ranges rule out. Under packed documents that is nearly
+  /// all.
+  void skip_far_steps(Reach& reach, const ExprMap<Expr>& at, const Expr& axis, int64_t step) {
+    Exprs tabulated;
+    for (const Bracket& bracket : tiling_.brackets) tabulated.push_back(substitute(here(bracket.read), at));
+    Exprs terms = flatten(reach.rest, Op::And);
+    std::erase_if(terms, [&](const Expr& term) {
+      const Exprs reads =
+          collect(term, [&](const Expr& e) { return e.op() == Op::Read && e.depends_on(axis); });
+      return reads.empty() || !subtract(reads, tabulated).empty();
+    });
+    const Expr number = natural(kernel_.names.fresh("step"));
+    const Expr keys = tile_axis(kernel_.names.fresh(axis.name()), min(reach.end - number * step, step), step);
+    const Expr test = in_step(all_of(terms), at, axis, number * step + keys);
+    const Run steps = narrowest_run(builder_, {reach.begin / step, ceil_div(reach.end, step)}, number,
+                                    tests_.coverage(true, test, builder_.block()).some);
+    reach.begin = reach.begin.is(0) ? steps.begin * step : max(reach.begin, steps.begin * step);
+    reach.end = min(reach.end, steps.end * step);
+  }
+
   /// Builds the loop over streamed axis `level`, and those inside it.
   void stream(Accumulators& state, size_t level, ExprMap<Expr> at, const Expr& split) {
     const Expr bound = here(stage_.stream[level]);
@@ -253,36 +320,64 @@ class StageTiler {
     const bool is_tiled = is_last && stage_.tiles_stream;
     const int64_t step = is_tiled ? tiling_.step : 1;
     const Expr mask = is_last ? substitute(state.common_mask(), at) : Expr(true);
-    Reach reach = find_reach(mask, axis, kernel_, builder_.block());
+    Reach reach = tests_.reach(mask, axis, builder_.block());
     const bool ends_early = !reach.end.same(axis.extent());
+    if (is_tiled && !tiling_.brackets.empty() && stage_.strategy.searches_steps)
+      skip_far_steps(reach, at, axis, step);
     if (split.defined() && level == stage_.split_level) narrow(reach, axis, split, step);
 
-    const Expr begin = builder_.let("begin", reach.begin, true);
-    const Expr end = builder_.let("end", reach.end);
+    Run run{builder_.let("begin", reach.begin, true), builder_.let("end", reach.end)};
+    std::optional<Box> box;
+    if (is_tiled && !tiling_.image.empty()) {
+      box = visible_box(builder_, tests_, tiling_.image, mask, axis, run);
+      run = {builder_.let("box_begin", box->count_below(run.begin), true),
+             builder_.let("box_end", box->count_below(run.end))};
+    }
     const Expr index = natural(kernel_.names.fresh(axis.name() + (is_tiled ? "0" : "")));
+    tests_.align(index, box ? 1 : std::gcd(step, tests_.factor_of(simplify(reach.begin))));
     // Where a causal mask ends the loop, the nearest keys come last. They tend to score highest, and with the
     // row maximum known early, more of the other steps have no weight.
     // Roles run a loop's first step apart from the others, so that had better be the short one.
     const bool backwards = is_tiled && tiling_.lanes == Lanes::Rows &&
                            (stage_.strategy.has_roles || (state.skips_zero_weights() && ends_early));
     Expr step_axis;
-
-    builder_.nest(Loop{.index = index, .begin = begin, .end = end, .step = step, .backwards = backwards},
-                  [&] {
-                    const Tiled tiled =
-                        is_tiled ? tile_from(axis.name(), index, end, step, Rank::Stream) : Tiled{{}, index};
-                    step_axis = tiled.axis;
-                    at[bound] = tiled.position;
-                    if (!is_last) return stream(state, level + 1, at, split);
-                    const auto in_step = [&](const Expr& e) {
-                      return simplify(substitute(e, {{axis, tiled.position}}));
-                    };
-                    const Coverage coverage =
-                        find_coverage(in_step(mask), in_step(reach.rest), kernel_, builder_.block());
-                    builder_.when(coverage.some, [&] { state.step(at, tiled.axis, coverage.all); });
-                  });
+    builder_.nest(
+        Loop{.index = index, .begin = run.begin, .end = run.end, .step = step, .backwards = backwards}, [&] {
+          Tiled tiled =
+              is_tiled ? tile_from(axis.name(), index, run.end, step, Rank::Stream) : Tiled{{}, index};
+          if (box) tiled.position = positions_in_step(builder_, *box, index, tiled.axis);
+          step_axis = tiled.axis;
+          // Nearly every step of a box has both hidden and visible keys, so none is worth a test.
+          Coverage coverage{true, false};
+          if (is_last && !box) {
+            coverage = tests_.coverage(in_step(mask, at, axis, tiled.position),
+                                       in_step(reach.rest, at, axis, tiled.position), builder_.block());
+          }
+          at[bound] = tiled.position;
+          if (!is_last) return stream(state, level + 1, at, split);
+          builder_.when(coverage.some, [&] { take_step(state, at, tiled, coverage.all); });
+        });
     std::get<Loop>(builder_.block().back()).axis = step_axis;
     if (level == 0) state.end_stream();
+  }
+
+  void take_step(Accumulators& state, const ExprMap<Expr>& at, const Tiled& keys, const Expr& unmasked) {
+    if (walk_) {
+      walk_->key_axis = keys.axis;
+      walk_->key = keys.position;
+      walk_->is_whole = symbol(kernel_.names.fresh("is_whole"));
+      return builder_.assign(walk_->is_whole, to_int(unmasked));
+    }
+    // A block's number is a scalar in a tile that lies within one block, so the mask reads it once.
+    ExprMap<Expr> settled = at;
+    for (const Expr& read : collect(state.common_mask(), [](const Expr& e) { return e.op() == Op::Read; })) {
+      for (const Expr& index : read.operands()) {
+        const Expr value =
+            index.op() == Op::Div ? tests_.only_value(simplify(substitute(index, at))) : Expr();
+        if (value.defined()) settled[index] = value;
+      }
+    }
+    state.step(settled, keys.axis, unmasked);
   }
 
   /// Builds one loop over all the streamed axes, for tasks that add to the same side sums. They all number a
@@ -298,7 +393,7 @@ class StageTiler {
     Exprs by_other;
     for (const Expr& term : flatten(state.common_mask(), Op::And))
       (intersect(term.free_axes(), outer).empty() ? common : by_other).push_back(term);
-    const Reach reach = find_reach(all_of(common), axis, kernel_, builder_.block());
+    const Reach reach = tests_.reach(all_of(common), axis, builder_.block());
     const Expr takes_all = overwrites_side_sums() ? kernel_.row_tile == 0 : Expr(false);
     const int64_t step = tiling_.step;
     const Expr end = builder_.let("end", max(reach.end, 0), true);
@@ -320,10 +415,10 @@ class StageTiler {
         at[other] = builder_.let(other.name(), rest % other.extent(), true);
         rest = rest / other.extent();
       }
-      const auto in_step = [&](const Expr& e) { return simplify(substitute(e, at)); };
-      const Coverage coverage = find_coverage(
-          in_step(state.common_mask()), in_step(reach.rest && all_of(by_other)), kernel_, builder_.block());
-      builder_.when(takes_all || coverage.some, [&] { state.step(at, tiled.axis, coverage.all); });
+      const auto placed = [&](const Expr& e) { return in_step(substitute(e, at), at, axis, tiled.position); };
+      const Coverage coverage = tests_.coverage(placed(state.common_mask()),
+                                                placed(reach.rest && all_of(by_other)), builder_.block());
+      builder_.when(takes_all || coverage.some, [&] { take_step(state, at, tiled, coverage.all); });
     });
     Loop& loop = std::get<Loop>(builder_.block().back());
     loop.axis = step_axis;
@@ -407,6 +502,9 @@ class StageTiler {
   Program& program_;
   TileKernel kernel_;
   TileBuilder builder_;
+  TileTests tests_;
+  /// Set while the steps are only being recorded.
+  std::optional<TileWalk> walk_;
   ExprMap<Expr> positions_;
   Expr packed_row_;
 };
@@ -422,9 +520,12 @@ Expr split_count(const Stage& stage, bool runtime_splits, Program& program) {
   return program.splits = natural(program.names.fresh("splits"));
 }
 
-}  // namespace
+bool tiles_scores(const Stage& stage, const Tiling& tiling) {
+  return tiling.lanes == Lanes::Rows && !stage.rows.empty() && !stage.stream.empty() && stage.tiles_stream;
+}
 
-void tile_stage(const Plan& plan, size_t place, Program& program) {
+/// The ways in which a stage runs: one, or with mixed lanes, one for many rows and one for few.
+std::vector<Tiling> tilings_of(const Plan& plan, size_t place, Program& program) {
   const Stage& stage = plan.pipeline.stages[place];
   const Machine& machine = plan.machine;
   const Store& widest = *std::ranges::max_element(
@@ -456,9 +557,37 @@ void tile_stage(const Plan& plan, size_t place, Program& program) {
                                                   : rows,
                 few_step, stage.schedule.few_warps.value_or(1), few, most, splits}};
   }
+  std::erase_if(tilings, [](const Tiling& tiling) { return simplify(tiling.applies).is(false); });
   for (Tiling& tiling : tilings) {
-    tiling.is_serial = !stage.side_sums.empty() && stage.strategy.side_sums == Strategy::Sharing::OneTask;
-    if (simplify(tiling.applies).is(false)) continue;
+    const bool shares_sums = stage.strategy.side_sums != Strategy::Sharing::OneTask;
+    tiling.is_serial = !stage.side_sums.empty() && !shares_sums;
+    // Tasks that add to the same sums must take the same steps, so they get no boxes of their own.
+    if (!tiles_scores(stage, tiling) || (shares_sums && !stage.side_sums.empty())) continue;
+    tiling.image = image_of(stage);
+    // A merge finds a split's rows by their order, and packed runs place their tiles by it.
+    tiling.has_patches = !tiling.image.empty() && !tiling.splits.defined() &&
+                         stage.row_count().free_axes().empty() &&
+                         tiling.rows % stage.rows_per_position() == 0;
+  }
+  return tilings;
+}
+
+}  // namespace
+
+std::vector<TileWalk> walk_tiles(const Plan& plan, Program program) {
+  std::vector<TileWalk> walks;
+  for (Tiling& tiling : tilings_of(plan, plan.main, program)) {
+    tiling.is_serial = false;
+    walks.push_back(StageTiler(plan.pipeline.stages[plan.main], tiling, program).walk());
+  }
+  return walks;
+}
+
+void tile_stage(const Plan& plan, size_t place, Program& program) {
+  const Stage& stage = plan.pipeline.stages[place];
+  for (Tiling& tiling : tilings_of(plan, place, program)) {
+    if (tiles_scores(stage, tiling) && tiling.image.empty())
+      tiling.brackets = tabulate_ranges(stage, place, tiling.rows, tiling.step, program);
     if (!tiling.splits.defined()) {
       program.kernels.push_back(StageTiler(stage, tiling, program).whole());
       continue;

@@ -2,10 +2,12 @@
 
 #include <algorithm>
 
-#include "attnc/codegen/algorithm/reductions.h"
+#include "attnc/codegen/analysis/linear.h"
 #include "attnc/codegen/analysis/simplify.h"
-#include "attnc/codegen/tile/visibility.h"
+#include "attnc/codegen/tile/lower.h"
+#include "attnc/codegen/tile/tile_stage.h"
 #include "attnc/dsl/error.h"
+#include "attnc/dsl/ops.h"
 #include "attnc/dsl/print.h"
 #include "attnc/dsl/reference.h"
 
@@ -14,93 +16,115 @@ namespace {
 
 constexpr int64_t kMostMappedTiles = 1 << 16;
 
+/// Runs the scalar statements of a walk's first task, and notes each step that it takes.
 class TileMapper {
  public:
-  TileMapper(const Plan& plan, const Problem& problem, const Tensors& inputs)
-      : stage_(plan.pipeline.stages[plan.main]),
-        reference_(plan.pipeline.algorithm, problem.symbols, inputs) {
-    if (stage_.stream.empty() || !stage_.tiles_stream)
-      refuse("{} streams no tiles of scores, so it has no mask to show", problem.algorithm.name);
-    for (const Expr& axis : subtract(unite(stage_.tasks, stage_.stream), {stage_.stream.back()}))
-      first_[axis] = 0;
-    Exprs terms = flatten(Reduction::of(stage_.reductions()[0]).where, Op::And);
-    for (const Expr& reduction : stage_.reductions())
-      terms = intersect(terms, flatten(Reduction::of(reduction).where, Op::And));
-    mask_ = simplify(substitute(all_of(terms), first_));
-    key_ = simplify(substitute(stage_.stream.back(), first_));
+  TileMapper(const TileWalk& walk, Reference& reference) : walk_(walk), reference_(reference) {
+    for (const GridAxis& axis : walk.kernel.grid) scalars_[axis.index] = 0;
   }
 
-  TileMap map() {
-    TileMap map{.row_axes = to_string(stage_.rows),
-                .key_axis = key_.name(),
-                .rows = integer(substitute(stage_.row_count(), first_)),
-                .keys = integer(key_.extent()),
-                .tile_rows = stage_.schedule.tile_rows.value_or(1),
-                .tile_keys = stage_.schedule.tile_stream.value_or(1)};
-    if (stage_.schedule.lanes == Lanes::Mixed && map.rows <= std::max(kFewRows, stage_.row_multiple()))
-      map.tile_keys = stage_.schedule.few_stream.value_or(1);
-    if ((map.rows / map.tile_rows + 1) * (map.keys / map.tile_keys + 1) > kMostMappedTiles)
-      refuse("{} rows and {} keys make more than {} tiles, which is too many to show", map.rows, map.keys,
-             kMostMappedTiles);
-    for (int64_t top = 0; top < map.rows; top += map.tile_rows)
-      add_rows(map, top, std::min(top + map.tile_rows, map.rows));
-    return map;
+  int64_t integer(const Expr& e) { return static_cast<int64_t>(std::clamp(value(e), -0x1p53, 0x1p53)); }
+
+  int64_t row_tiles() {
+    const auto is_it = [&](const GridAxis& axis) { return axis.index.same(walk_.kernel.row_tile); };
+    const auto found = std::ranges::find_if(walk_.kernel.grid, is_it);
+    return found != walk_.kernel.grid.end() ? integer(found->extent) : 1;
+  }
+
+  std::vector<TileMap::Tile> tiles() && {
+    for (int64_t n = 0, count = row_tiles(); n < count; ++n) {
+      if (!walk_.kernel.row_tile.is_const()) scalars_[walk_.kernel.row_tile] = n;
+      run(walk_.kernel.body);
+    }
+    std::ranges::sort(tiles_, {}, [](const TileMap::Tile& tile) { return std::pair(tile.top, tile.left); });
+    return std::move(tiles_);
   }
 
  private:
-  int64_t integer(const Expr& e) {
-    return static_cast<int64_t>(std::clamp(reference_.value(e), -0x1p53, 0x1p53));
-  }
+  double value(const Expr& e) { return reference_.value(substitute(e, scalars_)); }
 
-  /// The value of a test, after the passes over loaded values that it needs.
-  int64_t run(const Expr& test, const Block& passes) {
-    ExprMap<Expr> found;
-    for (const Statement& statement : passes) {
-      const Reduce& pass = *statement.as<Reduce>();
-      Expr largest = pass.value;
-      for (const Expr& axis : pass.over) largest = Expr::make(Op::MaxOver, Type::Real, {axis, largest, true});
-      found[pass.target] = Expr::constant(pass.target.type(), reference_.value(largest));
-    }
-    return integer(substitute(test, found));
-  }
-
-  void add_rows(TileMap& map, int64_t top, int64_t bottom) {
-    ExprMap<Expr> placed;
-    Expr rest = top + tile_axis("row", bottom - top, map.tile_rows);
-    for (size_t n = stage_.rows.size(); n-- > 0;) {
-      const Expr axis = simplify(substitute(stage_.rows[n], first_));
-      placed[axis] = n == 0 ? rest : rest % axis.extent();
-      rest = rest / axis.extent();
-    }
-    const Expr mask = simplify(substitute(mask_, placed));
-    const Expr key = simplify(substitute(key_, placed));
-    TileKernel kernel;
-    Block limits;
-    const Reach reach = find_reach(mask, key, kernel, limits);
-    const int64_t end = run(reach.end, limits);
-    for (int64_t left = run(reach.begin, limits); left < end; left += map.tile_keys) {
-      const int64_t right = std::min(left + map.tile_keys, end);
-      const ExprMap<Expr> step = {{key, left + tile_axis("key", right - left, map.tile_keys)}};
-      Block passes;
-      const Coverage coverage = find_coverage(simplify(substitute(mask, step)),
-                                              simplify(substitute(reach.rest, step)), kernel, passes);
-      if (run(coverage.some, passes) != 0)
-        map.tiles.push_back({top, bottom, left, right, run(coverage.all, passes) != 0});
+  void run(const Block& block) {
+    for (const Statement& statement : block) {
+      if (const auto* loop = statement.as<Loop>()) {
+        run(*loop);
+      } else if (const auto* branch = statement.as<If>()) {
+        if (value(branch->condition) != 0) run(branch->body);
+      } else if (statement.assign()->target.free_axes().empty()) {
+        set(statement);
+      }
     }
   }
 
-  const Stage& stage_;
-  Reference reference_;
-  /// Puts the task, and any outer streamed axes, at their first positions.
-  ExprMap<Expr> first_;
-  Expr mask_;
-  Expr key_;
+  void run(const Loop& loop) {
+    // Of the outer streamed axes, the first position stands for all.
+    const bool is_outer = !loop.axis.defined() && writes_of(loop).contains(walk_.is_whole.name());
+    const int64_t begin = integer(loop.begin);
+    const int64_t end = std::min(integer(loop.end), is_outer ? begin + 1 : INT64_MAX);
+    for (int64_t index = begin; index < end; index += loop.step) {
+      scalars_[loop.index] = index;
+      run(loop.body);
+    }
+  }
+
+  void set(const Statement& statement) {
+    const Expr& target = statement.assign()->target;
+    Expr result = statement.assign()->value;
+    if (const auto* pass = statement.as<Reduce>()) {
+      for (const Expr& axis : pass->over) result = Expr::make(Op::MaxOver, Type::Real, {axis, result, true});
+      if (pass->initial.defined()) result = max(result, pass->initial);
+    }
+    scalars_[target] = target.type() == Type::Int ? Expr(integer(result)) : Expr(value(result));
+    if (!target.same(walk_.is_whole)) return;
+    for (const auto& [top, bottom] : runs_of(walk_.row, walk_.kernel.row)) {
+      for (const auto& [left, right] : runs_of(walk_.key, walk_.key_axis))
+        tiles_.push_back({top, bottom, left, right, scalars_[target].is(1)});
+    }
+  }
+
+  /// The runs of neighbours among a tile's positions. There are several only in a patch or a box of an image.
+  std::vector<std::pair<int64_t, int64_t>> runs_of(const Expr& position, const Expr& axis) {
+    const int64_t count = integer(axis.extent());
+    const auto at = [&](int64_t n) { return integer(substitute(position, {{axis, n}})); };
+    if (slope(position, axis) == 1) return {{at(0), at(0) + count}};
+    std::vector<std::pair<int64_t, int64_t>> runs;
+    for (int64_t n = 0; n < count; ++n) {
+      const int64_t next = at(n);
+      if (runs.empty() || runs.back().second != next) runs.emplace_back(next, next);
+      ++runs.back().second;
+    }
+    return runs;
+  }
+
+  const TileWalk& walk_;
+  Reference& reference_;
+  ExprMap<Expr> scalars_;
+  std::vector<TileMap::Tile> tiles_;
 };
 
 }  // namespace
 
 TileMap map_tiles(const Plan& plan, const Problem& problem, const Tensors& inputs) {
-  return TileMapper(plan, problem, inputs).map();
+  const Stage& stage = plan.pipeline.stages[plan.main];
+  if (stage.stream.empty() || !stage.tiles_stream)
+    refuse("{} streams no tiles of scores, so it has no mask to show", problem.algorithm.name);
+  Reference reference(plan.pipeline.algorithm, problem.symbols, inputs);
+  ExprMap<Expr> first;
+  for (const Expr& axis : stage.stream.back().extent().free_axes()) first[axis] = 0;
+  TileMap map{.row_axes = to_string(stage.rows),
+              .key_axis = stage.stream.back().name(),
+              .keys = static_cast<int64_t>(reference.value(substitute(stage.stream.back().extent(), first)))};
+  for (const TileWalk& walk : walk_tiles(plan, tile_stages(plan))) {
+    TileMapper mapper(walk, reference);
+    if (mapper.row_tiles() == 0) continue;
+    map.rows = mapper.integer(walk.rows);
+    map.tile_rows = walk.tile_rows;
+    map.tile_keys = walk.tile_keys;
+    if ((map.rows / map.tile_rows + 1) * (map.keys / map.tile_keys + 1) > kMostMappedTiles)
+      refuse("{} rows and {} keys make more than {} tiles, which is too many to show", map.rows, map.keys,
+             kMostMappedTiles);
+    if (walk.is_whole.defined()) map.tiles = std::move(mapper).tiles();
+  }
+  return map;
 }
 
 }  // namespace attnc

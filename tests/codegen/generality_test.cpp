@@ -1,6 +1,7 @@
 #include <fmt/format.h>
 
 #include "support/draws.h"
+#include "support/errors.h"
 #include "support/gradients.h"
 #include "variants.h"
 
@@ -79,6 +80,61 @@ TEST(Names, KeywordsAndGeneratedNamesServeAsAnyName) {
                           s.output("peak", q.dtype(), {g, h, i})(g, h, i) = p.lse();
                         }};
   expect_reference(awkward, {Schedule::parse("lanes=mixed splits=2"), native_target()});
+}
+
+// Rankings.
+
+Variant positions_of_largest(int64_t k, DType dtype = DType::I32) {
+  return {"largest", "", [=](Spec& s) {
+            const Axis r("r", s.dim("rows", 3)), c("c", s.dim("columns", 70)), n("n", k);
+            const Input x = s.input("x", {r, c});
+            s.output("at", dtype, {r, n})(r, n) = top_k(c, x(r, c), n, c != 1);
+          }};
+}
+
+TEST(TopK, GivesTheLargestFirstTheEarliestAmongTiesAndMinusOneForTheRest) {
+  std::vector<double> x(2 * 70, 1);
+  x[1] = x[69] = x[33] = 7;
+  x[50] = kInfinity;
+  std::fill(x.begin() + 70, x.end(), -kInfinity);
+  x[70 + 5] = kNaN;
+  x[70 + 40] = -3e38;
+  const Tensors inputs = {{"x", Tensor::of(DType::F32, {2, 70}, x)}};
+  for (const char* schedule : {"lanes=rows tile_stream=16 splits=1", "lanes=width tile_stream=16 splits=3"}) {
+    const Settings settings{Schedule::parse(schedule), native_target()};
+    EXPECT_EQ(Kernel(positions_of_largest(5), {}, settings)(inputs).at("at").values(),
+              std::vector<double>({50, 33, 69, 0, 2, 40, -1, -1, -1, -1}))
+        << schedule;
+    EXPECT_EQ(Kernel(positions_of_largest(1, DType::I64), {}, settings)(inputs).at("at").values(),
+              std::vector<double>({50, 40}))
+        << schedule;
+  }
+}
+
+TEST(TopK, RanksASumOverHeadsWithNoScoresInMemory) {
+  const Variant indexer{"indexer", "", [](Spec& s) {
+                          const Expr length = s.dim("length", 70);
+                          const Axis h("h", 3), i("i", length), j("j", length), d("d", 16), n("n", 20);
+                          const Input q = s.input("q", {i, h, d}), k = s.input("k", {j, d}),
+                                      weight = s.input("weight", {i, h});
+                          const Expr score = sum(h, weight(i, h) * max(sum(d, q(i, h, d) * k(j, d)), 0));
+                          s.output("at", DType::I32, {i, n})(i, n) = top_k(j, score, n, j <= i);
+                        }};
+  const Settings settings{.target = native_target()};
+  expect_reference(indexer, settings);
+  EXPECT_EQ(Planner(Problem::example(indexer, {}), settings).plan().pipeline.stages.size(), 1);
+}
+
+TEST(TopK, RefusesWhatItCannotHoldExactly) {
+  EXPECT_REFUSED(Problem::example(positions_of_largest(2), {{{"columns", (1 << 24) + 1}}}),
+                 "at most 2^24 positions");
+  const Variant open_ended{"open_ended", "", [](Spec& s) {
+                             const Axis c("c", s.dim("columns", 9));
+                             s.output("at", DType::I32, {})() =
+                                 top_k(c, s.input("x", {c})(c), s.dim("k", 2))(0);
+                           }};
+  EXPECT_REFUSED(open_ended.instantiate({}), "'k'", "only compile-time dimensions");
+  EXPECT_REFUSED(with_gradients(positions_of_largest(2), {"x"}).instantiate({}), "'x' has no gradient");
 }
 
 // Functions and conversions.

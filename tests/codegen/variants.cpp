@@ -124,6 +124,23 @@ void neighbourhood(const Attention& a) {
   a.attend(a.score(), abs(a.i / width - a.j / width) <= 1 && abs(a.i % width - a.j % width) <= 2);
 }
 
+/// The lengths are no multiples of the width, so the last patch and the last box are cut short.
+void image_window(const Attention& a) {
+  a.attend(a.score(), abs(a.i / 12 - a.j / 12) <= 1 && abs(clamp(a.i % 12, 2, 9) - a.j % 12) <= 2);
+}
+
+void video_window(const Attention& a) {
+  const Expr dx = a.i % 4 - a.j % 4, dy = a.i / 4 % 4 - a.j % 16 / 4;
+  a.attend(a.score(), a.j / 16 <= a.i / 16 && dx * dx <= 1 && abs(dy) <= 1);
+}
+
+void best_keys(const Attention& a) {
+  const TopK best = top_k(a.j, a.score(), 5, a.causal());
+  const Axis n = best.rank();
+  const Softmax p = softmax(n, sum(a.d, a.q(a.h, a.i, a.d) * a.k(a.h, best, a.d)), best >= 0);
+  a.output(sum(n, p * a.v(a.h, best, a.e)));
+}
+
 void dilated(const Attention& a) {
   a.attend(a.score(), (a.i - a.j) % 3 == 0 && 2 * a.j <= 3 * a.i + 5 && 3 * a.j > a.i - 4);
 }
@@ -343,6 +360,9 @@ const std::vector<Variant>& user_variants() {
                                                 NAMED(documents),
                                                 NAMED(prefix_lm),
                                                 NAMED(neighbourhood),
+                                                NAMED(image_window),
+                                                NAMED(video_window),
+                                                NAMED(best_keys),
                                                 NAMED(dilated),
                                                 NAMED(block_mask),
                                                 NAMED(block_list),

@@ -90,6 +90,49 @@ def test_block_sparse():
     assert_same(found["out"], wanted, (q, k, v))
 
 
+def test_sparse_attention():
+    q, kv = normal(9, 4, 16), normal(30, 2, 16)
+    indices = torch.rand(9, 2, 30).argsort()[..., :7]
+    indices[::2, :, 4:], indices[3] = -1, -1
+    listed = (indices[..., None] == torch.arange(30)).any(2).transpose(0, 1)[None]
+    heads, keys = q.transpose(0, 1)[None], kv.transpose(0, 1)[None]
+    wanted = attend(scores_of(heads, keys), keys[..., :12], per_head(listed, heads))[0].transpose(0, 1)
+    assert_same(
+        function("sparse_attention", value_dim=12)(q=q, kv=kv, indices=indices)["out"], wanted, (q, kv)
+    )
+
+
+def test_native_sparse_attention():
+    (q, k, v), gates = qkv(keys=48), normal(2, 4, 37, 3)
+    i, j = positions(q, k)
+    position, block = i + 11, torch.arange(12)
+    k_means, v_means = (x.unflatten(2, (12, 4)).mean(3) for x in (k, v))
+    is_complete = 4 * block + 3 <= position
+    weights = scores_of(q, k_means).masked_fill(~is_complete, -math.inf).softmax(-1)
+    importance = weights.unflatten(1, (2, 2)).sum(2).masked_fill(~is_complete, -math.inf)
+    chosen = importance.masked_fill(block == position // 4, math.inf).topk(3).indices
+    is_chosen = per_head((chosen[..., None] == j // 4).any(-2), q)
+    parts = [
+        weights @ per_head(v_means, q),
+        attend(scores_of(q, k), v, is_chosen & (j <= position)),
+        attend(scores_of(q, k), v, (j <= position) & (position - j < 6)),
+    ]
+    found = function("native_sparse_attention", block_size=4, top_blocks=3, window=6)(
+        q=q, k=k, v=v, gates=gates
+    )
+    assert_same(found["out"], (torch.stack(parts, -1) * gates[..., None, :]).sum(-1), (q, k, v, gates))
+
+
+def test_forgetting_attention():
+    (q, k, v), gate = qkv(), normal(2, 4, 45)
+    i, j = positions(q, k)
+    log_forget = torch.nn.functional.logsigmoid(gate)
+    total = log_forget.cumsum(-1)
+    wanted = attend(scores_of(q, k) + total[..., 8:, None] - total[..., None, :], v, j <= i + 8)
+    found = function("forgetting_attention")(q=q, k=k, v=v, log_forget=log_forget)["out"]
+    assert_same(found, wanted, (q, k, v, gate))
+
+
 def one_sequence(queries, table, length):
     return {
         "q_offsets": torch.tensor([0, queries]),

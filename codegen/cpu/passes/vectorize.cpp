@@ -93,6 +93,7 @@ class Vectorizer {
     return rewrite(value, [&](const Expr& e) -> Expr {
       const Expr read = e.op() == Op::ToReal ? e[0] : e;
       if (!is_read(read)) return e.type() == Type::Int ? e : Expr();
+      if (const Expr copied = copy_distinct(e, lanes, block); copied.defined()) return copied;
       const Expr axis = contiguous_axis(read, program_, true);
       if (kernel_.is_tile(read) || e.type() == Type::Int || !axis.defined() || axis.same(lanes) ||
           !varies_along(read, lanes, program_)) {
@@ -103,6 +104,35 @@ class Vectorizer {
       block.emplace_back(Map{{.target = tile, .value = hoist_inside(to_real(e), hoisting), .lanes = axis}});
       return e.type() == Type::Bool ? tile != 0.0 : tile;
     });
+  }
+
+  /// A read that gathers along the lanes, and whose other axis only picks a block, as in `chosen(row, j /
+  /// 32)`, is gathered once for each block. Undefined for any other.
+  Expr copy_distinct(const Expr& e, const Expr& lanes, Block& block) {
+    const Exprs others = subtract(e.free_axes(), {lanes});
+    if (e.type() == Type::Int || others.size() != 1 || !e.depends_on(lanes) ||
+        any_node(e, [&](const Expr& part) { return kernel_.is_tile(part); }))
+      return {};
+    const Expr& axis = others[0];
+    const Exprs uses = collect(e, [&](const Expr& part) {
+      return part.same(axis) || (part.op() == Op::Div && part.depends_on(axis));
+    });
+    const Expr& number = uses[0];
+    if (uses.size() != 1 || number.op() != Op::Div || !number[1].is_const() || number[1].integer() < 4 ||
+        number.depends_on(lanes) || slope(number[0], axis) != 1 ||
+        contiguous_axis(e.op() == Op::ToReal ? e[0] : e, program_, true).same(lanes)) {
+      return {};
+    }
+    const auto at = [&](const Expr& position) { return simplify(substitute(number, {{axis, position}})); };
+    const Expr blocks =
+        tile_axis(kernel_.names.fresh(axis.name() + "_block"), simplify(at(axis.extent() - 1) - at(0) + 1),
+                  capacity_of(axis) / number[1].integer() + 2);
+    const Expr tile = kernel_.declare(name_for(e), {blocks, lanes});
+    const Hoisting hoisting{tile.operands(), lanes, block};
+    const Expr gathered = hoist_inside(to_real(substitute(e, {{number, at(0) + blocks}})), hoisting);
+    block.emplace_back(Map{{.target = tile, .value = gathered, .lanes = lanes}});
+    const Expr element = tile.with({simplify(number - at(0)), lanes});
+    return e.type() == Type::Bool ? element != 0.0 : element;
   }
 
   struct Hoisting {

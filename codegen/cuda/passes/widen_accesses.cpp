@@ -26,7 +26,8 @@ int64_t longest_run(const Statement& statement, const BlockKernel& kernel, const
     const int64_t run = kernel.columns.run;
     if (statement.is<Copy>()) return run;
     if (kernel.is_tile(map.target)) return kernel.is_shared(map.target) ? run : 1;
-    const bool is_packable = size_of(program.find(map.target.name())->dtype) > 1;
+    const DType dtype = program.find(map.target.name())->dtype;
+    const bool is_packable = is_float(dtype) && size_of(dtype) > 1;
     return is_packable && has_runs(map.target, axis, run, program, multiples) ? run : 1;
   }
   if (!kernel.is_shared(map.target)) {

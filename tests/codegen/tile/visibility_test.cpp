@@ -1,9 +1,11 @@
 #include <gmock/gmock.h>
 
 #include "attnc/codegen/analysis/simplify.h"
+#include "attnc/codegen/compile.h"
 #include "attnc/codegen/tile/visibility.h"
 #include "attnc/dsl/print.h"
 #include "attnc/dsl/rewrite.h"
+#include "attnc/runtime/check/tile_map.h"
 #include "attnc/specs/catalogue.h"
 #include "codegen/plans.h"
 #include "codegen/variants.h"
@@ -16,18 +18,20 @@ namespace {
 class Visibility : public ::testing::Test {
  protected:
   std::string reach(const Expr& mask) {
-    const Reach found = find_reach(mask, j_, kernel_, kernel_.body);
+    const Reach found = tests_.reach(mask, j_, kernel_.body);
     return to_string(Exprs{found.begin, found.end, found.rest});
   }
 
   /// Whether some, and all, of 64 keys from `first` are visible.
   std::string coverage(const Expr& mask, int first) {
     const Expr step = substitute(mask, {{j_, first + tile_axis("key", 64, 64)}});
-    const auto [some, all] = find_coverage(step, step, kernel_, kernel_.body);
+    const auto [some, all] = tests_.coverage(step, step, kernel_.body);
     return to_string(Exprs{some, all});
   }
 
   TileKernel kernel_;
+  Program program_;
+  TileTests tests_{kernel_, program_};
   Expr i_ = 128 + tile_axis("row", 64, 64);
   Axis j_{"j", 1000};
 };
@@ -46,6 +50,33 @@ TEST_F(Visibility, TellsWholePartialAndHiddenTilesApart) {
   EXPECT_EQ(coverage(j_ <= i_, 192), "false, false");
   EXPECT_EQ(coverage(j_ <= i_ || j_ >= 512, 512), "true, true");
   EXPECT_EQ(coverage(j_ / 64 == i_ / 64, 0), "false, false");
+}
+
+TEST_F(Visibility, LoadsEachDistinctEntryOfABlockTableOnce) {
+  const Expr table = Expr::make(Op::Read, Type::Bool, {i_ / 128, j_ / 128}, "table");
+  EXPECT_EQ(coverage(table, 320), "table(1, 2), table(1, 2)");
+  EXPECT_EQ(coverage(table, 352), "table(1, 2) || table(1, 3), table(1, 2) && table(1, 3)");
+  EXPECT_TRUE(kernel_.body.empty());
+}
+
+TEST_F(Visibility, TakesTheRangeOfTheKeysIdsOnceForAllTilesOfRows) {
+  const Program program = lower(plan_of(specs::find("documents")));
+  ASSERT_EQ(program.kernels.size(), 2);
+  for_each<Loop>(program.kernels[1].body, [](const Loop& loop) {
+    EXPECT_TRUE(names_in(loop.where).contains("document_ids_range")) << to_string(loop.where);
+    EXPECT_FALSE(names_in(loop.where).contains("document_ids"));
+  });
+}
+
+TEST_F(Visibility, StreamsOnlyTheBoxAroundAPatchOfAnImage) {
+  const Config config{{{"heads", 1}, {"key_dim", 1}, {"q_len", 256}, {"width", 32}, {"kernel_size", 3}}};
+  const Problem problem = Problem::example(specs::find("neighbourhood"), config);
+  const Plan plan = plan_of(specs::find("neighbourhood"), config, "tile_rows=16 splits=1");
+  int64_t scores = 0;
+  for (const TileMap::Tile& tile : map_tiles(plan, problem, sample_inputs(problem, Sampling::Full)).tiles)
+    scores += (tile.bottom - tile.top) * (tile.right - tile.left);
+  // Each patch of 4 x 4 sees 5 lines of 6 keys, or of 5 at either side of the image.
+  EXPECT_EQ(scores, 2 * 16 * 5 * (6 * 6 + 2 * 5));
 }
 
 TEST_F(Visibility, SkipsTilesOfOtherDocuments) {

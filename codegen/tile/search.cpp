@@ -1,0 +1,39 @@
+#include "attnc/codegen/tile/search.h"
+
+#include "attnc/codegen/analysis/simplify.h"
+#include "attnc/dsl/ops.h"
+
+namespace attnc {
+
+Run narrowest_run(TileBuilder& builder, const Run& run, const Expr& index, const Expr& test) {
+  constexpr int64_t kColumns = 16;
+  // What is found is held in reals, which cannot tell longer distances apart.
+  constexpr int64_t kLongest = 1 << 24;
+  if (test.is(true)) return run;
+  const Expr count = builder.let("choices", max(run.end - run.begin, 0), true);
+  const Expr negated_first = builder.map("negated_first", -to_real(count));
+  const Expr last = builder.map("last", -1.0);
+  // The rows are only a way to spread the work, since they are what a GPU spreads its warps along.
+  const Expr row = builder.kernel().row;
+  const Expr columns = builder.let("columns", ceil_div(count, row.extent()), true);
+  const Expr start = natural(builder.kernel().names.fresh("column0"));
+  builder.nest(Loop{start, 0, columns, kColumns}, [&] {
+    const Expr column =
+        builder.axis("column", builder.let("column_count", min(columns - start, kColumns), true), kColumns,
+                     TileBuilder::Rank::Stream);
+    const Expr place = min((start + column) * row.extent() + row, count - 1);
+    const Expr holds = substitute(test, {{index, run.begin + place}});
+    for (const auto& [end, value] :
+         {std::pair(negated_first, -to_real(place)), std::pair(last, to_real(place))}) {
+      builder.block().emplace_back(
+          Reduce{{end, simplify(select(holds, value, -kInfinity))}, Op::MaxOver, {row, column}, end});
+    }
+  });
+  const Expr is_exact = count <= kLongest;
+  const Expr begin =
+      builder.let("found_begin", run.begin + select(is_exact, to_int(-negated_first), 0), true);
+  return {begin,
+          builder.let("found_end", max(run.begin + select(is_exact, to_int(last) + 1, count), begin), true)};
+}
+
+}  // namespace attnc
