@@ -19,7 +19,7 @@ __all__ = ["Kernel", "Variant", "__version__", "cache_info", "clear_cache", "com
 
 def __getattr__(name: str) -> Any:
     """PyTorch is optional and slow to import, so what needs it waits until it is used."""
-    if name in ("torch", "flash_attn"):
+    if name in ("torch", "flash_attn", "fla"):
         return importlib.import_module(f"attnc.{name}")
     raise AttributeError(f"module 'attnc' has no attribute '{name}'")
 
