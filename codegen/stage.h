@@ -22,15 +22,36 @@ struct SideSum {
 };
 
 /// A state that a stage carries along an axis of time.
-struct Recurrence {
+struct Carried {
   /// Its target is the state after a step, and the first index of that is the time.
   Store update;
   Expr initial;
-  /// The state's axes along which each element is read only by its own position. Tasks can share those out.
-  Exprs independent;
 
   const std::string& name() const { return update.target.name(); }
-  const Expr& time() const { return update.target[0]; }
+};
+
+/// What a step of a scan computes into a tile before it starts. It may be the last state of a scan of its
+/// own.
+struct Local {
+  Store store;
+  std::optional<Carried> scan;
+};
+
+/// The scans that share a stage's loop.
+struct Recurrence {
+  /// Each reads only those before it, and itself.
+  std::vector<Carried> states;
+  /// The states' axes along which each element is read only by its own position. Tasks can share those out.
+  Exprs independent;
+  std::vector<Local> locals;
+
+  const Expr& time() const { return states[0].update.target[0]; }
+  bool carries(std::string_view name) const;
+  bool reads_state(const Expr& e) const;
+  /// The updates of the states, and then the locals.
+  std::vector<Store> definitions() const;
+  /// The axes of all the states.
+  Exprs axes() const;
 };
 
 /// How a stage is computed, where there are several ways that its schedule does not tell apart.
@@ -59,6 +80,8 @@ struct Strategy {
   /// Whether some of a block's warps only copy, while the others compute. The grid is then this many blocks
   /// at most, which draw tasks until none is left.
   bool has_roles = false;
+  /// Whether a scan takes a row of its state by a masked sum, which leaves the state in registers.
+  bool picks_by_sums = false;
   int64_t resident_blocks = 0;
   /// Whether a step starts each dot as soon as it can, and not after all its maps.
   bool starts_dots_early = false;

@@ -145,6 +145,9 @@ struct Recurrence {
     int64_t time = -1;
     std::vector<double> before;
     std::vector<double> now;
+    /// Once a reader has gone back in time, the states from the time -1 on, for as long as there is room.
+    bool remembers = false;
+    std::vector<std::vector<double>> past;
   };
 
   Slot* initial = nullptr;
@@ -337,6 +340,7 @@ class Reference::Evaluator {
       }
     }
     Recurrence::Slice& slice = scan.slices[key];
+    if (index[0] + 1 < std::ssize(slice.past)) return slice.past[index[0] + 1][place];
     const bool is_at_hand = !slice.now.empty() && (index[0] == slice.time || index[0] == slice.time - 1);
     if (!is_at_hand && !step_to(func, slice, index)) return 0;
     return (index[0] == slice.time ? slice.now : slice.before)[place];
@@ -356,8 +360,14 @@ class Reference::Evaluator {
     const Shape before = positions(func.axes);
     move_all(func.axes, {index.begin(), index.end()});
     const bool exists = index[0] < std::max<int64_t>(extent(time), 0);
-    if (exists && (slice.now.empty() || slice.time > index[0])) slice = {.now = elements(*scan.initial)};
+    if (exists && (slice.now.empty() || slice.time > index[0])) {
+      slice.remembers = !slice.now.empty();
+      slice.time = std::ssize(slice.past) - (slice.past.empty() ? 1 : 2);
+      slice.now = slice.past.empty() ? elements(*scan.initial) : slice.past.back();
+    }
     while (exists && slice.time < index[0]) {
+      if (slice.remembers && slice.time + 1 == std::ssize(slice.past) && remembered_ < kMostRemembered)
+        remembered_ += slice.past.emplace_back(slice.now).size();
       time.move_to(slice.time + 1);
       slice.before = std::exchange(slice.now, elements(*func.value));
       ++slice.time;
@@ -404,8 +414,10 @@ class Reference::Evaluator {
     slot.key.clear();
     for (const Slot* axis : slot.axes) slot.key.push_back(axis->position());
     if (const Result* known = memo.find(slot.key)) return *known;
+    // Reading a scan may take it through earlier steps, which use this slot too.
+    const Shape key = slot.key;
     const Result result = compute(slot);
-    memo.put(slot.key, result);
+    memo.put(key, result);
     return result;
   }
 
@@ -505,6 +517,9 @@ class Reference::Evaluator {
   std::map<std::string, Definition, std::less<>> definitions_;
   std::vector<Shape> rankings_;
   int64_t steps_ = 0;
+  /// The elements of past states that scans keep.
+  static constexpr size_t kMostRemembered = size_t{1} << 24;
+  size_t remembered_ = 0;
 };
 
 Reference::Reference(const Algorithm& algorithm, const Symbols& symbols, const Tensors& inputs)

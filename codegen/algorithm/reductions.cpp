@@ -81,11 +81,12 @@ class Separator {
       return result_.algorithm.funcs.push_back(std::move(func));
     }
     const bool is_scan = func.placement == Placement::Scan;
-    const bool is_in_scan = is_scan || scan_read_by(func, result_.algorithm) != nullptr;
+    const bool is_in_scan =
+        is_scan || func.placement == Placement::Local || scan_read_by(func, result_.algorithm) != nullptr;
     func.value = is_in_scan ? clean(func.value, Depth::Scan, context)
                             : clean(rewrite(func.value, {}, drop_single_sum), Depth::Definition, context);
     if (is_scan) func.initial = clean(func.initial, Depth::Scan, context);
-    if (is_reduction(written.op()) && !is_scan && func.dtype == real_ &&
+    if (is_reduction(written.op()) && !is_scan && func.placement != Placement::Local && func.dtype == real_ &&
         subtract(free_axes(func.indices), written.free_axes()).empty())
       stored_.emplace(written, func.element());
     result_.algorithm.funcs.push_back(std::move(func));

@@ -7,7 +7,7 @@
 #include <set>
 
 #include "attnc/codegen/gradient/backpropagate.h"
-#include "attnc/codegen/schedule/scans.h"
+#include "attnc/codegen/scan/passes.h"
 #include "attnc/dsl/error.h"
 #include "attnc/dsl/print.h"
 #include "attnc/dsl/rewrite.h"
@@ -78,11 +78,6 @@ void require_differentiable(const Algorithm& algorithm, const std::string& name)
     refuse("'{}' has the type {}, and only f16, bf16, f32 and f64 inputs have gradients", name,
            to_string(input->dtype));
   }
-  for (const FuncDecl& func : algorithm.funcs) {
-    if (func.placement == Placement::Scan && gradient::reaches(algorithm, name, func.name))
-      refuse("the gradient of '{}' would pass through the scan '{}', and scans are forward-only", name,
-             func.name);
-  }
   require_slope(algorithm, name);
 }
 
@@ -136,12 +131,10 @@ Funcs without_unused(const Funcs& funcs) {
 }
 
 Funcs both_passes(const Derivation& derivation, const NameList& accumulated) {
-  Algorithm both{.funcs = without_unused(gradient::backpropagate(derivation, accumulated))};
+  Algorithm both{.funcs = without_unused(scan::backpropagate(derivation, accumulated))};
   // The gradient of an f64 input is an f64 output, which makes every real f64.
   const DType real = both.real_type();
   for (FuncDecl& func : both.funcs) {
-    if (const FuncDecl* scan = func.is_backward ? scan_read_by(func, both) : nullptr)
-      refuse("'{}' would need the steps of the scan '{}', and scans are forward-only", func.name, scan->name);
     if (func.placement != Placement::Output && is_float(func.dtype) && size_of(func.dtype) > 2)
       func.dtype = real;
   }
@@ -168,8 +161,9 @@ Funcs forward_pass(Derivation derivation) {
   const std::set<std::string> needed = read_by_backward(funcs);
   std::erase_if(funcs, [](const FuncDecl& func) { return func.is_backward; });
   for (FuncDecl& func : funcs) {
-    if (needed.contains(func.name) && func.placement != Placement::Operand)
-      func.placement = Placement::Output;
+    if (!needed.contains(func.name) || func.placement == Placement::Operand) continue;
+    func.placement = Placement::Output;
+    func.is_padded = true;
   }
   return without_unused(funcs);
 }
@@ -256,6 +250,9 @@ Algorithm derive(const Variant& variant, const NameList& wanted, Pass pass, cons
   Schedule choices = config.pinned;
   for (const FuncDecl& func : original.funcs) choices = choices.over({.softmax = func.schedule.softmax});
   derivation.softmax = choices.softmax.value_or(Weights::Recompute);
+  for (FuncDecl& func : derivation.original.funcs) {
+    if (func.placement == Placement::Scan && config.pinned.chunk) func.schedule.chunk = config.pinned.chunk;
+  }
 
   Algorithm algorithm = original;
   Declarer declarer(algorithm, config);

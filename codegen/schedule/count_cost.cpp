@@ -119,9 +119,9 @@ class CostCounter {
                            ? sum.value
                            : Expr::make(Op::Sum, Type::Real, {stage.rows[0], sum.value, sum.where}));
     }
-    if (stage.scan) {
-      targets.push_back(stage.scan->update.target);
-      values.push_back(stage.scan->update.value);
+    for (const auto& [target, value] : stage.scan ? stage.scan->definitions() : std::vector<Store>{}) {
+      targets.push_back(target);
+      values.push_back(value);
     }
     const Polynomial work = work_of(targets, values, program_.algorithm);
     own.flops = amount_of(work);

@@ -16,11 +16,14 @@ class ScanEstimator final : public Estimator {
   using Estimator::Estimator;
 
   Schedule with_tiles(Schedule given) const override {
-    given = given.over(machine_.gpu ? on_gpu() : on_cpu());
+    if (is_chunked()) given = Schedule{.lanes = Lanes::Rows, .tile_stream = 1}.over(given).over(in_chunks());
+    if (sums_rows()) given.tile_rows = stage_.rows[0].extent().integer();
+    given = given.over(machine_.gpu ? on_gpu(given.tile_rows) : on_cpu());
     Schedule own{.lanes = given.lanes == Lanes::Width ? Lanes::Width : Lanes::Rows,
                  .tile_rows = given.tile_rows,
                  .tile_stream = given.tile_stream,
                  .batch_invariant = given.batch_invariant};
+    if (is_chunked()) own.chunk = stage_.schedule.chunk;
     if (machine_.gpu) own = own.over({.warps = given.warps, .stages = given.stages});
     return own;
   }
@@ -32,6 +35,14 @@ class ScanEstimator final : public Estimator {
     const int64_t rows = own.tile_rows.value_or(1);
     const int64_t chunk = own.tile_stream.value_or(1);
     std::vector<Schedule> others;
+    if (is_chunked()) {
+      for (const int64_t count : {rows / 2, rows / 4, 2 * rows}) {
+        if (count < kRowsOfAWarp || static_cast<double>(count) > work_.rows) continue;
+        others.push_back({.tile_rows = count, .warps = warps_for(count), .chunk = own.chunk});
+      }
+      if (machine_.gpu) others.push_back({.stages = 3, .chunk = own.chunk});
+      return others;
+    }
     if (machine_.gpu) {
       // With more warps than strips of rows, sums go through shared memory. Otherwise shuffles finish them.
       others = {{.tile_rows = 16, .warps = 1},
@@ -52,13 +63,28 @@ class ScanEstimator final : public Estimator {
   }
 
  private:
+  bool is_chunked() const { return stage_.schedule.chunk > 1; }
+  bool sums_rows() const { return !subtract(stage_.rows, stage_.scan.value().independent).empty(); }
+  static int64_t warps_for(int64_t rows) {
+    return static_cast<int64_t>(std::bit_ceil(
+        static_cast<uint64_t>(std::clamp<int64_t>((rows + kRowsOfAWarp - 1) / kRowsOfAWarp, 1, 8))));
+  }
+
+  /// On a CPU each tile of rows repeats what a chunk computes for itself, so there is one, if that leaves
+  /// each core a task. On a GPU, four warps share their matrix instructions.
+  Schedule in_chunks() const {
+    if (!machine_.gpu) return {.tile_rows = work_.tasks >= machine_.cores ? 128 : 64};
+    const int64_t rows = std::min<int64_t>(warps_for(static_cast<int64_t>(work_.rows)), 4) * kRowsOfAWarp;
+    return {.tile_rows = rows};
+  }
+
   bool is_one_step() const { return work_.stream <= 1 && !work_.is_invariant; }
 
   /// Whether a step's vectors take sums of their own to make, which each tile of rows would repeat.
   bool has_dear_vectors() const {
     const Recurrence& scan = stage_.scan.value();
-    return any_node(scan.update.value, [&](const Expr& e) {
-      return is_reduction(e.op()) && reads_in(e, scan.name()).empty() &&
+    return any_node(scan.states.back().update.value, [&](const Expr& e) {
+      return is_reduction(e.op()) && !scan.reads_state(e) &&
              !intersect(e.free_axes(), stage_.columns).empty();
     });
   }
@@ -73,9 +99,12 @@ class ScanEstimator final : public Estimator {
                               : Schedule{.tile_rows = slab, .tile_stream = std::max(machine_.lanes, 8)};
   }
 
-  Schedule on_gpu() const {
+  Schedule on_gpu(std::optional<int64_t> rows) const {
+    const int64_t stages = machine_.gpu.value_or(Gpu{}).async_copies ? 2 : 1;
+    if (rows && (is_chunked() || sums_rows()))
+      return {.tile_stream = 4, .warps = warps_for(*rows), .stages = stages};
     int64_t held = 1;
-    for (const Expr& axis : intersect(stage_.columns, stage_.scan.value().update.target.operands()))
+    for (const Expr& axis : intersect(stage_.columns, stage_.scan.value().states[0].update.target.operands()))
       held *= axis.extent().integer();
     const auto sharing = static_cast<int64_t>(std::bit_ceil(
         static_cast<uint64_t>(std::clamp<int64_t>((held + kHeldByAWarp - 1) / kHeldByAWarp, 1, 16))));
@@ -83,7 +112,7 @@ class ScanEstimator final : public Estimator {
     return {.tile_rows = strips * kRowsOfAWarp,
             .tile_stream = is_one_step() ? 1 : std::max<int64_t>(16 / sharing, 2),
             .warps = strips * sharing,
-            .stages = machine_.gpu.value_or(Gpu{}).async_copies ? 2 : 1};
+            .stages = stages};
   }
 };
 

@@ -5,6 +5,7 @@
 #include "attnc/codegen/algorithm/passes.h"
 #include "attnc/codegen/algorithm/reductions.h"
 #include "attnc/codegen/analysis/simplify.h"
+#include "attnc/codegen/scan/passes.h"
 #include "attnc/codegen/scan/running_sums.h"
 #include "attnc/codegen/schedule/scans.h"
 #include "attnc/codegen/stage.h"
@@ -110,7 +111,7 @@ Stage stage_of(const Store& store) {
 
 /// Sharing a loop pays when it saves computing a reduction twice.
 bool can_share(const Stage& a, const Stage& b) {
-  if (a.scan || b.scan) return a.scan && b.scan && a.scan->name() == b.scan->name();
+  if (a.scan || b.scan) return joined_scans(a, b).has_value();
   const Exprs axes = a.outer_axes();
   const Exprs others = b.outer_axes();
   const bool saves =
@@ -123,9 +124,8 @@ bool can_share(const Stage& a, const Stage& b) {
 void add_stage(std::vector<Stage>& stages, const Stage& stage) {
   for (auto earlier = stages.rbegin(); earlier != stages.rend() && !stage.reads_from(*earlier); ++earlier) {
     if (!can_share(*earlier, stage)) continue;
+    earlier->scan = joined_scans(*earlier, stage);
     earlier->stores.push_back(stage.stores[0]);
-    if (stage.scan)
-      earlier->scan->independent = intersect(earlier->scan->independent, stage.scan->independent);
     earlier->columns = unite(earlier->columns, stage.columns);
     earlier->schedule = earlier->schedule.over(stage.schedule);
     earlier->notes.insert(earlier->notes.end(), stage.notes.begin(), stage.notes.end());
@@ -232,7 +232,8 @@ Stage stage_for(const Store& store) {
 Pipeline fuse(const Algorithm& algorithm, const Symbols& sizes) {
   // An algorithm with gradients was placed before it was differentiated.
   const Algorithm placed = algorithm.derivation ? resolve_swaps(algorithm) : place_funcs(algorithm, sizes);
-  const Separated read_out = separate_readouts(delay_overwrites(scan_running_sums(guard_gathers(placed))));
+  const Separated read_out =
+      separate_readouts(delay_overwrites(scan_running_sums(guard_gathers(scan::merge_readouts(placed)))));
   const Algorithm& inlined = read_out.algorithm;
   auto [separated, reasons] = separate_reductions(inlined);
   reasons.insert(read_out.reasons.begin(), read_out.reasons.end());
@@ -241,15 +242,14 @@ Pipeline fuse(const Algorithm& algorithm, const Symbols& sizes) {
 
   std::vector<Stage> stages;
   for (const FuncDecl& func : definitions) {
-    if (func.placement == Placement::Scan) continue;
+    if (func.placement == Placement::Scan || func.placement == Placement::Local) continue;
     if (func.sorts()) {
       if (func.placement == Placement::Starts) stages.push_back({.sorts = true, .is_backward = true});
       stages.back().stores.push_back({func.element(), guard_accesses(func.value, separated)});
       continue;
     }
     const Store store{guard_accesses(func.element(), separated), guard_accesses(func.value, separated)};
-    const FuncDecl* scan = scan_read_by(func, separated);
-    Stage stage = scan != nullptr ? scan_stage(store, *scan, separated) : stage_of(store);
+    Stage stage = scan_read_by(func, separated) != nullptr ? scan_stage(store, separated) : stage_of(store);
     stage.schedule = func.schedule.over(stage.schedule);
     stage.is_backward = func.is_backward;
     if (reasons.contains(func.name)) stage.notes = {reasons.at(func.name)};

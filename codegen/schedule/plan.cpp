@@ -122,7 +122,8 @@ bool has_softmax(const Stage& stage) {
 
 size_t main_stage(const std::vector<Stage>& stages) {
   const auto importance = [](const Stage& stage) -> size_t {
-    if (stage.scan) return 3;
+    if (stage.scan && stage.columns.empty()) return 2;
+    if (stage.scan) return 3 + (stage.is_backward ? 1 : 0) + (stage.schedule.chunk > 1 ? 1 : 0);
     if (stage.stream.empty()) return stage.is_padding() || stage.sorts ? 0 : 1;
     if (stage.is_backward && !stage.scores().empty())
       return 4 + stage.reductions().size() + stage.side_sums.size();

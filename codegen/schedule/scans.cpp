@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <optional>
+#include <ranges>
 #include <utility>
 
 #include "attnc/codegen/algorithm/passes.h"
@@ -30,17 +31,6 @@ Exprs axes_around_state(const Expr& root, const std::string& name) {
   return axes;
 }
 
-/// The state's axes at which every read in `root` is at the axis itself, and no reduction has bound it.
-Exprs independent_in(const Expr& root, const Expr& element) {
-  Exprs axes = subtract(state_axes(element), axes_around_state(root, element.name()));
-  for (const Expr& read : reads_in(root, element.name())) {
-    for (size_t n = 1; n < read.operands().size(); ++n) {
-      if (!read[n].same(element[n])) axes = subtract(axes, {element[n]});
-    }
-  }
-  return axes;
-}
-
 /// Renames the axes of a store to those of the scan that they index.
 Store in_axes_of(const Store& store, const Expr& element) {
   Stage alone{.stores = {store}};
@@ -59,27 +49,93 @@ Store in_axes_of(const Store& store, const Expr& element) {
   return {simplify(substitute(target, renamed)), simplify(substitute(value, renamed))};
 }
 
-/// Whether a store can run inside a scan's loop or right after it, on the part of the state that one task
-/// holds.
-bool can_follow(const Store& original, const FuncDecl& scan) {
-  const Expr element = scan.element();
-  const Expr& time = element[0];
-  const auto [target, value] = in_axes_of(original, element);
-  const Exprs around = axes_around_state(value, scan.name);
-  const bool is_stepped = target.depends_on(time);
-  const auto is_timely = [&](const Expr& read) {
-    if (!is_stepped) return simplify(read[0] == time.extent() - 1).is(true);
-    return read[0].same(time) || simplify(read[0] == time - 1).is(true);
+/// The funcs of one placement that `root` reads, or that those read in turn, in the order of their
+/// definitions.
+std::vector<const FuncDecl*> reached_from(Expr root, Placement placement, const Algorithm& algorithm) {
+  std::vector<const FuncDecl*> found;
+  for (const FuncDecl& func : algorithm.funcs | std::views::reverse) {
+    if (func.placement != placement || reads_in(root, func.name).empty()) continue;
+    found.insert(found.begin(), &func);
+    // A local may be the end of a scan, which reads other locals.
+    const FuncDecl* inner = placement == Placement::Local ? scan_read_by(func, algorithm) : nullptr;
+    root = root + (inner != nullptr ? inner->value : func.value);
+  }
+  return found;
+}
+
+/// Gives a loop its independent axes. False if a task would have to hold an axis of unknown length.
+bool find_independent(Recurrence& loop, const std::vector<Store>& stores) {
+  Exprs apart = loop.axes();
+  Exprs whole = apart;
+  std::vector<Store> users = stores;
+  for (const Carried& state : loop.states) users.push_back(state.update);
+  for (const Carried& state : loop.states) {
+    const Expr& element = state.update.target;
+    for (const Store& user : users)
+      apart = subtract(apart, subtract(state_axes(element), independent_in(user.value, element)));
+  }
+  for (const Store& store : stores) {
+    apart = intersect(apart, store.target.free_axes());
+    whole = unite(whole, store.target.free_axes());
+  }
+  loop.independent = apart;
+  whole = subtract(whole, unite(apart, {loop.time()}));
+  return std::ranges::all_of(whole, has_fixed_extent) && intersect(whole, loop.time().free_axes()).empty();
+}
+
+Carried carried(const FuncDecl& scan, const Rule& guarded) {
+  return {{guarded(scan.element()), guarded(scan.value)}, guarded(scan.initial)};
+}
+
+/// A stage for a store, if it can run inside the loop of the scans that it reads or right after it, on the
+/// part of their states that one task holds.
+std::optional<Stage> following(Store store, const Algorithm& algorithm,
+                               const Rule& guarded = std::identity()) {
+  Stage stage{.scan = Recurrence{}};
+  Recurrence& loop = *stage.scan;
+  for (const FuncDecl* scan : reached_from(store.value, Placement::Scan, algorithm)) {
+    const Expr element = loop.states.emplace_back(carried(*scan, guarded)).update.target;
+    if (!reads_in(store.value, scan->name).empty()) store = in_axes_of(store, element);
+    stage.schedule = scan->schedule.over(stage.schedule);
+    if (!element[0].same(loop.time())) return std::nullopt;
+  }
+  if (loop.states.empty()) return std::nullopt;
+  const Expr& time = loop.time();
+  const bool is_stepped = store.target.depends_on(time);
+  const auto is_astray = [&](const Expr& e) {
+    if (is_reduction(e.op()))
+      return (!fits_in_tile(e) || (is_stepped && e[0].same(time))) && loop.reads_state(e);
+    if (e.op() != Op::Read || !loop.carries(e.name())) return false;
+    if (!is_stepped) return !simplify(e[0] == time.extent() - 1).is(true);
+    return !e[0].same(time) && !simplify(e[0] == time - 1).is(true);
   };
-  const auto is_long = [&](const Expr& e) {
-    return is_reduction(e.op()) && !fits_in_tile(e) && !reads_in(e, scan.name).empty();
-  };
-  const Exprs apart = intersect(independent_in(value, element), independent_in(scan.value, element));
-  const Exprs whole = subtract(unite(state_axes(element), target.free_axes()), unite(apart, {time}));
-  return std::ranges::all_of(reads_in(value, scan.name), is_timely) &&
-         !(is_stepped && contains(around, time)) && !any_node(value, is_long) &&
-         reads_in(target, scan.name).empty() && std::ranges::all_of(whole, has_fixed_extent) &&
-         intersect(whole, time.free_axes()).empty();
+  stage.stores = {store};
+  if (any_node(store.value, is_astray) || loop.reads_state(store.target) ||
+      !find_independent(loop, stage.stores))
+    return std::nullopt;
+  return stage;
+}
+
+/// Whether a definition can run in one loop with all the scans that it reads.
+bool can_follow(const FuncDecl& func, const Algorithm& algorithm) {
+  const FuncDecl around{.indices = func.indices, .value = 0.0, .initial = func.initial};
+  const std::optional<Stage> stage = scan_read_by(around, algorithm) == nullptr
+                                         ? following({func.element(), func.value}, algorithm)
+                                         : std::nullopt;
+  if (!stage || func.placement != Placement::Scan) return stage.has_value();
+  Recurrence loop = *stage->scan;
+  loop.states.push_back(carried(func, std::identity()));
+  return stage->stores[0].target.same(func.element()) && func.indices[0].same(loop.time()) &&
+         find_independent(loop, {{func.element(), func.element()}});
+}
+
+/// An axis of one position that no state has would only keep a tile from being a matrix.
+Store without_single_axes(const Store& store, const Recurrence& loop) {
+  ExprMap<Expr> single;
+  for (const Expr& axis : subtract(store.target.free_axes(), unite(loop.axes(), {loop.time()}))) {
+    if (axis.extent().is(1)) single[axis] = 0;
+  }
+  return {simplify(substitute(store.target, single)), simplify(substitute(store.value, single))};
 }
 
 void require_small_state(const FuncDecl& scan) {
@@ -111,8 +167,7 @@ class ReadoutSeparator {
         return other.placement == Placement::Scan && func.reads(other.name);
       });
       const bool is_scan = func.placement == Placement::Scan;
-      const bool fits = !is_scan && scans.size() == 1 && !reads_in(func.value, scans[0].name).empty() &&
-                        can_follow({func.element(), func.value}, scans[0]);
+      const bool fits = can_follow(func, result_.algorithm);
       for (const FuncDecl& scan : fits ? std::vector<FuncDecl>{} : scans) {
         for (Expr& index : func.indices) index = read_out(index, scan, func);
         func.value = read_out(func.value, scan, func);
@@ -137,7 +192,7 @@ class ReadoutSeparator {
       const bool is_smallest = axes_around_state(e[1], scan.name).empty() && part.reads(scan.name);
       const bool fits = is_smallest && !part.reads(reader.name) &&
                         std::ranges::none_of(result_.algorithm.funcs, is_other) &&
-                        can_follow({part.element(), e}, scan);
+                        can_follow(part, result_.algorithm);
       return fits ? store(e, part.indices, scan.name + "_readout", reader) : Expr();
     });
   }
@@ -186,26 +241,102 @@ const FuncDecl* scan_read_by(const FuncDecl& func, const Algorithm& algorithm) {
   return found == algorithm.funcs.end() ? nullptr : &*found;
 }
 
+Exprs independent_in(const Expr& root, const Expr& element) {
+  Exprs axes = subtract(state_axes(element), axes_around_state(root, element.name()));
+  for (const Expr& read : reads_in(root, element.name())) {
+    for (size_t n = 1; n < read.operands().size(); ++n) {
+      if (!read[n].same(element[n])) axes = subtract(axes, {element[n]});
+    }
+  }
+  return axes;
+}
+
+Expr best_rows(const Exprs& axes, const Expr& update, const Expr& element,
+               const std::function<bool(const Expr&)>& is_short) {
+  for (const Expr& axis : axes | std::views::reverse) {
+    const auto is_shared = [&](const Expr& e) {
+      return e.op() == Op::Read && e.type() == Type::Real && e.depends_on(element[0]) &&
+             e.depends_on(axes.back()) && !e.depends_on(axis);
+    };
+    if (!is_short(axis) && any_node(update, is_shared)) return axis;
+  }
+  return axes.empty() ? Expr() : axes.back();
+}
+
 Separated separate_readouts(Algorithm algorithm) { return ReadoutSeparator(std::move(algorithm)).result(); }
 
-Stage scan_stage(const Store& store, const FuncDecl& scan, const Algorithm& algorithm) {
-  const auto guarded = [&](const Expr& e) { return guard_accesses(e, algorithm); };
-  Recurrence recurrence{{guarded(scan.element()), guarded(scan.value)}, guarded(scan.initial)};
-  const Expr& element = recurrence.update.target;
-  const Store aligned = in_axes_of(store, element);
-  recurrence.independent =
-      intersect(independent_in(recurrence.update.value, element), independent_in(aligned.value, element));
-  return {.stores = {aligned}, .scan = recurrence, .schedule = scan.schedule};
+Stage scan_stage(const Store& store, const Algorithm& algorithm) {
+  const Rule guarded = [&](const Expr& e) { return guard_accesses(e, algorithm); };
+  Stage stage = following(store, algorithm, guarded).value();
+  Recurrence& loop = *stage.scan;
+  stage.stores[0] = without_single_axes(stage.stores[0], loop);
+  Expr values = store.value;
+  for (const Carried& state : loop.states) values = values + state.update.value;
+  for (const FuncDecl* local : reached_from(values, Placement::Local, algorithm)) {
+    const FuncDecl* inner = scan_read_by(*local, algorithm);
+    loop.locals.push_back({without_single_axes({guarded(local->element()), guarded(local->value)}, loop),
+                           inner != nullptr ? std::optional(carried(*inner, guarded)) : std::nullopt});
+  }
+  // The dots of a chunk take the last two axes as a matrix.
+  if (const Exprs axes = loop.axes(); stage.schedule.chunk > 1)
+    loop.independent = subtract(loop.independent, {axes.end()[-2]});
+  return stage;
+}
+
+std::optional<Recurrence> joined_scans(const Stage& a, const Stage& b) {
+  if (!a.scan || !b.scan || std::ranges::none_of(b.scan->states, [&](const Carried& state) {
+        return a.scan->carries(state.name());
+      }))
+    return std::nullopt;
+  Recurrence both = *a.scan;
+  std::ranges::copy_if(b.scan->states, std::back_inserter(both.states),
+                       [&](const Carried& state) { return !a.scan->carries(state.name()); });
+  std::ranges::copy_if(b.scan->locals, std::back_inserter(both.locals), [&](const Local& local) {
+    return std::ranges::none_of(a.scan->locals,
+                                [&](const Local& own) { return own.store.target.same(local.store.target); });
+  });
+  std::vector<Store> stores = a.stores;
+  stores.insert(stores.end(), b.stores.begin(), b.stores.end());
+  if (!find_independent(both, stores)) return std::nullopt;
+  both.independent = intersect(both.independent, a.scan->independent);
+  return both;
 }
 
 void share_out_state(Stage& stage) {
   const Recurrence& scan = *stage.scan;
-  const Exprs free = subtract(scan.independent, scan.time().free_axes());
-  if (!free.empty()) stage.rows = {free.back()};
+  const Store& update = scan.states.back().update;
+  Expr rows = best_rows(subtract(scan.independent, scan.time().free_axes()), update.value, update.target,
+                        has_fixed_extent);
+  if (stage.is_backward && update.target.operands().size() > 1) {
+    // A backward scan puts its rows last. Its stores may sum over them, since a tile then holds them all.
+    const Expr& last = update.target.operands().back();
+    const auto keeps_apart = [&](const Carried& state) {
+      return std::ranges::all_of(scan.states, [&](const Carried& user) {
+        return contains(independent_in(user.update.value, state.update.target), last);
+      });
+    };
+    const auto is_own = [&](const Expr& e) {
+      return e.op() != Op::Read || !scan.carries(e.name()) || e.operands().back().same(last);
+    };
+    const auto reads_own = [&](const Store& store) { return !any_node(store.value, std::not_fn(is_own)); };
+    if (!scan.time().depends_on(last) && std::ranges::all_of(scan.states, keeps_apart) &&
+        std::ranges::all_of(stage.stores, reads_own))
+      rows = last;
+  }
+  Exprs held;
+  if (rows.defined()) {
+    stage.rows = {rows};
+    // Short axes behind the rows are held whole, so that the rows share the vectors along them.
+    for (const Expr& axis : state_axes(update.target) | std::views::reverse) {
+      if (axis.same(rows)) break;
+      if (has_fixed_extent(axis) && !scan.time().depends_on(axis)) held.push_back(axis);
+    }
+  }
+  stage.scan->independent = subtract(scan.independent, held);
   stage.tasks = subtract(scan.independent, stage.rows);
-  stage.columns = state_axes(scan.update.target);
+  stage.columns = scan.axes();
   for (const Store& store : stage.stores) stage.columns = unite(stage.columns, store.target.free_axes());
-  stage.columns = subtract(stage.columns, unite(scan.independent, {scan.time()}));
+  stage.columns = subtract(stage.columns, unite(unite(scan.independent, stage.rows), {scan.time()}));
 }
 
 }  // namespace attnc

@@ -9,6 +9,27 @@
 
 namespace attnc {
 
+bool Recurrence::carries(std::string_view name) const {
+  return std::ranges::count(states, name, &Carried::name) > 0;
+}
+
+bool Recurrence::reads_state(const Expr& e) const {
+  return any_node(e, [&](const Expr& part) { return part.op() == Op::Read && carries(part.name()); });
+}
+
+std::vector<Store> Recurrence::definitions() const {
+  std::vector<Store> all;
+  for (const Carried& state : states) all.push_back(state.update);
+  for (const Local& local : locals) all.push_back(local.store);
+  return all;
+}
+
+Exprs Recurrence::axes() const {
+  Exprs all;
+  for (const Carried& state : states) all = unite(all, state.update.target.operands());
+  return subtract(all, {time()});
+}
+
 Exprs Stage::reductions() const {
   if (scan) return {};
   Exprs found;
@@ -64,7 +85,13 @@ bool Stage::reads_from(const Stage& writer) const {
     return e.op() == Op::Read &&
            (std::ranges::any_of(writer.stores, is_it) || std::ranges::any_of(writer.side_sums, is_it));
   };
-  if (scan && any_node(scan->update.value + scan->initial, is_written)) return true;
+  const auto state_reads = [&](const Carried& state) {
+    return any_node(state.update.value + state.initial, is_written);
+  };
+  const auto local_reads = [&](const Local& local) { return any_node(local.store.value, is_written); };
+  if (scan &&
+      (std::ranges::any_of(scan->states, state_reads) || std::ranges::any_of(scan->locals, local_reads)))
+    return true;
   return std::ranges::any_of(stores, [&](const Store& store) {
     return any_node(store.value, is_written) || any_node(store.target, is_written);
   });

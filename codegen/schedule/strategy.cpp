@@ -46,7 +46,8 @@ Strategy strategy_for(const Stage& stage, const Algorithm& algorithm, const Mach
     strategy.skips_zero_weights = strategy.reduces_a_step_early = true;
     return strategy;
   }
-  strategy.narrows_few_rows = strategy.converts_operands = strategy.merges_single_rows = true;
+  strategy.picks_by_sums = strategy.narrows_few_rows = strategy.converts_operands =
+      strategy.merges_single_rows = true;
   strategy.trails_maximum = strategy.result_type.has_value();
   strategy.has_roles = strategy.multiplies_bytes = stage.schedule.copies == Copies::Bulk;
   // A search takes the whole block, and a producer must know its steps by itself.

@@ -21,7 +21,7 @@ std::vector<Buffer> buffers_of(const Algorithm& algorithm, const Plan& plan, Nam
     buffers.push_back({input.name, Buffer::Role::Input, input.dtype, input.shape});
   }
   for (const FuncDecl& func : algorithm.funcs) {
-    if (func.placement == Placement::Scan) continue;
+    if (func.placement == Placement::Scan || func.placement == Placement::Local) continue;
     const bool is_output = func.placement == Placement::Output;
     buffers.push_back(
         {func.name, is_output ? Buffer::Role::Output : Buffer::Role::Workspace, func.dtype, func.shape});

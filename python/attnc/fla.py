@@ -1,7 +1,7 @@
 """Linear attention with the names, arguments and meaning that it has in `fla.ops`, on a CPU or a GPU.
 
-Tokens are [batch, time, heads, width], gates are the logs of the decays, and each function gives the output and
-the last state, or None for that unless `output_final_state` is set.
+Tokens are [batch, time, heads, width], gates are the logs of the decays, and each function gives the
+output and the last state, or None for that unless `output_final_state` is set.
 """
 
 from typing import Any

@@ -11,6 +11,7 @@
 #include "attnc/codegen/cpu/emit.h"
 #include "attnc/codegen/cuda/emit.h"
 #include "attnc/codegen/cuda/resources.h"
+#include "attnc/codegen/scan/passes.h"
 #include "attnc/codegen/schedule/count_cost.h"
 #include "attnc/dsl/error.h"
 #include "attnc/dsl/print.h"
@@ -122,6 +123,8 @@ Pipeline Planner::pipeline_for(const Symbols& sizes, const Choices& choices) con
   const auto is_invariant = [](const Stage& stage) { return stage.schedule.batch_invariant == true; };
   const bool is_fixed =
       choices.pinned.batch_invariant.value_or(std::ranges::any_of(pipeline_.stages, is_invariant));
+  if (const std::optional<Algorithm> recast = scan::choose_forms(bound_, machine_, sizes, choices))
+    return fuse(*recast, is_fixed ? Symbols{} : sizes);
   return is_fixed || bound_.derivation ? pipeline_ : fuse(bound_, sizes);
 }
 
@@ -157,6 +160,8 @@ std::vector<Schedule> Planner::candidates() const {
   const Plan estimate = plan(sizes, {settings_.schedule});
   std::vector<Schedule> schedules = resplit(estimate.schedule());
   schedules.insert(schedules.begin(), estimate.schedule());
+  for (const int64_t chunk : scan::chunks_to_try(bound_, machine_, sizes))
+    add_distinct(schedules, plan(sizes, {settings_.schedule, {.chunk = chunk}}).schedule());
   for (const Schedule& change : other_tiles(estimate, sizes)) {
     add_distinct(schedules, plan(sizes, {settings_.schedule, change}).schedule());
   }

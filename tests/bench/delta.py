@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 
 import ceilings
+import gradients
 import torch
 from comparison import compare, share
 from forms import Form, Peers
@@ -20,6 +21,7 @@ from workloads import Contender, Tensors
 
 KEY_HEADS, HEADS, WIDTH = 16, 32, 128
 LENGTHS = 2048, 8192, 20480
+LEARNED = "q", "k", "v", "gate", "beta", "state"
 
 
 @dataclass(frozen=True)
@@ -28,22 +30,33 @@ class Delta:
     tokens: int
     speedup: float
     percent: float | None = None
+    learned: tuple[str, ...] = ()
 
 
-WORKLOADS = [Delta("delta-prefill", 2048, 3.0, 45), Delta("delta-step", 1, 4.0)]
+WORKLOADS = [
+    Delta("delta-prefill", 2048, 3.0, 52),
+    Delta("delta-step", 1, 4.0),
+    Delta("delta-train", 2048, 5.0, learned=LEARNED),
+]
 
 
 def sections(setup: Setup) -> list[Section]:
     return [
         Section(
             "Gated delta rule",
-            "At 7·D·E flops for each token and head. The peers get their key heads repeated beforehand.",
+            "At 7·D·E flops for each token and head, and three times that in training. The peers get their"
+            " key heads repeated beforehand, except in training, where the gradients must be summed again.",
             {w.name: partial(_compare, setup, w) for w in WORKLOADS},
         ),
         Section(
             "Gated delta rule as it grows",
             "Extra memory is the rise in peak resident memory over a call in a new process, less outputs.",
             {"delta-growth": partial(_grow, setup)},
+        ),
+        Section(
+            "Gated delta rule's memory in training",
+            "The workspace of one kernel that runs both passes, so it has all that the first one keeps.",
+            {"delta-train-growth": partial(_grow_in_training, setup)},
         ),
     ]
 
@@ -59,55 +72,73 @@ def _inputs(tokens: int) -> Tensors:
     return {"q": q, "k": k, "v": v, "gate": gate, "beta": beta, "state": state}
 
 
-def _pose(inputs: Tensors) -> Problem:
-    return Problem("linear_attention", inputs, lambda out: out, {"l2norm": True})
+def _pose(inputs: Tensors, learned: tuple[str, ...] = ()) -> Problem:
+    seed = {"grad_out": _grad_out(inputs)} if learned else {}
+    return Problem("linear_attention", inputs | seed, lambda out: out, {"l2norm": True}, learned)
+
+
+def _grad_out(inputs: Tensors) -> Tensor:
+    return inputs["v"].flip(1)
 
 
 def _for_each_head(x: Tensor) -> Tensor:
     return x.repeat_interleave(HEADS // KEY_HEADS, 2)
 
 
-def _reference(inputs: Tensors) -> Reference:
-    q, k, v, gate, beta, state = (x.double() for x in inputs.values())
-    q, k = (_for_each_head(normalize(x, dim=-1))[..., None, :] for x in (q, k))
-    out = torch.empty_like(v)
-    for t in range(v.size(1)):
-        state *= gate[:, t, :, None, None].exp()
-        state.addcmul_(k[:, t].mT, beta[:, t, :, None, None] * (v[:, t, :, None] - k[:, t] @ state))
-        out[:, t] = (q[:, t] @ state)[:, :, 0] / WIDTH**0.5
-    return Reference({"out": out}, "f32")
+def _formula(q: Tensor, k: Tensor, v: Tensor, gate: Tensor, beta: Tensor, state: Tensor) -> Tensor:
+    """It solves for 64 tokens' writes at once, since autograd would otherwise keep a state for each token."""
+    q, k = (_for_each_head(normalize(x, dim=-1)) for x in (q, k))
+    outs = []
+    chunks = (x.transpose(1, 2).split(64, 2) for x in (q, k, v, gate[..., None], beta[..., None]))
+    for q, k, v, gate, beta in zip(*chunks, strict=True):
+        total = gate.cumsum(2)
+        decays = (total - total.mT).tril().exp().tril()
+        missing = beta * (v - total.exp() * k @ state)
+        writes = torch.linalg.solve_triangular(
+            beta * decays * (k @ k.mT), missing, upper=False, unitriangular=True
+        )
+        outs.append(total.exp() * q @ state + decays * (q @ k.mT) @ writes)
+        state = total[:, :, -1:].exp() * state + k.mT @ (decays[:, :, -1:].mT * writes)
+    out: Tensor = torch.cat(outs, 2).transpose(1, 2) / WIDTH**0.5
+    return out
+
+
+def _reference(w: Delta, inputs: Tensors) -> Reference:
+    wide = {name: x.double() for name, x in inputs.items()}
+    seed = _grad_out(wide) if w.learned else None
+    return Reference(gradients.contender(_formula, wide, w.learned, seed).results(), "f32")
 
 
 def _peer(rule: Callable[..., tuple[Tensor, Tensor]], w: Delta, x: Tensors) -> Contender:
-    call = partial(
-        rule,
-        _for_each_head(x["q"]),
-        _for_each_head(x["k"]),
-        x["v"],
-        g=x["gate"],
-        beta=x["beta"],
-        initial_state=x["state"],
-        output_final_state=True,
-        use_qk_l2norm_in_kernel=True,
-    )
-    return Contender(call, lambda: {"out": call()[0]})
+    def attend(q: Tensor, k: Tensor, v: Tensor, gate: Tensor, beta: Tensor, state: Tensor) -> Tensor:
+        if w.learned:
+            q, k = _for_each_head(q), _for_each_head(k)
+        settings = {"output_final_state": True, "use_qk_l2norm_in_kernel": True}
+        return rule(q, k, v, g=gate, beta=beta, initial_state=state, **settings)[0]
+
+    if w.learned:
+        return gradients.contender(attend, x, w.learned, _grad_out(x))
+    return gradients.contender(attend, x | {name: _for_each_head(x[name]) for name in "qk"}, (), None)
 
 
-def _forms() -> list[Form[Delta, Tensors]]:
+def _forms(w: Delta) -> list[Form[Delta, Tensors]]:
     from transformers.models.qwen3_next import modeling_qwen3_next as qwen
 
-    rules = {"chunked": qwen.torch_chunk_gated_delta_rule, "recurrent": qwen.torch_recurrent_gated_delta_rule}
+    rules = {"chunked": qwen.torch_chunk_gated_delta_rule}
+    # In training, the other form keeps several states for each token, which no memory here holds.
+    if not w.learned:
+        rules["recurrent"] = qwen.torch_recurrent_gated_delta_rule
     return [Form("transformers", name, partial(_peer, rule)) for name, rule in rules.items()]
 
 
 def _compare(setup: Setup, w: Delta) -> list[Row]:
     inputs = _inputs(w.tokens)
-    answer = _reference(inputs)
-    ours = Entry("attnc", _pose(inputs).checked_call(setup, answer))
-    peers = Peers(_forms(), w, inputs, answer) if setup.peers else None
+    answer = _reference(w, inputs)
+    ours = Entry("attnc", _pose(inputs, w.learned).checked_call(setup, answer))
+    peers = Peers(_forms(w), w, inputs, answer) if setup.peers else None
     fma = ceilings.fma_peak()
     row = Row(w.name, samples=race([[ours], fma.loops, peers.entries if peers else []], setup.rounds))
-    flops = 7 * WIDTH * WIDTH * HEADS * w.tokens
+    flops = 7 * WIDTH * WIDTH * HEADS * w.tokens * (3 if w.learned else 1)
     compare(row, ours, peers, flops, "GFLOP/s", w.speedup)
     row.cells["of the FMA peak"] = share(flops / ours.seconds, fma, "GFLOP/s", w.percent)
     return [row]
@@ -129,6 +160,21 @@ def _grow(setup: Setup) -> list[Row]:
             )
             row.cells["growth"] = Figure((extra - extras[0]) / MIB, "MiB", at_most=1)
         rows.append(row)
+    return rows
+
+
+def _grow_in_training(setup: Setup) -> list[Row]:
+    rows = []
+    for tokens in LENGTHS:
+        problem = _pose(_inputs(tokens), LEARNED)
+        workspace = problem.compile(setup).workspace_size()
+        given = sum(x.nbytes for x in problem.inputs.values())
+        cells = {
+            "workspace": Figure(workspace / MIB, "MiB"),
+            "a token": Figure(workspace / tokens / 1024, "KiB"),
+            "over the inputs": Figure(workspace / given, "×", at_most=4),
+        }
+        rows.append(Row(f"T = {tokens}", dict(cells)))
     return rows
 
 

@@ -3,7 +3,7 @@
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 add_executable(cuda_tests ${sources}
   ../specs/behaviour_test.cpp ../specs/property_test.cpp ../specs/training_test.cpp
-  ../specs/catalogue_test.cpp ../specs/gather_test.cpp ../specs/recurrent_test.cpp
+  ../specs/catalogue_test.cpp ../specs/gather_test.cpp ../specs/recurrent_test.cpp ../specs/chunks_test.cpp
   ../codegen/generality_test.cpp ../codegen/random_programs_test.cpp ../codegen/variants.cpp)
 target_include_directories(cuda_tests PRIVATE ..)
 target_link_libraries(cuda_tests PRIVATE attnc::runtime attnc::specs GTest::gmock GTest::gtest_main)

@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include "attnc/dsl/print.h"
 #include "attnc/runtime/call/layout.h"
 #include "attnc/runtime/state.h"
 #include "support/calls.h"
@@ -109,8 +110,51 @@ TEST(Scans, TakeRaggedTimesMovingElementsAndOtherScans) {
     expect_reference({"scan", "", define}, {.target = native_target()});
 }
 
-TEST(Scans, HaveNoGradients) {
-  EXPECT_REFUSED(with_gradients(specs::find("linear_attention"), {"v"}).instantiate({}), "scan", "'memory'");
+/// Its update is not linear, it shares a weight between the steps, and it takes a maximum of its state.
+void elman(Spec& s) {
+  const Axis b("b", s.dim("batch", 3)), t("t", s.dim("steps", 19)), c("c", s.comptime("cells", 5)),
+      m("m", c.extent());
+  const Input x = s.input("x", {b, t, c});
+  const Input weight = s.input("weight", {c, m}, within_range(-0.5, 0.5));
+  const Scan hidden = s.scan("hidden", t, {b, c}, s.input("start", {c})(c));
+  hidden.update(tanh(sum(m, weight(c, m) * hidden.before(b, m)) + x(b, t, c)));
+  s.output("y", x.dtype(), {b, t})(b, t) = max_over(c, hidden.after(b, c));
+  s.output("final", x.dtype(), {b, c})(b, c) = hidden.last(b, c);
+}
+
+void running_totals(Spec& s) {
+  const Axis t("t", s.dim("steps", 19)), c("c", s.comptime("channels", 3));
+  const Input x = s.input("x", {t, c});
+  s.output("y", x.dtype(), {t, c})(t, c) = sin(cumsum(t, x(t, c) * x(t, 0)));
+}
+
+TEST(Scans, HaveGradientsWhateverTheirUpdate) {
+  for (const auto define :
+       {rwkv7, elman, ragged_average, shift_register, reversing, forgetting, stacked_scans, running_totals}) {
+    const Variant trained = with_all_gradients({"scan", "", define});
+    SCOPED_TRACE(print_definitions(Variant{"scan", "", define}.instantiate({})));
+    ASSERT_NE(trained.instantiate({}).derivation, nullptr);
+    expect_slopes(trained);
+    expect_reference(trained, {.target = native_target()});
+  }
+  for (const int64_t steps : {0, 1, 16})
+    expect_reference(with_all_gradients({"scan", "", elman}), {.target = native_target()},
+                     {{"steps", steps}});
+}
+
+TEST(Scans, ShareAStageAndKeepNoStateForEachStep) {
+  const Problem problem = Problem::example(with_all_gradients({"stacked", "", stacked_scans}), {});
+  const std::string schedule = print_schedule(Planner(problem, {.target = native_target()}).plan());
+  EXPECT_EQ(schedule.find("history"), std::string::npos) << schedule;
+}
+
+TEST(Scans, MakeACumulativeSumAndItsGradientWithoutAStream) {
+  const Problem problem = Problem::example(with_all_gradients({"totals", "", running_totals}), {});
+  for (const Stage& stage : Planner(problem, {.target = native_target()}).plan().pipeline.stages)
+    EXPECT_TRUE(stage.stream.empty());
+  const Kernel kernel({"totals", "", running_totals}, {}, {.target = native_target()});
+  EXPECT_NEAR(kernel({{"x", Tensor::of(DType::F32, {2, 1}, {1, 2})}}).at("y").get(Shape{1, 0}), std::sin(5.0),
+              1e-5);
 }
 
 /// The axis of each tensor that runs along the time.
@@ -177,6 +221,67 @@ TEST(Property, ASequenceCutAnywhereAndSavedInBetweenMatchesTheUncutOne) {
     outputs.emplace("out", out);
     EXPECT_TRUE(match_reference(problem, inputs, outputs));
   });
+}
+
+/// Checks a packed batch whose states lie in pools against a call for each sequence alone.
+void expect_served(const std::string& spec, const Options& options, Options sizes, const Schedule& pins) {
+  const std::vector<double> offsets = {0, 1, 1, 21, 23};
+  const std::vector<double> slots = {5, 1, 0, -1};
+  sizes.insert({{"batch", 4}, {"q_len", 25}, {"pool_size", 6}});
+  sizes.insert(options.begin(), options.end());
+  Tensors inputs = sample_inputs(
+      Problem::example(specs::find(spec), {sizes, {{"offsets", {}}, {"slots", {}}}}), Sampling::Varied);
+  inputs.at("offsets") = indices(offsets);
+  inputs.at("slots") = indices(slots);
+  Tensors pools;
+  for (const auto& [name, tensor] : inputs) {
+    if (name.ends_with("state")) pools.emplace(name, tensor.clone());
+  }
+  const Tensors served = Kernel(specs::find(spec), options, {pins, native_target()})(inputs);
+
+  for (size_t b = 0; b < slots.size(); ++b) {
+    const auto slot = static_cast<int64_t>(slots[b]);
+    Tensors alone;
+    Tensors outputs;
+    const auto own = [&](const std::string& name, const Tensor& tensor) {
+      return tensor.slice(time_axis(spec, name), static_cast<int64_t>(offsets[b]),
+                          static_cast<int64_t>(offsets[b + 1]));
+    };
+    for (const auto& [name, tensor] : inputs) {
+      if (name == "offsets" || name == "slots" || (pools.contains(name) && slot < 0)) continue;
+      alone.emplace(name, pools.contains(name)       ? pools.at(name).slice(0, slot, slot + 1)
+                          : name.ends_with("weight") ? tensor
+                                                     : own(name, tensor));
+    }
+    const Problem problem = Problem::of(specs::find(spec), options, alone);
+    outputs = run_reference(problem, alone);
+    for (const auto& [name, tensor] : served) {
+      if (!name.starts_with("next_")) outputs.at(name) = own(name, tensor);
+      if (name.starts_with("next_") && slot >= 0)
+        outputs.at(name) = inputs.at(name.substr(5)).slice(0, slot, slot + 1);
+    }
+    EXPECT_TRUE(match_reference(problem, alone, outputs)) << "sequence " << b;
+  }
+  for (const auto& [name, pool] : pools)
+    EXPECT_EQ(bits_of(inputs.at(name).slice(0, 2, 5)), bits_of(pool.slice(0, 2, 5))) << name;
+}
+
+TEST(Serving, PackedSequencesUpdateTheirOwnSlotsAlone) {
+  const Options widths = {{"heads", 2}, {"key_dim", 16}};
+  Options mixer = widths;
+  mixer.insert({{"key_heads", 1}, {"l2norm", true}});
+  expect_served("causal_conv", {{"dilation", 2}}, {{"channels", 5}}, {});
+  expect_served("linear_attention", {{"states", true}}, widths, {});
+  for (const int64_t chunk : {1, 16}) expect_served("gated_delta_net", mixer, {}, {.chunk = chunk});
+}
+
+TEST(Serving, ADilatedConvolutionSkipsSteps) {
+  const Kernel kernel(specs::find("causal_conv"), {{"dilation", 2}}, {.target = native_target()});
+  const Tensors outputs = kernel({{"x", Tensor::of(DType::F32, {1, 1, 3}, {3, 4, 5})},
+                                  {"weight", Tensor::of(DType::F32, {1, 1, 2}, {10, 1})},
+                                  {"conv_state", Tensor::of(DType::F32, {1, 1, 2}, {1, 2})}});
+  EXPECT_EQ(outputs.at("out").values(), (std::vector<double>{13, 24, 35}));
+  EXPECT_EQ(outputs.at("next_conv_state").values(), (std::vector<double>{4, 5}));
 }
 
 }  // namespace

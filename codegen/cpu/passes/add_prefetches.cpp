@@ -1,4 +1,6 @@
 #include <algorithm>
+#include <utility>
+
 #include "attnc/codegen/analysis/memory.h"
 #include "attnc/codegen/analysis/simplify.h"
 #include "attnc/codegen/cpu/passes/passes.h"
@@ -63,6 +65,38 @@ class Prefetcher {
     }
   }
 
+  /// Where one step of a scan is a chunk of tokens, its dots take turns to ask for the rows of the next
+  /// chunk.
+  void feed_from_chunk(Block& body) const {
+    std::vector<Dot*> hosts;
+    Exprs accesses;
+    for (Statement& statement : body) {
+      if (Dot* dot = statement.as<Dot>();
+          dot != nullptr && dot->lanes.same(kernel_.row) && dot->target.operands().size() == 2)
+        hosts.push_back(dot);
+      for (const Expr& root : std::as_const(statement).expressions())
+        accesses =
+            unite(accesses,
+                  collect(root, [&](const Expr& e) { return e.op() == Op::Read && !kernel_.is_tile(e); }));
+    }
+    for (const Expr& access : accesses) {
+      const Expr run = contiguous_axis(access, program_, true);
+      const Exprs steps = subtract(access.free_axes(), {run});
+      if (!run.defined() || steps.size() != 1 ||
+          !any_node(access, [&](const Expr& e) { return e.same(loop_.index); }))
+        continue;
+      const auto load = [&](const Dot* dot) {
+        return capacity_of(dot->target[0]) == capacity_of(steps[0]) ? dot->prefetches.size() : SIZE_MAX;
+      };
+      const auto host = std::ranges::min_element(hosts, {}, load);
+      if (host == hosts.end() || load(*host) == SIZE_MAX) continue;
+      // Asking for memory outside a tensor does no harm, so the guards go.
+      const Expr bare = Expr::make(Op::Read, access.type(), access.operands(), access.name());
+      const ExprMap<Expr> ahead = {{run, 0}, {steps[0], (*host)->target[0]}, {loop_.index, loop_.index + 1}};
+      (*host)->prefetches.push_back({simplify(substitute(bare, ahead)), capacity_of(run)});
+    }
+  }
+
  private:
   /// The reads of one contiguous run at each streamed position.
   Exprs streamed_reads(const Expr& value) const {
@@ -105,6 +139,9 @@ void add_prefetches(TileKernel& kernel, const Program& program) {
     auto* loop = std::get_if<Loop>(&statement);
     if (loop == nullptr || !loop->axis.defined()) return;
     const Prefetcher prefetcher(kernel, program, *loop);
+    if (loop->step == 1 &&
+        !any_statement(statement, [&](const Statement& own) { return contains(own.axes(), loop->axis); }))
+      return prefetcher.feed_from_chunk(loop->body);
     if (auto* steps = loop->body.empty() ? nullptr : std::get_if<Loop>(&loop->body.back()))
       return prefetcher.feed_from_steps(loop->body, *steps);
     if (kernel.lanes == Lanes::Rows) return prefetcher.feed_from_first_dot(loop->body);

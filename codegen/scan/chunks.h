@@ -1,0 +1,109 @@
+#pragma once
+
+#include "attnc/codegen/scan/form.h"
+#include "attnc/codegen/scan/linear_rule.h"
+
+namespace attnc::scan {
+
+/// A linear rule as a scan over chunks of steps, in which all the work is products of matrices.
+///
+/// Within a chunk, G(i) is the log of the decay up to step i, S is the state that enters, and write n adds
+/// key(j) * Z(j) at step j. A probe x at step i then finds
+///
+///     exp(G(i)) * x(i) . S + sum over n and earlier j of A(i, j) * Z(j)
+///     A(i, j) = x(i) . key(j) * exp(G(i) - G(j))
+///
+/// Z is the write's value, and with a correction it is that plus a probe. So Z = B + A Z, where B is all that
+/// does not depend on Z, and Z = T B for the inverse T of the triangular matrix I - A. Only B, Z and S depend
+/// on the chunk before. Every exponent spans later minus earlier, so nothing overflows, however strong the
+/// decay.
+class ChunkedForward : public FormBuilder {
+ public:
+  /// With `is_local`, what depends on one chunk alone is left for the scan's own loop to compute.
+  ChunkedForward(const Group& group, const LinearRule& rule, int64_t length, bool is_local,
+                 const Algorithm& algorithm, Names& names);
+
+ protected:
+  /// A probe, and the funcs that hold its parts.
+  struct Reader {
+    Probe probe;
+    /// The axes that it has and the state lacks, where several heads read one state.
+    Exprs members;
+    /// At step i: its scale, its vector, and that as it meets the state, decay and scale included.
+    Expr scale;
+    Expr vector;
+    Expr decayed;
+    /// A(i, j) for each write, scale included.
+    Exprs scores;
+  };
+
+  /// The same for a write, at step j. It is `decayed` to the end of the chunk.
+  struct Writer {
+    Expr key;
+    Expr decayed;
+    Expr value;
+  };
+
+  /// An expression of the original scan at a step of the chunk, or zero past the last step.
+  Expr at_step(const Expr& x, const Expr& step) const;
+  /// Defines a func with a row for each token by its value at a step of the chunk.
+  void define_tokens(const FuncDecl& tokens, const Expr& step, const Expr& value);
+  /// Keeps `value` for each chunk, and gives a read of it.
+  Expr keep(const std::string& hint, const Exprs& axes, const Expr& value, DType dtype);
+  FuncDecl for_each_chunk(const std::string& hint, const Exprs& axes, const Expr& value, DType dtype) const;
+
+  /// Whether a reader at step i sees the write of step j, and the decay between the two.
+  Expr sees(const Reader& reader) const;
+  Expr decay_between(const Reader& reader) const;
+  /// The decay from the start of the chunk to a reader at step i, from step j to the end, and over all of it.
+  Expr decay_to(const Reader& reader) const;
+  Expr decay_from() const;
+  Expr whole_decay() const;
+  /// An expression of step i at step j, or the other way round.
+  Expr swapped(const Expr& x) const { return substitute(x, {{i_, j_}, {j_, i_}}); }
+  /// The sum of `left * right` over `over`.
+  static Expr dot(const Expr& over, const Expr& left, const Expr& right);
+
+  const LinearRule& rule_;
+  const FuncDecl& scan_;
+  int64_t length_;
+  /// The type of the operands of dots.
+  DType narrow_;
+  Expr time_;
+  /// The state's axes but d and e.
+  Exprs outer_;
+  Expr chunk_, i_, j_;
+  /// Undefined if nothing decays.
+  Expr log_decay_;
+  /// The readouts, and then the correction.
+  std::vector<Reader> readers_;
+  std::vector<Writer> writers_;
+  /// T(j, i), and the state that enters a chunk.
+  Expr inverse_;
+  Expr entering_;
+
+ private:
+  Expr faded(const Expr& exponent) const;
+  Expr total_to(const Reader& reader) const;
+  void add_writer(const Write& write);
+  void add_reader(const Probe& probe, const Exprs& members);
+  Expr staged(const std::string& hint, const Exprs& members, const Expr& vector);
+  Expr meeting_state(const Expr& vector, const Expr& factor, const Exprs& axes);
+  Expr inverted(const Expr& lower);
+  Expr found_by(const Reader& reader, size_t first_write) const;
+  void define_scan();
+
+  bool is_local_;
+  /// Log-decays below this count as resets.
+  double floor_;
+  /// G(i).
+  Expr total_;
+  ExprMap<Expr> staged_;
+};
+
+/// The same with its gradients. A second scan takes the state's gradient back through the chunks, and the
+/// rest is products of matrices within each.
+Form chunks_with_gradients(const Group& group, const LinearRule& rule, int64_t length,
+                           const Algorithm& algorithm, Names& names);
+
+}  // namespace attnc::scan
