@@ -119,6 +119,7 @@ Example Example::of(const Request& request, const Options& pins) {
 
 Problem Example::as_called() const {
   Config config{.options = options};
+  config.pinned.chunk = this->config.pinned.chunk;
   if (problem.algorithm.derivation) config.pinned.softmax = problem.algorithm.derivation->softmax;
   for (const InputDecl& input : problem.algorithm.inputs) {
     config.inputs[input.name] = {input.dtype, problem.shape_of(input.shape)};

@@ -71,10 +71,13 @@ class ScanEstimator final : public Estimator {
   }
 
   /// On a CPU each tile of rows repeats what a chunk computes for itself, so there is one, if that leaves
-  /// each core a task. On a GPU, four warps share their matrix instructions.
+  /// each core a task. On a GPU, four warps share their matrix instructions, if the chunk is long enough for
+  /// that to pay.
   Schedule in_chunks() const {
     if (!machine_.gpu) return {.tile_rows = work_.tasks >= machine_.cores ? 128 : 64};
-    const int64_t rows = std::min<int64_t>(warps_for(static_cast<int64_t>(work_.rows)), 4) * kRowsOfAWarp;
+    const int64_t rows =
+        std::min<int64_t>(warps_for(static_cast<int64_t>(work_.rows)), stage_.schedule.chunk >= 64 ? 4 : 2) *
+        kRowsOfAWarp;
     return {.tile_rows = rows};
   }
 

@@ -309,14 +309,17 @@ class ScanTiler {
       dots.insert(dots.begin(), std::move(dot));
     }
     if (dots.empty()) return {};
+    // The operands come first, so that the other terms take no registers meanwhile.
+    for (Factors& dot : dots) dot.inside = lower_factors(dot);
     // A dot starts from tiles alone.
     Expr initial = rewrite(lower(rest), [&](const Expr& part) {
       const auto is_read = [](const Expr& leaf) { return leaf.op() == Op::Read; };
       if (builder_.kernel().is_tile(part) || !any_node(part, is_read)) return part;
-      const bool is_whole = part.depends_on(builder_.kernel().row) && !is_read(part);
-      return is_whole || part.type() != Type::Real ? Expr() : builder_.map("factor", part);
+      const bool is_cheap =
+          part.depends_on(builder_.kernel().row) && (part.op() == Op::Mul || part.op() == Op::Add);
+      return is_cheap ? Expr() : builder_.map("factor", part);
     });
-    for (Factors& dot : dots) dot.inside = lower_factors(dot);
+
     if (!total.defined()) total = builder_.tile("total", subtract(e.free_axes(), {time_}));
     for (const Factors& dot : dots)
       builder_.reduce(total, Op::Sum, dot.over, product_of(dot.inside, Type::Real),

@@ -185,12 +185,11 @@ def test_a_functions_numbers_are_defaults_for_its_calls():
         )
 
 
-def test_a_scan_runs_forward_and_says_why_it_has_no_backward():
+def test_a_scan_has_gradients():
     q, k, v = (normal(1, 1, 1, 4) for _ in range(3))
     out = function("linear_attention", scale=1.0)(q=q, k=k, v=v)["out"]
     assert_close(out, (q * k).sum() * v)
-    with pytest.raises(ValueError, match="scan"):
-        out.sum().backward()
+    assert_close(torch.autograd.grad(out.sum(), v)[0], (q * k).sum().expand_as(v))
 
 
 def test_the_thread_setting_is_respected():

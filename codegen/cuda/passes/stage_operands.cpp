@@ -37,8 +37,10 @@ class Stager {
   Stager(BlockKernel& kernel, const Program& program)
       : kernel_(kernel), program_(program), original_(kernel.body) {
     walk(original_, [&](const Statement& statement) {
-      if (const auto* loop = std::get_if<Loop>(&statement); loop != nullptr && loop->axis.defined())
+      if (const auto* loop = std::get_if<Loop>(&statement); loop != nullptr && loop->axis.defined()) {
         steps_.push_back(loop->axis);
+        indices_.push_back(loop->index);
+      }
     });
   }
 
@@ -58,12 +60,30 @@ class Stager {
   /// A computed right operand has its raw elements copied first, so that they too can be asked for early.
   void stage_map(Map map, Block& out) {
     const Exprs& axes = map.target.operands();
-
+    if (takes_chunks() && map.target.free_axes().size() == 2 && map.target.depends_on(kernel_.row))
+      return stage_rows(std::move(map), out);
     if (kernel_.is_shared(map.target) && axes.size() == 2 && !contains(axes, kernel_.row) &&
         !moves_as_is(map, kernel_, program_))
       map.value = stage_reads(map.value, axes, out);
     if (kernel_.lanes == Lanes::Rows && contains(steps_, map.lanes) && contains(axes, kernel_.row))
       map.value = stage_columns(map.value, map.lanes, out);
+    out.emplace_back(std::move(map));
+  }
+
+  /// Where a tensor is contiguous along the rows, a thread's own elements lie far apart in it, each with an
+  /// address to keep. So they pass through shared memory, in either direction.
+  void stage_rows(Map map, Block& out) {
+    const Exprs axes = {map.lanes, kernel_.row};
+    const auto is_spread = [&](const Expr& e) { return kernel_.in_registers(e); };
+    const Buffer* buffer = program_.find(map.target.name());
+    if (kernel_.in_registers(map.target) && is_in_step(map.value)) {
+      map.value = stage_columns(stage_reads(map.value, axes, out), map.lanes, out);
+    } else if (buffer != nullptr && size_of(buffer->dtype) == 2 && any_node(map.value, is_spread)) {
+      const Expr tile = kernel_.declare_shared(buffer->name + "_tile", axes, buffer->dtype);
+      out.emplace_back(Map{{.target = tile,
+                            .value = std::exchange(map.value, tile),
+                            .lanes = std::exchange(map.lanes, kernel_.row)}});
+    }
     out.emplace_back(std::move(map));
   }
 
@@ -85,6 +105,16 @@ class Stager {
   }
 
  private:
+  /// Whether it is a scan over chunks, whose loop has one position in a step.
+  bool takes_chunks() const {
+    return kernel_.lanes == Lanes::Rows && kernel_.strategy.result_type && steps_.size() == 1 &&
+           steps_[0].extent().is(1);
+  }
+
+  bool is_in_step(const Expr& value) const {
+    return any_node(value, [&](const Expr& e) { return contains(indices_, e); });
+  }
+
   /// Every warpgroup needs all the rows of both operands. A score's dot has usually brought the right one
   /// already.
   void stage_side_sum(Dot dot, Block& out) {
@@ -158,8 +188,9 @@ class Stager {
   BlockKernel& kernel_;
   const Program& program_;
   const Block original_;
-  /// The axes that span a step of some loop.
+  /// The axes that span a step of some loop, and the indices of those loops.
   Exprs steps_;
+  Exprs indices_;
 };
 
 }  // namespace

@@ -22,6 +22,7 @@ int64_t longest_run(const Statement& statement, const BlockKernel& kernel, const
                     const Multiples& multiples) {
   const Assign& map = *statement.assign();
   const Expr& axis = map.lanes;
+  if (kernel.is_shared(map.target) && !map.target.operands().back().depends_on(axis)) return 1;
   if (!kernel.is_flat(statement)) {
     const int64_t run = kernel.columns.run;
     if (statement.is<Copy>()) return run;
