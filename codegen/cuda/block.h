@@ -53,6 +53,7 @@ struct Spread {
 /// The roles that a block's warps may have.
 enum class Part : uint8_t {
   Producer,   ///< draws tasks, and brings their operands to shared memory
+  Fetcher,    ///< brings the vectors among them, word by word, which spares the producer's few registers
   Converter,  ///< turns quantised operands there into the type of their dots
   Consumer,   ///< computes
   Courier,    ///< takes results from shared memory to their tensors

@@ -96,7 +96,8 @@ void join(Pipeline& pipeline, size_t guest_place, size_t host_place, const ExprM
       const FuncDecl buffer{.name = Names(algorithm).fresh(target.name() + "_sum"),
                             .placement = Placement::Stored,
                             .dtype = algorithm.real_type(),
-                            .shape = algorithm.find_func(target.name())->shape};
+                            .shape = algorithm.find_func(target.name())->shape,
+                            .value = 0.0};
       algorithm.funcs.push_back(buffer);
       totals[sum] = Expr::make(Op::Read, Type::Real, target.operands(), buffer.name, target.number());
       const Reduction reduction = Reduction::of(sum);

@@ -102,6 +102,7 @@ void assign_roles(BlockKernel& kernel) {
   if (!kernel.strategy.has_roles) return;
   std::map<Part, int64_t> warps = {{Part::Consumer, kernel.warps}};
   for (const Ring& ring : kernel.rings) {
+    if (ring.writer == Part::Fetcher) warps[Part::Fetcher] = 1;
     if (ring.writer == Part::Converter) warps[Part::Converter] = 2;
     if (ring.reader == Part::Courier) warps[Part::Courier] = std::max(warps[Part::Courier], ring.buffers);
   }
@@ -113,7 +114,7 @@ void assign_roles(BlockKernel& kernel) {
     copies_chunks = copies_chunks || kernel.tile_of(tile_in(copy)).axes().size() > 1;
   });
   // A producer that copies chunk by chunk takes the warps that are left, in a power of two.
-  const int64_t producers = copies_chunks ? kWarpgroupWarps >> (warps.size() - 1) : 1;
+  const int64_t producers = copies_chunks ? std::max<int64_t>(kWarpgroupWarps >> (warps.size() - 1), 1) : 1;
   warps[Part::Producer] = producers;
 
   std::map<Part, Block> programs;
@@ -124,22 +125,27 @@ void assign_roles(BlockKernel& kernel) {
   }
   if (!kernel.strategy.has_roles) return;
   // No copy may outlive the thread that has started it.
-  if (std::ranges::any_of(kernel.rings, &Ring::has_async_copies))
-    programs[Part::Producer].emplace_back(Sync{Sync::Kind::AwaitCopies});
+  for (auto& [part, program] : programs) {
+    if (part != Part::Consumer && any_statement(If{true, program}, is_async))
+      program.emplace_back(Sync{Sync::Kind::AwaitCopies});
+  }
   if (warps.contains(Part::Courier)) share_deliveries(programs[Part::Courier], warps[Part::Courier], kernel);
 
   const RegisterShares registers = share_registers(kernel);
   Role helpers{"helpers", kernel.warps, kWarpgroupWarps, {}, registers.helpers};
   int64_t next = kernel.warps;
   int64_t all = kernel.warps;
-  for (const auto& [part, name] :
-       {std::pair(Part::Producer, "producer"), {Part::Courier, "courier"}, {Part::Converter, "converter"}}) {
+  for (const auto& [part, name] : {std::pair(Part::Producer, "producer"),
+                                   {Part::Fetcher, "fetcher"},
+                                   {Part::Courier, "courier"},
+                                   {Part::Converter, "converter"}}) {
     if (!warps.contains(part)) continue;
     next = round_up(next, warps[part]);
     helpers.body.emplace_back(Role{name, next, warps[part], std::move(programs[part])});
     next += warps[part];
     all += warps[part];
   }
+  kernel.strategy.has_roles = next <= kernel.warps + kWarpgroupWarps;
   for (Ring& ring : kernel.rings) {
     ring.writers = warps[ring.writer];
     ring.readers = !ring.reader ? all : ring.reader == Part::Courier ? 1 : warps[*ring.reader];

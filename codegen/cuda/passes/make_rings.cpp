@@ -81,6 +81,8 @@ class RingMaker {
     }
     std::map<std::string, Route> routes = handed_over(block, kernel_);
     route_conversions(block, routes, kernel_);
+    const bool converts =
+        std::ranges::any_of(routes, [](const auto& entry) { return entry.second.first == Part::Converter; });
     // The vectors of a step, such as its rows' statistics, travel together.
     std::optional<size_t> vectors;
     for (const auto& [name, route] : routes) {
@@ -89,12 +91,13 @@ class RingMaker {
       const bool is_vector = route == Route{Part::Producer, Part::Consumer} && tile.axes().size() == 1;
       if (!is_vector || !vectors) {
         if (is_vector) vectors = kernel_.rings.size();
-        kernel_.rings.push_back(
-            {kernel_.names.fresh(name + "_ring"), route.first, route.second, buffers_for(route, is_step)});
+        kernel_.rings.push_back({kernel_.names.fresh(name + "_ring"),
+                                 is_vector && is_step && !converts ? Part::Fetcher : route.first,
+                                 route.second, buffers_for(route, is_step)});
       }
       Ring& ring = is_vector && vectors ? kernel_.rings[*vectors] : kernel_.rings.back();
       ring.tiles.insert(name);
-      ring.needs_fence = ring.writer != Part::Producer;
+      ring.needs_fence = route.first != Part::Producer;
       tile.buffers = ring.buffers;
     }
   }
