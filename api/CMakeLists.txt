@@ -14,7 +14,7 @@ foreach(layer IN LISTS ATTNC_LAYERS ITEMS api)
 endforeach()
 target_include_directories(attnc_library PUBLIC $<BUILD_INTERFACE:${PROJECT_BINARY_DIR}/include>
                                                 $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
-target_link_libraries(attnc_library PUBLIC fmt::fmt)
+target_link_libraries(attnc_library PUBLIC fmt::fmt PRIVATE nlohmann_json::nlohmann_json)
 target_compile_features(attnc_library PUBLIC cxx_std_20)
 target_compile_definitions(attnc_library PRIVATE ATTNC_VERSION="${PROJECT_VERSION}" ATTNC_COMPILER="${CMAKE_CXX_COMPILER}")
 # Its calls to itself need no lookup, and other threads may be running kernels when a host unloads it.

@@ -11,6 +11,7 @@
 #include "commands.h"
 #include "request.h"
 #include "text.h"
+#include "verdicts.h"
 
 namespace attnc::cli {
 namespace {
@@ -80,7 +81,10 @@ Report generate_kernel(const Arguments& arguments) {
   for (const auto& [file, content] : contents) {
     text += "wrote " + paths.emplace_back(fs::path(arguments.path) / file) + "\n";
   }
-  return {text, Json::object({{"name", name}, {"files", paths}})};
+  const std::vector<std::string> verdicts =
+      judge_tuning_for_export(problems.front(), kernel_settings_of(arguments));
+  return {text + format_verdicts(verdicts, "to this kernel"),
+          with_verdicts({{"name", name}, {"files", paths}}, verdicts)};
 }
 
 }  // namespace attnc::cli

@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "attnc/runtime/check/tile_map.h"
+#include "attnc/runtime/tile_map.h"
 
 namespace attnc::cli {
 

@@ -1,14 +1,11 @@
 // `attnc list` and `attnc show`.
 
-#include "attnc/codegen/compile.h"
-#include "attnc/codegen/cuda/resources.h"
-#include "attnc/codegen/tile/print.h"
 #include "attnc/dsl/error.h"
 #include "attnc/dsl/print.h"
 #include "attnc/dsl/spelling.h"
 #include "attnc/io/file.h"
 #include "attnc/io/spec_json.h"
-#include "attnc/runtime/cuda/module.h"
+#include "attnc/runtime/inspect.h"
 #include "attnc/runtime/planner.h"
 #include "attnc/runtime/samples.h"
 #include "attnc/specs/catalogue.h"
@@ -61,10 +58,11 @@ Planner planner_of(const Example& example, const Arguments& arguments) {
 }
 
 View view_schedule(const Example& example, const Arguments& arguments) {
-  const Planner planner = planner_of(example, arguments);
-  const cuda::Arch* arch = planner.target().arch();
-  const Plan plan = arch != nullptr ? cuda::as_built(planner.plan(), *arch) : planner.plan();
-  return {print_schedule(plan), {{"schedule", plan.schedule().choices()}, {"origin", plan.origin}}};
+  const Plan plan = plan_as_built(planner_of(example, arguments));
+  View view{print_schedule(plan), {{"schedule", plan.schedule().choices()}, {"origin", plan.origin}}};
+  if (!plan.choices.borrowed_from.empty())
+    view.details.emplace_back("borrowed_from", plan.choices.borrowed_from);
+  return view;
 }
 
 Json describe_amount(const Amount& amount) {
@@ -107,10 +105,7 @@ View view_mask(const Example& example, const Arguments& arguments) {
 }
 
 View view_tiles(const Example& example, const Arguments& arguments) {
-  const Planner planner = planner_of(example, arguments);
-  if (!arguments.after.empty())
-    return {print_after(arguments.after, planner.plan(), planner.target().arch())};
-  return {to_string(lower(planner.plan()))};
+  return {print_tiles(planner_of(example, arguments), arguments.after)};
 }
 
 View view_source(const Example& example, const Arguments& arguments) {
@@ -118,19 +113,19 @@ View view_source(const Example& example, const Arguments& arguments) {
   return {planner.source(planner.plan())};
 }
 
-cuda::Binary binary_of(const Example& example, const Arguments& arguments) {
+CudaListing listing_of(const Example& example, const Arguments& arguments) {
   const Planner planner = planner_of(example, arguments);
-  const cuda::Arch* arch = planner.target().arch();
-  if (arch == nullptr) refuse("the stage '{}' needs a CUDA target, such as cuda:sm_80", arguments.stage);
-  return cuda::load_source(planner.source(planner.plan()), *arch)->binary();
+  if (planner.target().arch() == nullptr)
+    refuse("the stage '{}' needs a CUDA target, such as cuda:sm_80", arguments.stage);
+  return list_cuda(planner);
 }
 
 View view_ptx(const Example& example, const Arguments& arguments) {
-  return {binary_of(example, arguments).ptx};
+  return {listing_of(example, arguments).ptx};
 }
 
 View view_registers(const Example& example, const Arguments& arguments) {
-  return {binary_of(example, arguments).log};
+  return {listing_of(example, arguments).log};
 }
 
 struct Viewer {

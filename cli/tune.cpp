@@ -12,6 +12,7 @@
 #include "commands.h"
 #include "request.h"
 #include "text.h"
+#include "verdicts.h"
 #include "workload.h"
 
 namespace attnc::cli {
@@ -160,8 +161,13 @@ Report export_tunings(const Arguments& arguments) {
 }
 
 Report import_tunings(const Arguments& arguments) {
-  return report_change("imported", default_tuning_store().import_from(arguments.path), "from",
-                       arguments.path);
+  const std::vector<TuningRecord> records = read_tuning_file(arguments.path);
+  const size_t count = default_tuning_store().add(records);
+  std::vector<std::string> verdicts;
+  for (const TuningRecord& record : records) verdicts.push_back(why_unused_here(record));
+  return {report_change("imported", count, "from", arguments.path).text +
+              format_verdicts(verdicts, "on this machine"),
+          with_verdicts({{"file", arguments.path}, {"imported", count}}, verdicts)};
 }
 
 Report clear_tunings(const Arguments& /*arguments*/) {

@@ -6,14 +6,13 @@
 
 #include "attnc/io/file.h"
 #include "attnc/io/json_fields.h"
+#include "attnc/io/workload_format.h"
 
 namespace attnc::cli {
 namespace {
 
 using namespace json_fields;
 
-constexpr int kVersion = 1;
-constexpr size_t kLargestFile = size_t{1} << 20;
 constexpr size_t kMostWords = 256;
 
 /// A value, or a list of them, as -D would spell it.
@@ -42,13 +41,7 @@ Request read_request(const Value& entry, Request request) {
 }
 
 std::vector<Example> read_examples(const Value& file, const Arguments& shared) {
-  require(file.is_object(), "the content", file, "an object");
-  const Value& version = field(file, "version");
-  require(version == kVersion, "'version'", version, fmt::format("{} for this attnc", kVersion));
-  require_fields(file, {"version", "shapes"});
-  const Value& shapes = field(file, "shapes");
-  require(shapes.is_array() && !shapes.empty(), "'shapes'", shapes, "a list of one or more objects");
-
+  const Value shapes = workload_format::shapes_in(file);
   std::vector<Example> examples;
   for (size_t n = 0; n < shapes.size(); ++n) {
     within(fmt::format("shapes[{}]", n), [&] {
@@ -63,7 +56,7 @@ std::vector<Example> read_examples(const Value& file, const Arguments& shared) {
 }  // namespace
 
 std::vector<Example> read_workload(const std::string& path, const Arguments& shared) {
-  const std::string text = read_file(path, kLargestFile);
+  const std::string text = read_file(path, workload_format::kLargestFile);
   return within(fmt::format("'{}'", path), [&] { return read_examples(parse(text), shared); });
 }
 

@@ -37,11 +37,16 @@ struct Machine {
 /// The rows in a few-rows tile: whole groups of heads, where a group fits.
 int64_t few_rows_tile(const Stage& stage, const Machine& machine);
 
-/// Schedule choices from outside the spec. They apply to the main stage.
+/// Schedule choices from outside the spec. They apply to the main stage, unless they name another.
 struct Choices {
   Schedule pinned;
   Schedule tuned;
+  /// Says where `tuned` was measured, if that was at other sizes or on another device.
+  std::string borrowed_from;
 };
+
+/// The part of `schedule` that is for one stage, with no stage's name on it.
+Schedule choices_for(const Stage& stage, bool is_main, const Schedule& schedule);
 
 /// A pipeline in which every stage has a whole schedule.
 struct Plan {
@@ -57,7 +62,8 @@ struct Plan {
   /// "pinned", "tuned" or "estimated": the strongest source of the main stage's choices.
   std::string origin;
 
-  Schedule schedule() const { return pipeline.stages[main].schedule; }
+  /// The main stage's whole schedule, and the choices from outside that name a stage.
+  Schedule schedule() const;
 };
 
 /// Fills in every open choice with an estimate for run-time dimensions of about `sizes`.
@@ -72,6 +78,8 @@ std::vector<std::string> scheduling_dims(const Pipeline& pipeline);
 /// only the choices in which it differs.
 std::vector<Schedule> other_splits(const Plan& plan, const Symbols& sizes);
 std::vector<Schedule> other_tiles(const Plan& plan, const Symbols& sizes);
+/// The same for each other stage that contracts or scans. These choices name their stage.
+std::vector<std::vector<Schedule>> other_stages(const Plan& plan, const Symbols& sizes);
 
 /// Each stage's axes and choices, and where each choice came from.
 std::string print_schedule(const Plan& plan);

@@ -23,7 +23,7 @@ class Executable {
   virtual void load(Device device) const = 0;
   /// Gives 0 for arguments that run() would refuse for their shapes or parameters.
   virtual size_t workspace_size(const PackedCall& packed, const Settings& settings,
-                                const Call& call) const = 0;
+                                const Call& call = {}) const = 0;
   /// Gives a status of codegen/abi.h. It reads all of `call` but the outputs and the options.
   virtual int run(const PackedCall& packed, const Settings& settings, Device device,
                   const Call& call) const = 0;

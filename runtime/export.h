@@ -18,4 +18,7 @@ std::map<std::string, std::string> export_kernel(const std::string& name,
                                                  const std::vector<Problem>& problems,
                                                  const Settings& settings);
 
+/// For each record of the tuning store, why export_kernel() leaves it out, or empty text if it is baked in.
+std::vector<std::string> judge_tuning_for_export(const Problem& problem, const Settings& settings);
+
 }  // namespace attnc

@@ -35,8 +35,13 @@ class Planner {
 
   /// The plan for this algorithm at other sizes, or with other choices.
   Plan plan(const Symbols& sizes, const Choices& choices) const;
-  /// The tuned schedule for a key, or an empty one. A stored schedule that cannot be read gives a warning.
+  /// The pins, and the tuned schedule for a key. If the store has none, that of a like device or a near
+  /// bucket is borrowed. A stored schedule that cannot be read gives a warning.
+  Choices choices(const TuningKey& key) const;
+  /// The tuned part of that, which may be empty.
   Schedule tuned(const TuningKey& key) const;
+  /// Whether this very bucket has a result, from this device or a like one.
+  bool is_tuned() const;
   TuningStore& store() const;
 
   /// Distinct whole schedules that respect the pins. The estimated one comes first, then other split counts,
@@ -45,6 +50,9 @@ class Planner {
 
   /// The schedules that differ from `schedule` in their split count alone.
   std::vector<Schedule> resplit(const Schedule& schedule) const;
+
+  /// For each heavy stage but the main one, the changes that are worth timing and that no pin overrides.
+  std::vector<std::vector<Schedule>> changes_of_other_stages() const;
 
   /// What a plan costs for this problem.
   Cost cost(const Plan& plan) const;

@@ -37,4 +37,8 @@ struct TuningRecord {
   bool operator==(const TuningRecord&) const = default;
 };
 
+/// Why calls on this machine would not use a record, with the target "cpu" or "cuda" and the usual number of
+/// threads. Empty if they would.
+std::string why_unused_here(const TuningRecord& record);
+
 }  // namespace attnc

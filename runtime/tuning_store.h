@@ -25,12 +25,16 @@ class TuningStore {
   std::optional<TuningRecord> find(const TuningKey& key);
   /// All the records, in the order of their keys.
   std::vector<TuningRecord> records();
+  /// Those for one algorithm's hash.
+  std::vector<TuningRecord> records(const std::string& algorithm);
   /// Adds or replaces a record. If it cannot be saved, this object still remembers it.
   void put(const TuningRecord& record);
 
   void export_to(const std::filesystem::path& path);
   /// Adds all of a file's records, replacing those with the same keys, or none. Returns how many it has.
   size_t import_from(const std::filesystem::path& path);
+  /// The same for records that read_tuning_file() gave.
+  size_t add(const std::vector<TuningRecord>& records);
   /// Forgets every record.
   void clear();
 
@@ -52,6 +56,9 @@ class TuningStore {
   Records unsaved_;
   WarnOnce warn_once_;
 };
+
+/// The records of a file that TuningStore::export_to() wrote.
+std::vector<TuningRecord> read_tuning_file(const std::filesystem::path& path);
 
 /// The store in the cache folder, placed by the environment at the first call.
 TuningStore& default_tuning_store();

@@ -16,7 +16,10 @@ constexpr double kExact = 1 << 22;
 
 /// The most that `e` can change along `lanes`.
 double spread(const Expr& e, const Expr& lanes) {
+  // Only a hash or the like is this large, and its parts may be shared beyond counting.
+  constexpr double kLargestPosition = 4096;
   if (!e.depends_on(lanes)) return 0;
+  if (e.unshared_size() > kLargestPosition) return kInfinity;
   const auto of = [&](size_t operand) { return spread(e[operand], lanes); };
   const bool by_constant = e.operands().size() == 2 && e[1].is_const();
   switch (e.op()) {

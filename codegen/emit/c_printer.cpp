@@ -6,6 +6,7 @@
 #include <cmath>
 
 #include "attnc/codegen/analysis/simplify.h"
+#include "attnc/codegen/emit/parts.h"
 #include "attnc/dsl/error.h"
 
 namespace attnc {
@@ -109,8 +110,35 @@ void CPrinter::share(const Expr& root, Writer& out, Names& names) {
   }
 }
 
+std::optional<CPrinter::Code> CPrinter::in_parts(const Expr& e) {
+  if (!is_unwieldy(e) || is_shared(e) || divided_.contains(e)) return std::nullopt;
+  const ExprMap<std::string> outer_names = shared_;
+  const ExprSet outer_nodes = divided_;
+  const Exprs parts = parts_to_name(e, [&](const Expr& part) {
+    // In a vector, an integer may have a value in each lane, so it is divided where it is printed.
+    const bool is_apart =
+        e.type() != Type::Int && (part.type() == Type::Int || part.op() == Op::Read || part.op() == Op::Load);
+    if (is_apart || is_shared(part) || part.op() == Op::Axis || part.op() == Op::Intrinsic) return false;
+    divided_.insert(part);
+    return true;
+  });
+  divided_.insert(e);
+  std::string lets;
+  for (const Expr& part : parts) {
+    const std::string name = fmt::format("part{}_", shared_.size());
+    lets += fmt::format("const {} {} = {}; ", part.type() == Type::Int ? "i64" : value_type(part), name,
+                        print(part));
+    shared_[part] = name;
+  }
+  const Code whole = code(e);
+  shared_ = outer_names;
+  divided_ = outer_nodes;
+  return parts.empty() ? whole : Code{fmt::format("[&] {{ {}return {}; }}()", lets, whole.text)};
+}
+
 CPrinter::Code CPrinter::code(const Expr& e) {
   if (const auto found = shared_.find(e); found != shared_.end()) return {found->second};
+  if (const std::optional<Code> parts = in_parts(e)) return *parts;
   const bool is_int = e.type() == Type::Int;
   switch (e.op()) {
     case Op::Const: return constant(e);

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <optional>
+
 #include "attnc/codegen/analysis/names.h"
 #include "attnc/codegen/emit/writer.h"
 #include "attnc/dsl/dtype.h"
@@ -46,6 +48,10 @@ class CPrinter {
     return e.type() == Type::Real ? "real" : "bool";
   }
 
+  /// An expression that is too long or too deep to write in one piece, as a lambda that names its parts and
+  /// is called at once. Nothing for any other. Each override of code() must ask this before it descends.
+  std::optional<Code> in_parts(const Expr& e);
+
   bool is_shared(const Expr& e) const { return shared_.contains(e); }
   /// An element that is stored as `dtype`, converted to `type`.
   Code from_element(const std::string& element, DType dtype, Type type) const;
@@ -59,6 +65,8 @@ class CPrinter {
 
   DType real_;
   ExprMap<std::string> shared_;
+  /// The nodes whose parts have their names already.
+  ExprSet divided_;
 };
 
 }  // namespace attnc

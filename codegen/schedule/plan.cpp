@@ -3,9 +3,11 @@
 #include <algorithm>
 
 #include <cmath>
+#include <iterator>
 
 #include "attnc/codegen/analysis/bounds.h"
 #include "attnc/codegen/schedule/estimate.h"
+#include "attnc/codegen/schedule/stage_choices.h"
 #include "attnc/codegen/schedule/strategy.h"
 #include "attnc/codegen/schedule/wide_sums.h"
 #include "attnc/dsl/rewrite.h"
@@ -179,6 +181,24 @@ void fit_sums_to_warps(Pipeline& pipeline, const Symbols& sizes) {
   }
 }
 
+std::vector<Schedule> other_splits_of(const Stage& stage, const Plan& plan, const Symbols& sizes) {
+  if (!stage.schedule.splits) return {};
+  const int64_t estimate = *stage.schedule.splits;
+  const Workload work = workload_of(stage, plan.pipeline.algorithm, sizes);
+  const double most = estimator_for(stage, work, plan)->most_splits(stage.schedule);
+  std::vector<int64_t> counts;
+  for (int64_t count = 1; count == 1 || static_cast<double>(count) <= most; count *= 2) {
+    if (count != estimate) counts.push_back(count);
+  }
+  std::ranges::sort(counts, {}, [&](int64_t count) {
+    return std::pair(std::max(count / estimate, estimate / count), count);
+  });
+  std::vector<Schedule> others;
+  others.reserve(counts.size());
+  for (const int64_t count : counts) others.push_back({.splits = count});
+  return others;
+}
+
 }  // namespace
 
 int64_t few_rows_tile(const Stage& stage, const Machine& machine) {
@@ -195,13 +215,13 @@ Plan make_plan(Pipeline pipeline, Strides strides, const Machine& machine, const
   std::optional<bool> invariant = choices.pinned.batch_invariant;
   for (const Stage& stage : stages) invariant = invariant ? invariant : stage.schedule.batch_invariant;
   // Tuned schedules go by the batch's shape.
-  if (invariant == true) plan.choices.tuned = {};
+  if (invariant == true) plan.choices = {choices.pinned};
   const std::optional<int64_t> passes = choose_passes(plan, sizes, invariant == true);
   if (machine.gpu && machine.gpu->warpgroup_dots && machine.native_dot && invariant != true &&
       allows_roles(plan.choices.pinned.over(plan.choices.tuned)))
     fit_sums_to_warps(plan.pipeline, sizes);
   plan.main = main_stage(stages);
-  const Schedule outside = plan.choices.pinned.over(plan.choices.tuned);
+  check_stage_names(choices.pinned, plan.pipeline);
   plan.origin = choices.pinned != Schedule{}       ? "pinned"
                 : plan.choices.tuned != Schedule{} ? "tuned"
                                                    : "estimated";
@@ -210,8 +230,9 @@ Plan make_plan(Pipeline pipeline, Strides strides, const Machine& machine, const
     const bool is_main = &stage == &stages[plan.main];
     plan.written.push_back(stage.schedule);
     if (stage.sorts) continue;
-    Schedule given = (is_main ? outside : Schedule{})
+    Schedule given = choices_for(stage, is_main, choices.pinned)
                          .over({.batch_invariant = invariant, .copies = choices.pinned.copies})
+                         .over(choices_for(stage, is_main, plan.choices.tuned))
                          .over(stage.schedule);
     const std::shared_ptr<const Derivation>& derivation = plan.pipeline.algorithm.derivation;
     given.softmax = is_main && derivation ? std::optional(derivation->softmax) : std::nullopt;
@@ -244,22 +265,7 @@ std::vector<std::string> scheduling_dims(const Pipeline& pipeline) {
 }
 
 std::vector<Schedule> other_splits(const Plan& plan, const Symbols& sizes) {
-  const Stage& stage = plan.pipeline.stages[plan.main];
-  if (!stage.schedule.splits) return {};
-  const int64_t estimate = *stage.schedule.splits;
-  const Workload work = workload_of(stage, plan.pipeline.algorithm, sizes);
-  const double most = estimator_for(stage, work, plan)->most_splits(stage.schedule);
-  std::vector<int64_t> counts;
-  for (int64_t count = 1; count == 1 || static_cast<double>(count) <= most; count *= 2) {
-    if (count != estimate) counts.push_back(count);
-  }
-  std::ranges::sort(counts, {}, [&](int64_t count) {
-    return std::pair(std::max(count / estimate, estimate / count), count);
-  });
-  std::vector<Schedule> others;
-  others.reserve(counts.size());
-  for (const int64_t count : counts) others.push_back({.splits = count});
-  return others;
+  return other_splits_of(plan.pipeline.stages[plan.main], plan, sizes);
 }
 
 std::vector<Schedule> other_tiles(const Plan& plan, const Symbols& sizes) {
@@ -272,6 +278,21 @@ std::vector<Schedule> other_tiles(const Plan& plan, const Symbols& sizes) {
     others.push_back({.lanes = own.lanes == Lanes::Rows ? Lanes::Width : Lanes::Rows});
   }
   return others;
+}
+
+std::vector<std::vector<Schedule>> other_stages(const Plan& plan, const Symbols& sizes) {
+  std::vector<std::vector<Schedule>> all;
+  for (const Stage& stage : plan.pipeline.stages) {
+    if (&stage == &plan.pipeline.stages[plan.main] || (!stage.contracts && !stage.scan)) continue;
+    const Workload work = workload_of(stage, plan.pipeline.algorithm, sizes);
+    std::vector<Schedule> others = estimator_for(stage, work, plan)->other_tiles(stage.schedule);
+    if (stage.is_backward) std::ranges::copy(other_splits_of(stage, plan, sizes), std::back_inserter(others));
+    const Schedule pins = choices_for(stage, false, plan.choices.pinned);
+    std::erase_if(others, [&](const Schedule& other) { return other.over(pins) != pins.over(other); });
+    for (Schedule& other : others) other = other.for_stage(name_of(stage, plan.pipeline.algorithm));
+    if (!others.empty()) all.push_back(std::move(others));
+  }
+  return all;
 }
 
 }  // namespace attnc

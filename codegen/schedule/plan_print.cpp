@@ -17,9 +17,10 @@ std::string print_axes(std::string_view role, const Exprs& axes) {
 
 std::string_view origin_of(const std::string& choice, const Plan& plan, size_t stage) {
   const auto makes = [&](const Schedule& source) { return source.choices().contains(choice); };
-  if ((stage == plan.main || choice == "batch_invariant" || choice == "copies") && makes(plan.choices.pinned))
-    return "pinned";
-  if (stage == plan.main && makes(plan.choices.tuned)) return "tuned";
+  const Stage& own = plan.pipeline.stages[stage];
+  const bool is_for_all = choice == "batch_invariant" || choice == "copies";
+  if (makes(choices_for(own, stage == plan.main || is_for_all, plan.choices.pinned))) return "pinned";
+  if (makes(choices_for(own, stage == plan.main, plan.choices.tuned))) return "tuned";
   return makes(plan.written[stage]) ? "pinned by the spec" : "estimated";
 }
 
@@ -27,6 +28,8 @@ std::string_view origin_of(const std::string& choice, const Plan& plan, size_t s
 
 std::string print_schedule(const Plan& plan) {
   std::string text;
+  if (!plan.choices.borrowed_from.empty())
+    text += fmt::format("note: the tuned choices are borrowed from {}\n", plan.choices.borrowed_from);
   for (size_t n = 0; n < plan.pipeline.stages.size(); ++n) {
     const Stage& stage = plan.pipeline.stages[n];
     text += fmt::format("stage {} {}", n + 1,

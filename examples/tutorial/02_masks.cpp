@@ -1,8 +1,8 @@
 // Lesson 2: a mask is a condition, and the compiler works out which tiles it hides.
 
-#include <attnc/runtime/check/tile_map.h>
 #include <attnc/runtime/planner.h>
 #include <attnc/runtime/samples.h>
+#include <attnc/runtime/tile_map.h>
 #include <attnc/specs/blocks.h>
 
 #include <cstdio>

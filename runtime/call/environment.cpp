@@ -85,6 +85,7 @@ Environment read_environment() {
           .cuda_driver = variable("ATTNC_CUDA_DRIVER").value_or("libcuda.so.1"),
           .nvrtc = variable("ATTNC_NVRTC"),
           .cuda_homes = cuda_homes(),
+          .record = variable("ATTNC_RECORD"),
           .python_prefixes = python_prefixes()};
 }
 

@@ -17,6 +17,7 @@ struct Environment {
   std::string cuda_driver;              ///< ATTNC_CUDA_DRIVER, or libcuda.so.1.
   std::optional<std::string> nvrtc;     ///< ATTNC_NVRTC: the one library to try.
   std::vector<std::filesystem::path> cuda_homes;  ///< CUDA_HOME, CUDA_PATH and the toolkit's usual place.
+  std::optional<std::filesystem::path> record;    ///< ATTNC_RECORD: a workload file to add shapes to.
   /// Python's environments: VIRTUAL_ENV, CONDA_PREFIX, the folders above those on PATH, and the user's own.
   std::vector<std::filesystem::path> python_prefixes;
 };

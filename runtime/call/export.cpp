@@ -14,6 +14,7 @@
 #include "attnc/dsl/print.h"
 #include "attnc/dsl/rewrite.h"
 #include "attnc/runtime/planner.h"
+#include "attnc/runtime/tune/likeness.h"
 
 namespace attnc {
 namespace {
@@ -26,14 +27,13 @@ constexpr int kManifestVersion = 1;
 /// little.
 constexpr double kLongStream = 1 << 20;
 
-/// Whether a tuning result holds for the planner's algorithm and target. A machine that generates CUDA code
-/// often has no GPU, so any card's result for that architecture counts.
-bool applies(const TuningKey& key, const Planner& planner) {
+/// A machine that generates CUDA code often has no GPU, so any card's result for that architecture counts.
+std::string why_inapplicable(const TuningRecord& record, const Planner& planner, const std::string& spec) {
   const TuningKey& own = planner.key();
-  const cuda::Arch* arch = planner.target().arch();
-  const auto name = &UpperBounds::value_type::first;
-  return key.algorithm == own.algorithm && std::ranges::equal(key.bucket, own.bucket, {}, name, name) &&
-         (arch != nullptr ? key.device.ends_with(", " + arch->name) : key.device == own.device);
+  if (!buckets_between(record.key, own))
+    return record.spec == spec ? "for other types, options or compile-time dimensions" : "for another spec";
+  const std::string unlike = why_unlike(record.key.device, own.device, /*any_card=*/true);
+  return unlike.empty() ? why_unreadable(record) : unlike;
 }
 
 /// The buckets that get a schedule of their own: the tuned ones, and those of a list of problems.
@@ -43,7 +43,8 @@ std::map<UpperBounds, TuningKey> buckets_to_bake(const Planner& first, const std
   for (const TuningRecord& record : first.store().records()) {
     const TuningKey& key = record.key;
     // Of several cards' results, that of the card at hand wins.
-    if (applies(key, first) && (key.device == first.key().device || !keys.contains(key.bucket)))
+    if (why_inapplicable(record, first, "").empty() &&
+        (key.device == first.key().device || !keys.contains(key.bucket)))
       keys[key.bucket] = key;
   }
   for (const Problem& problem : problems) {
@@ -158,6 +159,21 @@ Json describe_signature(const std::string& name, const Program& program, const T
 
 }  // namespace
 
+std::vector<std::string> judge_tuning_for_export(const Problem& problem, const Settings& settings) {
+  const Planner planner(problem, settings);
+  if (planner.store().records().empty()) return {};
+  const bool is_invariant = general_plan(planner, settings).schedule().batch_invariant == true;
+  const std::map<UpperBounds, TuningKey> baked = buckets_to_bake(planner, {problem}, settings);
+  std::vector<std::string> verdicts;
+  for (const TuningRecord& record : planner.store().records()) {
+    std::string& why = verdicts.emplace_back(why_inapplicable(record, planner, problem.algorithm.name));
+    if (why.empty() && is_invariant) why = "passed over, since 'batch_invariant' fixes the schedule";
+    if (why.empty() && baked.at(record.key.bucket) != record.key)
+      why = "for a bucket that another device's result serves";
+  }
+  return verdicts;
+}
+
 std::map<std::string, std::string> export_kernel(const std::string& name,
                                                  const std::vector<Problem>& problems,
                                                  const Settings& settings) {
@@ -174,7 +190,7 @@ std::map<std::string, std::string> export_kernel(const std::string& name,
   const Plan general = general_plan(planner, settings);
   if (general.schedule().batch_invariant != true) {
     for (const auto& [bucket, key] : buckets_to_bake(planner, problems, settings)) {
-      bake(planner.plan(sizes_of(key), {settings.schedule, planner.tuned(key)}), condition_of(key), bucket);
+      bake(planner.plan(sizes_of(key), planner.choices(key)), condition_of(key), bucket);
     }
   }
   bake(general, true, nullptr);

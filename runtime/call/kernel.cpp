@@ -11,6 +11,7 @@
 #include "attnc/runtime/call/append_list.h"
 #include "attnc/runtime/call/forks.h"
 #include "attnc/runtime/call/layout.h"
+#include "attnc/runtime/call/observer.h"
 #include "attnc/runtime/call/signature.h"
 #include "attnc/runtime/cuda/context.h"
 #include "attnc/runtime/cuda/memory.h"
@@ -171,7 +172,7 @@ class Kernel::Dispatcher {
       delay.reset();
       // Searches that ran side by side would spoil each other's timings.
       const std::lock_guard lock(tuning_mutex());
-      if (!planner.store().find(planner.key())) {
+      if (!planner.is_tuned()) {
         // The search copies the inputs, which the caller's stream may still be writing.
         if (!problem.device.is_host()) cuda::synchronize(problem.device, call.stream);
         tune(variant_, options_of(call), inputs, settings_, {.seconds = settings_.tune_seconds});
@@ -180,7 +181,14 @@ class Kernel::Dispatcher {
     }
     const Plan plan = planner.plan();
     std::ranges::for_each(planner.cost(plan).warnings, warn_if_new);
-    return {sizes_of(planner.key()), planner.compile(plan)};
+    Bucket bucket{sizes_of(planner.key()), planner.compile(plan)};
+    delay.reset();
+    if (first_call_observer != nullptr) {
+      Config config = Config::of(options_of(call), inputs);
+      config.pinned = settings_.schedule;
+      first_call_observer({variant_, config, problem, planner.key()});
+    }
+    return bucket;
   }
 
   std::recursive_mutex& tuning_mutex() {

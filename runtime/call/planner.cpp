@@ -13,12 +13,12 @@
 #include "attnc/codegen/cuda/resources.h"
 #include "attnc/codegen/scan/passes.h"
 #include "attnc/codegen/schedule/count_cost.h"
-#include "attnc/dsl/error.h"
 #include "attnc/dsl/print.h"
 #include "attnc/dsl/rewrite.h"
 #include "attnc/runtime/cache/digest.h"
 #include "attnc/runtime/cpu/executable.h"
 #include "attnc/runtime/cuda/executable.h"
+#include "attnc/runtime/tune/likeness.h"
 
 namespace attnc {
 namespace {
@@ -94,7 +94,7 @@ Planner::Planner(const Problem& problem, const Settings& settings)
       strides_(problem.strides),
       machine_(target_.machine(problem.algorithm)),
       signature_(signature_of(problem)) {
-  key_ = {hash_of(problem, bound_.dims), target_.model};
+  key_ = {hash_of(problem, bound_.dims), device_of(target_, settings)};
   const std::vector<std::string> relevant = scheduling_dims(pipeline_);
   for (const DimDecl& dim : bound_.dims) {
     if (std::ranges::find(relevant, dim.name) != relevant.end())
@@ -106,17 +106,7 @@ TuningStore& Planner::store() const {
   return settings_.tuning != nullptr ? *settings_.tuning : default_tuning_store();
 }
 
-Schedule Planner::tuned(const TuningKey& key) const {
-  const std::optional<TuningRecord> record = store().find(key);
-  try {
-    return record ? Schedule::parse(record->schedule) : Schedule{};
-  } catch (const UserError& error) {
-    warn(fmt::format("ignoring a tuned schedule in {}: {}", store().path().string(), error.what()));
-    return {};
-  }
-}
-
-Plan Planner::plan() const { return plan(sizes_of(key_), {settings_.schedule, tuned(key_)}); }
+Plan Planner::plan() const { return plan(sizes_of(key_), choices(key_)); }
 
 /// Storing an operand rounds it, so where the batch may not change a result's bits, its size has no say.
 Pipeline Planner::pipeline_for(const Symbols& sizes, const Choices& choices) const {
@@ -172,6 +162,11 @@ Cost Planner::cost(const Plan& plan) const {
   const Derivation* derivation = bound_.derivation.get();
   return count_cost(plan, derivation != nullptr ? attnc::bind(derivation->original, symbols_) : bound_,
                     symbols_, target_.arch());
+}
+
+std::vector<std::vector<Schedule>> Planner::changes_of_other_stages() const {
+  const Symbols sizes = sizes_of(key_);
+  return other_stages(plan(sizes, {settings_.schedule}), sizes);
 }
 
 std::string Planner::source(const Plan& plan) const {

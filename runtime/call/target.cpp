@@ -34,7 +34,8 @@ Device gpu_for(Device tensors) { return tensors.is_host() ? Device::cuda(0) : te
 
 Target present_gpu(Device tensors) {
   const cuda::Properties& gpu = cuda::properties(gpu_for(tensors));
-  return gpu_target(cuda::arch_of_device(gpu.capability, gpu.shared_bytes, gpu.multiprocessors), gpu);
+  return gpu_target(
+      cuda::as_compilable(cuda::arch_of_device(gpu.capability, gpu.shared_bytes, gpu.multiprocessors)), gpu);
 }
 
 /// A GPU that is present lends its tuning results, but printing the code needs none.
@@ -77,7 +78,8 @@ Target resolve_target(std::string_view name, Device tensors) {
   if (const std::string lower = lower_case(name); lower != name) return resolve_target(lower, tensors);
   if (name == "auto") return tensors.is_host() ? gpu_or_cpu() : present_gpu(tensors);
   if (name == "cuda") return present_gpu(tensors);
-  if (name.starts_with("cuda:")) return named_gpu(cuda::find_arch(name.substr(5)), tensors);
+  if (name.starts_with("cuda:"))
+    return named_gpu(cuda::as_compilable(cuda::find_arch(name.substr(5))), tensors);
   if (name != "cpu" && !name.starts_with("cpu:")) refuse_unknown("target", name, known_targets());
   if (!tensors.is_host())
     refuse("the tensors are on {}, but the target is '{}'; use 'cuda' or 'auto'", to_string(tensors), name);

@@ -1,4 +1,4 @@
-#include "attnc/runtime/check/tile_map.h"
+#include "attnc/runtime/tile_map.h"
 
 #include <algorithm>
 

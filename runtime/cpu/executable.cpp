@@ -112,9 +112,8 @@ class LinkedKernel final : public Executable {
  private:
   attnc_context context_for(const Settings& settings, const Call& call) const {
     const int threads = settings.threads > 0 ? settings.threads : call.threads;
-    return {.threads = threads > 0 ? threads : omp_get_max_threads(),
-            .splits = splits_,
-            .parallel_for = openmp_for};
+    return {
+        .threads = threads > 0 ? threads : default_threads(), .splits = splits_, .parallel_for = openmp_for};
   }
 
   std::shared_ptr<const Module> module_;
@@ -131,11 +130,15 @@ std::unique_ptr<const Executable> make_executable(const std::string& source, std
   return std::make_unique<LinkedKernel>(source, entry, splits);
 }
 
+int default_threads() { return omp_get_max_threads(); }
+
 void require_compiler() {}
 
 }  // namespace attnc::cpu
 
 #ifdef ATTNC_SANITIZE
 /// LLVM's OpenMP runtime loses a block of its own whenever a team outgrows it.
-extern "C" const char* __lsan_default_suppressions() { return "leak:libomp.so"; }
+extern "C" [[gnu::visibility("default")]] const char* __lsan_default_suppressions() {
+  return "leak:libomp.so";
+}
 #endif

@@ -12,6 +12,9 @@ namespace attnc::cpu {
 std::unique_ptr<const Executable> make_executable(const std::string& source, std::string_view entry,
                                                   int64_t splits);
 
+/// The threads that a call uses if it is not told how many.
+int default_threads();
+
 /// Refuses if this attnc was built without LLVM.
 void require_compiler();
 

@@ -28,6 +28,8 @@ HostCpu identify_cpu() {
   return cpu;
 }
 
+int cpu::default_threads() { return host_cpu().hardware_threads; }
+
 void cpu::require_compiler() { refuse_cpu(); }
 
 std::unique_ptr<const Executable> cpu::make_executable(const std::string& /*source*/,

@@ -63,6 +63,15 @@ void require_compiler() {
   }
 }
 
+Arch as_compilable(Arch arch) {
+  try {
+    // CUDA 12.0 has the conversions of fp8 for sm_90 alone, and they are all that sm_89 adds to sm_86.
+    if (arch.capability == 89 && nvrtc().version() < std::pair(12, 1)) arch.capability = 86;
+  } catch (const Error&) {  // NOLINT(bugprone-empty-catch): source can be generated without NVRTC
+  }
+  return arch;
+}
+
 Recipe recipe_for(std::string source, const Arch& arch) {
   const auto [major, minor] = nvrtc().version();
   // NVRTC does not say which patch release it is, but its file's size tells them apart.

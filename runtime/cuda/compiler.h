@@ -24,6 +24,9 @@ struct Binary {
 /// needs a driver.
 void require_compiler();
 
+/// `arch`, less any instructions that the NVRTC at hand is too old to assemble for it.
+Arch as_compilable(Arch arch);
+
 /// Says how to compile header-free CUDA C++17 for `arch`.
 Recipe recipe_for(std::string source, const Arch& arch);
 

@@ -83,6 +83,8 @@ class Search {
 
   const std::deque<Trial>& trials() const { return trials_; }
   const Trial& estimate() const { return trials_[0]; }
+  /// The fastest so far, by however little.
+  const Trial& leader() const { return *std::ranges::min_element(trials_, {}, &Trial::ratio); }
 
  private:
   static constexpr size_t kHeatSize = 4;
@@ -144,7 +146,7 @@ class Search {
                    .total = std::max(total_, trials_.size()),
                    .elapsed_seconds = watch_.seconds(),
                    .latest = summary(latest),
-                   .best = summary(*std::ranges::min_element(trials_, {}, &Trial::ratio))});
+                   .best = summary(leader())});
   }
 
   TestBed& bed_;
@@ -168,6 +170,25 @@ Schedule split_like(const Schedule& model, const Schedule& schedule, const Plann
   return found == offered.end() ? schedule : *found;
 }
 
+using StageChanges = std::vector<std::vector<Schedule>>;
+
+size_t count_of(const StageChanges& stages) {
+  size_t count = 0;
+  for (const std::vector<Schedule>& changes : stages) count += changes.size();
+  return count;
+}
+
+/// Stages run one after another, so each is tuned on its own, in an equal share of the time from `start` to
+/// `end`.
+void try_other_stages(Search& search, const StageChanges& stages, double start, double end) {
+  for (size_t n = 0; n < stages.size(); ++n) {
+    std::vector<Schedule> schedules;
+    for (const Schedule& change : stages[n]) schedules.push_back(change.over(search.leader().schedule));
+    search.try_each(schedules,
+                    start + (end - start) * static_cast<double>(n + 1) / static_cast<double>(stages.size()));
+  }
+}
+
 const Trial& search_everything(Search& search, const Planner& planner,
                                const std::vector<Schedule>& candidates) {
   std::vector<Schedule> all = candidates;
@@ -176,8 +197,10 @@ const Trial& search_everything(Search& search, const Planner& planner,
       if (std::ranges::find(all, other) == all.end()) all.push_back(other);
     }
   }
-  search.announce(all.size());
+  const StageChanges others = planner.changes_of_other_stages();
+  search.announce(all.size() + count_of(others));
   search.try_each(all, kInfinity);
+  try_other_stages(search, others, 0, kInfinity);
   return search.decide(kInfinity);
 }
 
@@ -191,15 +214,17 @@ const Trial& search_in_stages(Search& search, const Planner& planner,
   for (const Schedule& candidate : candidates) {
     (without_split(candidate) == without_split(estimated) ? splits : tilings).push_back(candidate);
   }
-  search.announce(candidates.size());
-  search.try_each(splits, 0.25);
-  if (const Schedule& best = search.decide(0.3).schedule; best != estimated) {
+  const StageChanges others = planner.changes_of_other_stages();
+  const double main_share = others.empty() ? 1 : 0.6;
+  search.announce(candidates.size() + count_of(others));
+  search.try_each(splits, 0.25 * main_share);
+  if (const Schedule& best = search.decide(0.3 * main_share).schedule; best != estimated) {
     for (Schedule& tiling : tilings) tiling = split_like(best, tiling, planner);
   }
-  search.try_each(tilings, 0.7);
+  search.try_each(tilings, 0.7 * main_share);
   // Other tiles make another number of tasks, which may want another split count.
-  const Trial& leader = *std::ranges::min_element(search.trials(), {}, &Trial::ratio);
-  search.try_each(planner.resplit(leader.schedule), 0.75);
+  search.try_each(planner.resplit(search.leader().schedule), 0.75 * main_share);
+  try_other_stages(search, others, 0.75 * main_share, 0.75);
   return search.decide(0.9);
 }
 

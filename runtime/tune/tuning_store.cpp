@@ -1,15 +1,10 @@
 #include "attnc/runtime/tuning_store.h"
 
-#include <fcntl.h>
-#include <sys/file.h>
-#include <unistd.h>
-
-#include <cerrno>
 #include <system_error>
 
 #include "attnc/dsl/error.h"
 #include "attnc/io/file.h"
-#include "attnc/runtime/cache/private_folder.h"
+#include "attnc/runtime/cache/file_lock.h"
 #include "attnc/runtime/call/environment.h"
 #include "attnc/runtime/call/forks.h"
 #include "attnc/runtime/tune/tuning_json.h"
@@ -30,31 +25,6 @@ class ThreadLock {
  private:
   ForkDelay delay_;
   std::scoped_lock<std::mutex> lock_;
-};
-
-/// Keeps other writers out until the end of the scope, or of the process if it is killed.
-///
-/// The lock is on a file of its own, because each write replaces the store's file. Readers need none.
-class FileLock {
- public:
-  explicit FileLock(const fs::path& guarded) {
-    make_private_folder(guarded.parent_path());
-    const std::string path = guarded.string() + ".lock";
-    descriptor_ = open(path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0666);
-    if (descriptor_ >= 0 && TEMP_FAILURE_RETRY(flock(descriptor_, LOCK_EX)) == 0) return;
-    const std::string cause = std::generic_category().message(errno);
-    if (descriptor_ >= 0) close(descriptor_);
-    throw Error(fmt::format("cannot lock '{}': {}", path, cause));
-  }
-  FileLock(const FileLock&) = delete;
-  FileLock& operator=(const FileLock&) = delete;
-  ~FileLock() {
-    flock(descriptor_, LOCK_UN);  // Closing is not enough if another thread has forked meanwhile.
-    close(descriptor_);
-  }
-
- private:
-  int descriptor_;
 };
 
 bool is_present(const fs::path& path) {
@@ -105,6 +75,15 @@ std::vector<TuningRecord> TuningStore::records() {
   return merged(unsaved_, saved_);
 }
 
+std::vector<TuningRecord> TuningStore::records(const std::string& algorithm) {
+  const ThreadLock lock(mutex_);
+  refresh_or_warn();
+  const auto part_of = [&](const Records& all) {
+    return Records(all.lower_bound({algorithm}), all.lower_bound({algorithm + '\0'}));
+  };
+  return merged(part_of(unsaved_), part_of(saved_));
+}
+
 void TuningStore::put(const TuningRecord& record) {
   // One record that does not read back, such as a time of NaN, would spoil the file for all the others.
   try {
@@ -127,8 +106,10 @@ void TuningStore::export_to(const fs::path& path) {
   write_atomically(path, print_tuning_json(merged(unsaved_, saved_)));
 }
 
-size_t TuningStore::import_from(const fs::path& path) {
-  const Records imported = by_key(parse_tuning_json(read_file(path, kLargestFile), path.string()));
+size_t TuningStore::import_from(const fs::path& path) { return add(read_tuning_file(path)); }
+
+size_t TuningStore::add(const std::vector<TuningRecord>& records) {
+  const Records imported = by_key(records);
   const ThreadLock lock(mutex_);
   save(imported);
   return imported.size();
@@ -187,6 +168,10 @@ void TuningStore::save(Records added) {
   added.insert(unsaved_.begin(), unsaved_.end());
   write_atomically(path_, print_tuning_json(merged(std::move(added), saved_)));
   unsaved_.clear();
+}
+
+std::vector<TuningRecord> read_tuning_file(const fs::path& path) {
+  return merged(by_key(parse_tuning_json(read_file(path, kLargestFile), path.string())), {});
 }
 
 TuningStore& default_tuning_store() {

@@ -165,3 +165,22 @@ def test_a_copy_of_nvrtc_that_is_loaded_already_is_preferred(attnc, monkeypatch,
     loaded = fake_nvrtc(tmp_path / "elsewhere", 12)
     monkeypatch.setenv("LD_PRELOAD", str(loaded))
     assert str(loaded) in attnc.start("check", *SMALL, *CUDA).stderr
+
+
+def test_fp8_on_sm_89_is_converted_by_hand_for_nvrtc_12_0(attnc, monkeypatch, tmp_path):
+    show = (
+        "show",
+        "paged",
+        "-D",
+        "dtype=f16",
+        "--with",
+        "k_pages=fp8",
+        "--target",
+        "cuda:sm_89",
+        "--stage",
+        "source",
+    )
+    monkeypatch.setenv("ATTNC_NVRTC", str(fake_nvrtc(tmp_path / "new", 13)))
+    assert "e4m3x2" in attnc(*show)
+    monkeypatch.setenv("ATTNC_NVRTC", str(fake_nvrtc(tmp_path / "old", 12)))
+    assert "e4m3x2" not in attnc(*show)

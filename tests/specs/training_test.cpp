@@ -61,7 +61,7 @@ Step causal_step(const Options& more = {}, Described described = {}) {
   return {"sdpa", {"q", "k", "v"}, options, kSmall, std::move(described)};
 }
 
-TEST(Training, EverySpecHasGradientsThatMatchFiniteDifferences) {
+TEST(Training, TheGradientsOfOptionalInputsMatchFiniteDifferences) {
   const Options tiny = {{"dtype", "f64"}, {"batch", 3},   {"heads", 4},
                         {"kv_heads", 2},  {"key_dim", 3}, {"kv_len", 7}};
   const auto check = [&](std::string_view spec, const InputNames& wanted, Options options,

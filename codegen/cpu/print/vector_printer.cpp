@@ -100,6 +100,7 @@ CPrinter::Code VectorPrinter::vector_code(const Expr& e) {
 
 CPrinter::Code VectorPrinter::code(const Expr& e) {
   if (!varies(e) || is_shared(e)) return CPrinter::code(e);
+  if (const std::optional<Code> parts = in_parts(e)) return *parts;
   if (is_access(e)) {
     if (!is_contiguous(e)) {
       const std::optional<Code> part = load_between(e);

@@ -78,15 +78,25 @@ class Tuned : public ::testing::Test {
   Settings settings{.tuning = &store};
 };
 
-TEST_F(Tuned, ScheduleIsShownAsTunedInItsOwnBucketOnly) {
+TEST_F(Tuned, ScheduleIsShownAsTunedInItsOwnBucketAndNearOnes) {
   EXPECT_EQ(Planner(problem, settings).plan().origin, "estimated");
   remember("splits=37");
   const Plan plan = Planner(small_problem("decode", {{"kv_len", 513}}), settings).plan();
   EXPECT_EQ(plan.origin, "tuned");
   EXPECT_THAT(print_schedule(plan), HasSubstr("splits=37 (tuned)"));
-  EXPECT_EQ(Planner(small_problem("decode", {{"kv_len", 1025}}), settings).plan().origin, "estimated");
+  EXPECT_EQ(Planner(small_problem("decode", {{"kv_len", 1025}}), settings).plan().origin, "tuned");
+  EXPECT_EQ(Planner(small_problem("decode", {{"kv_len", 4097}}), settings).plan().origin, "estimated");
   settings.target = "cpu:portable512";
   EXPECT_EQ(Planner(problem, settings).plan().origin, "estimated");
+}
+
+TEST_F(Tuned, ScheduleForFewRowsIsNotLentToMany) {
+  const auto planner_for = [&](int64_t queries) {
+    return Planner(small_problem("sdpa", {{"q_len", queries}, {"kv_len", 512}}), settings);
+  };
+  store.put({.key = planner_for(8).key(), .spec = "sdpa", .schedule = "lanes=width", .seconds = 1});
+  EXPECT_EQ(planner_for(8).plan().origin, "tuned");
+  EXPECT_EQ(planner_for(32).plan().origin, "estimated");
 }
 
 TEST_F(Tuned, ScheduleIsUsedUnasked) {
