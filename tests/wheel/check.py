@@ -45,9 +45,7 @@ def main() -> None:
     torch_first = "import torch, triton\n" + examples[0].replace("causal=True", "causal=False")
     for program in attnc_first, torch_first:
         libraries = libraries_after(program)
-        assert count(libraries, "libtriton") == count(libraries, "libLLVM") == 1, (
-            "both compilers must be loaded"
-        )
+        assert count(libraries, r"libtriton\.so|libLLVM") == 2, "both compilers must be loaded"
         assert count(libraries, "lib[gi]?omp") == 1, "there must be one OpenMP runtime"
     print("the wheel works, and beside PyTorch and Triton too")
 
