@@ -132,6 +132,8 @@ std::string to_string(const TileKernel& kernel, std::string_view details) {
   if (kernel.row_multiple > 1) text += fmt::format(", rows in groups of {}", kernel.row_multiple);
   if (kernel.warps > 1) text += fmt::format(", {} warps", kernel.warps);
   if (kernel.stages > 1) text += fmt::format(", {} stages", kernel.stages);
+  if (kernel.register_rows) text += fmt::format(", {} register rows", *kernel.register_rows);
+  if (kernel.register_vectors) text += fmt::format(", {} register vectors", *kernel.register_vectors);
   text += fmt::format("{}\n{}", kernel.strategy.has_roles ? ", with roles" : "", details);
   for (const GridAxis& axis : kernel.grid)
     text += fmt::format("  task {} < {}\n", axis.index.name(), to_string(axis.extent));

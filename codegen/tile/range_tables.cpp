@@ -79,6 +79,9 @@ bool reads_for_each_key(const Stage& stage) {
 
 std::vector<Bracket> tabulate_ranges(const Stage& stage, size_t place, int64_t rows, int64_t step,
                                      Program& program) {
+  // One tile of rows looks at each range once anyway.
+  const Expr row_count = stage.row_count();
+  if (row_count.is_const() && row_count.integer() <= rows && !stage.strategy.has_roles) return {};
   std::vector<std::pair<Expr, int64_t>> sides = {{stage.stream.back(), step}};
   if (stage.strategy.has_roles)
     sides.emplace_back(stage.rows[0], std::max<int64_t>(rows / stage.rows_per_position(), 1));

@@ -88,7 +88,7 @@ class TileTests::Intervals {
     for (const Expr& element : elements) {
       for (int64_t n = 0; n < values; ++n) {
         const Expr value = n == 0 ? range.low : n == values - 1 ? range.high : min(range.low + n, range.high);
-        add_unique(all, simplify(substitute(element, {{part, value}})));
+        add_unique(all, substitute(element, {{part, value}}));
       }
     }
     return all;

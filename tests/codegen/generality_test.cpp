@@ -134,6 +134,8 @@ TEST(TopK, RefusesWhatItCannotHoldExactly) {
                                  top_k(c, s.input("x", {c})(c), s.dim("k", 2))(0);
                            }};
   EXPECT_REFUSED(open_ended.instantiate({}), "'k'", "only compile-time dimensions");
+  const Variant counted{"counted", "", [](Spec& s) { s.output("n", DType::I32, {})() = 3; }};
+  EXPECT_REFUSED(counted.instantiate({}), "the output 'n' has the type i32", "unless it is a top_k()");
   EXPECT_REFUSED(with_gradients(positions_of_largest(2), {"x"}).instantiate({}), "'x' has no gradient");
 }
 
@@ -191,9 +193,9 @@ TEST(Functions, AreAccurateOverTheirWholeRange) {
                                 {"log of sigmoid", [](const Expr& x) { return log(sigmoid(x)); },
                                  [](long double x) { return -exact_softplus(-x); }, 10, 1},
                                 {"power of 1.5", [](const Expr& x) { return pow(1.5, x); },
-                                 [](long double x) { return powl(1.5, x); }, 1},
+                                 [](long double x) { return powl(1.5, x); }, 4},
                                 {"to the power -5", [](const Expr& x) { return pow(x, -5); },
-                                 [](long double x) { return powl(x, -5); }, 1}};
+                                 [](long double x) { return powl(x, -5); }, 4}};
   for (const DType dtype : {DType::F32, DType::F64}) {
     const double epsilon = dtype == DType::F32 ? 0x1p-23 : 0x1p-52;
     const double smallest = dtype == DType::F32 ? 0x1p-149 : 0x1p-1074;

@@ -244,7 +244,7 @@ TEST(Specs, BadDeclarationsAreRefused) {
   EXPECT_REFUSED(d.s.input("e", {1.5}), "an extent of 'e' is '1.5', not an integer");
   EXPECT_REFUSED(d.s.input("f", {d.i + 1}), "an extent of 'f' is 'i + 1', but it may use only");
   EXPECT_REFUSED(d.s.input("g", {1}, {.types = {}}), "'g' accepts no type");
-  EXPECT_REFUSED(d.s.output("h", DType::I32, {1}), "the output 'h' has the type i32");
+  EXPECT_REFUSED(d.s.output("h", DType::I8, {1}), "the output 'h' has the type i8");
   EXPECT_REFUSED(d.s.require(1, ""), "the requirement '1' is not a condition");
   EXPECT_REFUSED(d.s.require(d.i < 2, ""), "a requirement of 'draft' is 'i < 2'");
 }
