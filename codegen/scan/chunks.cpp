@@ -139,7 +139,14 @@ Expr ChunkedForward::meeting_state(const Expr& vector, const Expr& factor, const
 
 void ChunkedForward::add_writer(const Write& write) {
   const Expr key = swapped(staged("key", {}, write.key));
-  writers_.push_back({key, meeting_state(key, decay_from(), {j_}), at_step(write.value, j_)});
+  Exprs vector;
+  Exprs scalars;
+  for (const Expr& factor : flatten(write.value, Op::Mul))
+    (factor.depends_on(rule_.e) || factor.is_const() ? vector : scalars).push_back(factor);
+  Expr value = at_step(product_of(vector, Type::Real), j_);
+  if (!scalars.empty())
+    value = keep("share", {j_}, at_step(product_of(scalars, Type::Real), j_), algorithm_.real_type()) * value;
+  writers_.push_back({key, meeting_state(key, decay_from(), {j_}), value});
 }
 
 void ChunkedForward::add_reader(const Probe& probe, const Exprs& members) {

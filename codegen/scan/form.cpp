@@ -1,11 +1,32 @@
 #include "attnc/codegen/scan/form.h"
 
+#include <algorithm>
+
+#include "attnc/codegen/analysis/simplify.h"
 #include "attnc/codegen/scan/layout.h"
+#include "attnc/dsl/ops.h"
 
 namespace attnc::scan {
 
 FuncDecl FormBuilder::gradient_for(const std::string& hint, const Exprs& axes, const Expr& value) {
-  FuncDecl gradient = form_.operands.emplace_back(laid_out(names_.fresh(hint), axes, value, algorithm_));
+  ExprMap<Expr> joined;
+  ExprMap<Expr> parted;
+  Exprs own = axes;
+  // A head that was split to match the state's is made whole again, so that the reads at it can be inverted.
+  for (size_t n = 0; n + 1 < axes.size(); ++n) {
+    const Expr& size = axes[n + 1].extent();
+    const Expr position = simplify(axes[n] * size + axes[n + 1]);
+    if (!any_node(value, [&](const Expr& e) { return e.same(position); }) || !contains(own, axes[n]))
+      continue;
+    const Expr whole = unused_axis(axes[n].name() + "_whole", axes[n].extent() * size, {value});
+    joined.insert({{position, whole}, {axes[n], whole / size}, {axes[n + 1], whole % size}});
+    parted[whole] = position;
+    std::ranges::replace_if(own, [&](const Expr& axis) { return axis.same(axes[n]); }, whole);
+    own = subtract(own, {axes[n + 1]});
+  }
+  FuncDecl gradient =
+      form_.operands.emplace_back(laid_out(names_.fresh(hint), own, substitute(value, joined), algorithm_));
+  for (Expr& index : gradient.indices) index = substitute(index, parted);
   gradient.name = names_.fresh(gradient_name(gradient.name));
   return gradient;
 }

@@ -148,7 +148,15 @@ std::vector<FuncDecl> backpropagate(const Derivation& derivation,
   for (const bool is_backward : {false, true})
     std::ranges::copy_if(funcs, std::back_inserter(both),
                          [&](const FuncDecl& func) { return func.is_backward == is_backward; });
-  return in_order(std::move(both));
+  both = in_order(std::move(both));
+  // A backward scan runs against the time, so what it needs of a forward one must wait in memory.
+  for (FuncDecl& func : both) {
+    const auto needs_it = [&](const FuncDecl& other) { return other.is_backward && other.reads(func.name); };
+    if (func.placement == Placement::Auto && !func.is_backward && !func.is_padded &&
+        std::ranges::any_of(both, needs_it))
+      func.placement = Placement::Stored;
+  }
+  return both;
 }
 
 std::optional<Algorithm> choose_forms(const Algorithm& algorithm, const Machine& machine,

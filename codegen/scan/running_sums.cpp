@@ -60,8 +60,15 @@ class RunningSums {
     std::vector<FuncDecl> funcs;
     for (FuncDecl func : algorithm_.funcs) {
       func.value = rewrite(func.value, {}, [&](const Expr& e) {
-        const std::optional<RunningSum> sum = as_running_sum(e);
-        return sum && reads_in(e, func.name).empty() ? read(*sum, func, funcs) : Expr();
+        if (e.op() != Op::Sum || !reads_in(e, func.name).empty()) return Expr();
+        if (const auto sum = as_running_sum(e)) return read(*sum, func, funcs);
+        // A gradient has its short sums innermost, where they would hide a running one.
+        const Expr& inner = e[1];
+        if (inner.op() != Op::Sum || !inner[0].extent().is_const() || !inner[2].is(true) ||
+            e.depends_on(inner[0]))
+          return Expr();
+        const auto sum = as_running_sum(e.with({e[0], inner[1], e[2]}));
+        return sum ? inner.with({inner[0], read(*sum, func, funcs), true}) : Expr();
       });
       funcs.push_back(std::move(func));
     }

@@ -71,10 +71,10 @@ Expr matrix_column(const Stage& stage) {
 bool sums_own_rows(const Expr& value, const Expr& axis) {
   const Exprs sums = collect(value, [](const Expr& e) { return is_reduction(e.op()); });
   return !sums.empty() && std::ranges::all_of(sums, [&](const Expr& sum) {
-    return !any_node(sum[1], [&](const Expr& e) {
-      return e.op() == Op::Read && e.depends_on(sum[0]) &&
-             !(e.depends_on(axis) && e.operands().back().same(sum[0]));
-    });
+    return sum.depends_on(axis) && !any_node(sum[1], [&](const Expr& e) {
+             return e.op() == Op::Read && e.depends_on(sum[0]) &&
+                    !(e.depends_on(axis) && e.operands().back().same(sum[0]));
+           });
   });
 }
 

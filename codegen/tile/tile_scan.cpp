@@ -269,8 +269,8 @@ class ScanTiler {
     Expr next = lower(value);
     // Where one slot takes a new value and the others keep theirs, only that one is written.
     const bool is_slot = next.op() == Op::Select && next[2].same(state) && next[0].op() == Op::Equal &&
-                         contains(state.operands(), next[0][0]) && next[0][1].free_axes().empty() &&
-                         reads_in(next[1], state.name()).empty();
+                         contains(subtract(state.operands(), {builder_.kernel().row}), next[0][0]) &&
+                         next[0][1].free_axes().empty() && reads_in(next[1], state.name()).empty();
     if (is_slot && simplify(0 <= next[0][1] && next[0][1] < next[0][0].extent()).is(true)) {
       const ExprMap<Expr> slot = {{next[0][0], next[0][1]}};
       return builder_.assign(substitute(state, slot), substitute(next[1], slot));

@@ -62,6 +62,8 @@ class Stager {
     const Exprs& axes = map.target.operands();
     if (takes_chunks() && map.target.free_axes().size() == 2 && map.target.depends_on(kernel_.row))
       return stage_rows(std::move(map), out);
+    if (takes_chunks() && axes.size() == 1 && kernel_.in_registers(map.target) && is_in_step(map.value))
+      map.value = stage_columns(map.value, axes[0], out);
     if (kernel_.is_shared(map.target) && axes.size() == 2 && !contains(axes, kernel_.row) &&
         !moves_as_is(map, kernel_, program_))
       map.value = stage_reads(map.value, axes, out);
