@@ -21,10 +21,19 @@ struct Workload {
   bool is_invariant = false;
 };
 
-/// Sizes that are given with no word on the copies are meant for a kernel without roles.
+/// Whether the estimate, and with it the tuner, may give a kernel roles unasked. Roles wait on barriers and
+/// on other blocks, so a fault in them is a hang. This stays false until `./dev gpu-check` has passed with
+/// them.
+inline constexpr bool kEstimatesRoles = false;
+
+/// Whether a schedule gives sizes but no word on the copies. It is then meant for the stages as they are
+/// fused, and for a kernel without roles.
+inline bool has_sizes_alone(const Schedule& given) {
+  return !given.copies && (given.tile_rows || given.tile_stream || given.warps || given.stages);
+}
+
 inline bool allows_roles(const Schedule& given) {
-  return given.copies ? given.copies == Copies::Bulk
-                      : !given.tile_rows && !given.tile_stream && !given.warps && !given.stages;
+  return given.copies ? given.copies == Copies::Bulk : kEstimatesRoles && !has_sizes_alone(given);
 }
 
 /// One kind of machine's advice on one stage.

@@ -218,7 +218,7 @@ Plan make_plan(Pipeline pipeline, Strides strides, const Machine& machine, const
   if (invariant == true) plan.choices = {choices.pinned};
   const std::optional<int64_t> passes = choose_passes(plan, sizes, invariant == true);
   if (machine.gpu && machine.gpu->warpgroup_dots && machine.native_dot && invariant != true &&
-      allows_roles(plan.choices.pinned.over(plan.choices.tuned)))
+      !has_sizes_alone(plan.choices.pinned.over(plan.choices.tuned)))
     fit_sums_to_warps(plan.pipeline, sizes);
   plan.main = main_stage(stages);
   check_stage_names(choices.pinned, plan.pipeline);

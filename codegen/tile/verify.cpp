@@ -38,6 +38,11 @@ class Verifier {
       } else if (const Block* body = statement.body()) {
         NameSet inner = known;
         if (const auto* loop = statement.as<Loop>()) inner.insert(loop->index.name());
+        // Roles run side by side, so one may read what a later one leaves in shared memory.
+        for (const std::string& name : statement.is<Role>() ? writes_of(If{true, kernel_.body}) : NameSet{}) {
+          if (const Tile* tile = kernel_.find(name); tile != nullptr && tile->space == Space::Shared)
+            inner.insert(name);
+        }
         for (const Expr& e : statement.expressions()) require_known(names_in(e), inner);
         check(*body, inner);
         for (const std::string& name : writes_of(statement)) {
