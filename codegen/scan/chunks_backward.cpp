@@ -75,10 +75,14 @@ class ChunkedBackward : public ChunkedForward {
     leaving_ = kept("grad_states", {rule_.d, e}, leaving);
     if (rule_.correction) found_.push_back(kept("grad_found", {i_, e}, found.back()));
     for (size_t n = 0; n < writers_.size(); ++n) {
-      const FuncDecl gradient = gradient_for(scan_.name + "_value", tokens_by({e}), rule_.writes[n].value);
-      const bool is_solved = rule_.correction && n == 0;
-      define_reversed(defined_at(gradient, time_, chunk_ * length_ + (is_solved ? i_ : j_),
-                                 is_solved ? found.back() : gradient_of_write(n)));
+      FuncDecl gradient = gradient_for(scan_.name + "_value", tokens_by({e}), rule_.writes[n].value);
+      if (!rule_.correction || n > 0) {
+        define_reversed(defined_at(gradient, time_, chunk_ * length_ + j_, gradient_of_write(n)));
+        continue;
+      }
+      gradient.placement = Placement::Auto;
+      gradient.value = substitute(found_.back(), {{chunk_, time_ / length_}, {i_, time_ % length_}});
+      define(std::move(gradient));
     }
     FuncDecl start = gradient_for(scan_.name + "_start", state_axes(scan_), scan_.initial);
     start.value = element_at(flow, turn, turn.extent() - 1);
