@@ -18,7 +18,7 @@ DType operand_type_of(const Algorithm& algorithm) {
 
 }  // namespace
 
-ChunkedForward::ChunkedForward(const Group& group, const LinearRule& rule, int64_t length, bool is_local,
+ChunkedForward::ChunkedForward(const Group& group, const LinearRule& rule, const Expr& length, bool is_local,
                                const Algorithm& algorithm, Names& names)
     : FormBuilder(group, algorithm, names),
       rule_(rule),
@@ -192,7 +192,7 @@ Expr ChunkedForward::found_by(const Reader& reader, size_t first_write) const {
 void ChunkedForward::define_scan() {
   FuncDecl state = new_scan(scan_.name, chunk_, unite(outer_, {rule_.d, rule_.e}), scan_.initial, algorithm_);
   state.schedule = scan_.schedule;
-  state.schedule.chunk = length_;
+  state.schedule.chunk = scheduled_length();
   entering_ = element_at(state, chunk_, chunk_ - 1);
   if (rule_.correction) {
     inverse_ = inverted(readers_.back().scores[0]);

@@ -20,7 +20,7 @@ namespace attnc::scan {
 class ChunkedForward : public FormBuilder {
  public:
   /// With `is_local`, what depends on one chunk alone is left for the scan's own loop to compute.
-  ChunkedForward(const Group& group, const LinearRule& rule, int64_t length, bool is_local,
+  ChunkedForward(const Group& group, const LinearRule& rule, const Expr& length, bool is_local,
                  const Algorithm& algorithm, Names& names);
 
  protected:
@@ -44,6 +44,9 @@ class ChunkedForward : public FormBuilder {
     Expr value;
   };
 
+  /// A length that follows the widths is not known before binding, and merge_readouts() then puts it right.
+  int64_t scheduled_length() const { return length_.is_const() ? length_.integer() : 2; }
+
   /// An expression of the original scan at a step of the chunk, or zero past the last step.
   Expr at_step(const Expr& x, const Expr& step) const;
   /// Defines a func with a row for each token by its value at a step of the chunk.
@@ -66,7 +69,7 @@ class ChunkedForward : public FormBuilder {
 
   const LinearRule& rule_;
   const FuncDecl& scan_;
-  int64_t length_;
+  Expr length_;
   /// The type of the operands of dots.
   DType narrow_;
   Expr time_;
@@ -103,7 +106,7 @@ class ChunkedForward : public FormBuilder {
 
 /// The same with its gradients. A second scan takes the state's gradient back through the chunks, and the
 /// rest is products of matrices within each.
-Form chunks_with_gradients(const Group& group, const LinearRule& rule, int64_t length,
+Form chunks_with_gradients(const Group& group, const LinearRule& rule, const Expr& length,
                            const Algorithm& algorithm, Names& names);
 
 }  // namespace attnc::scan

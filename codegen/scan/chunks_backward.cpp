@@ -12,7 +12,7 @@ namespace {
 /// In the terms of chunks.h, each reader has a gradient dP(i, e), which for the correction is that of B.
 class ChunkedBackward : public ChunkedForward {
  public:
-  ChunkedBackward(const Group& group, const LinearRule& rule, int64_t length, const Algorithm& algorithm,
+  ChunkedBackward(const Group& group, const LinearRule& rule, const Expr& length, const Algorithm& algorithm,
                   Names& names)
       : ChunkedForward(group, rule, length, false, algorithm, names) {
     state_ = keep("states", {rule.d, rule.e}, entering_, narrow_);
@@ -45,7 +45,7 @@ class ChunkedBackward : public ChunkedForward {
     };
     FuncDecl flow = new_scan(names_.fresh(gradient_name(scan_.name)), turn, unite(outer_, {rule_.d, e}),
                              gradient_of(group_.finals[0]), algorithm_);
-    flow.schedule.chunk = length_;
+    flow.schedule.chunk = scheduled_length();
     const Expr leaving = element_at(flow, turn, turn - 1);
 
     Exprs found = found_;
@@ -164,7 +164,7 @@ class ChunkedBackward : public ChunkedForward {
 
 }  // namespace
 
-Form chunks_with_gradients(const Group& group, const LinearRule& rule, int64_t length,
+Form chunks_with_gradients(const Group& group, const LinearRule& rule, const Expr& length,
                            const Algorithm& algorithm, Names& names) {
   return ChunkedBackward(group, rule, length, algorithm, names).finish();
 }

@@ -10,6 +10,7 @@
 #include "attnc/codegen/scan/passes.h"
 #include "attnc/codegen/scan/reverse_steps.h"
 #include "attnc/dsl/error.h"
+#include "attnc/dsl/ops.h"
 
 namespace attnc::scan {
 namespace {
@@ -78,14 +79,22 @@ bool chunk_rules(Algorithm& algorithm, bool is_local,
   return has_changed;
 }
 
+/// Each chunk keeps a state, which asks for long chunks. But without matrix instructions the work within a
+/// chunk soon outgrows that on the state, so narrow heads get shorter ones.
+Expr training_length(const LinearRule& rule, const Algorithm& algorithm) {
+  const int64_t longest = rule.decays_by_channel() ? kShortChunk : kLongChunk;
+  if (!algorithm.inputs.empty() && size_of(algorithm.inputs[0].dtype) == 2) return longest;
+  const int64_t shortest = rule.decays_by_channel() ? kShortChunk / 2 : kShortChunk;
+  const Expr width = min(rule.d.extent(), rule.e.extent());
+  return simplify(clamp(width / 32, 1, longest / shortest) * shortest);
+}
+
 Form form_with_gradients(const Group& group, const Algorithm& algorithm, Names& names) {
   const std::optional<LinearRule> rule = as_linear_rule(group, algorithm);
-  if (!rule) return steps_with_gradients(group, algorithm, names);
-  // Each chunk keeps a state, so these are as long as they can be.
-  const int64_t length = algorithm.find_func(group.scans[0])
-                             ->schedule.chunk.value_or(rule->decays_by_channel() ? kShortChunk : kLongChunk);
-  return length > 1 ? chunks_with_gradients(group, *rule, length, algorithm, names)
-                    : steps_with_gradients(group, algorithm, names);
+  const std::optional<int64_t> pinned = algorithm.find_func(group.scans[0])->schedule.chunk;
+  if (!rule || pinned == 1) return steps_with_gradients(group, algorithm, names);
+  return chunks_with_gradients(group, *rule, pinned ? *pinned : training_length(*rule, algorithm), algorithm,
+                               names);
 }
 
 /// Replaces a group by inputs and outputs.

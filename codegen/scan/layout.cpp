@@ -48,7 +48,7 @@ FuncDecl defined_at(FuncDecl func, const Expr& time, const Expr& position, const
 }
 
 FuncDecl per_chunk(std::string name, const Exprs& outer, const Expr& chunk, const Exprs& inner,
-                   const Expr& time, int64_t length, const Algorithm& algorithm) {
+                   const Expr& time, const Expr& length, const Algorithm& algorithm) {
   const auto runs = packed_runs(time.extent(), algorithm);
   const Exprs before = runs ? subtract(outer, {runs->axis}) : outer;
   FuncDecl func = laid_out(std::move(name), unite(unite(before, {chunk}), inner), 0.0, algorithm);

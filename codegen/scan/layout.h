@@ -20,7 +20,7 @@ FuncDecl defined_at(FuncDecl func, const Expr& time, const Expr& position, const
 /// A stored func with an element for each chunk of `length` steps of `time`, and each position of `outer` and
 /// `inner`. The chunks of packed runs are packed too.
 FuncDecl per_chunk(std::string name, const Exprs& outer, const Expr& chunk, const Exprs& inner,
-                   const Expr& time, int64_t length, const Algorithm& algorithm);
+                   const Expr& time, const Expr& length, const Algorithm& algorithm);
 
 /// A scan over `axes` along `time`, whose update is yet to be given.
 FuncDecl new_scan(std::string name, const Expr& time, const Exprs& axes, const Expr& initial,

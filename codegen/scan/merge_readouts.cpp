@@ -18,6 +18,14 @@ Expr without_single_sum(const Expr& e) {
   return simplify(substitute(e[1], {{e[0], 0}}));
 }
 
+/// The last term of a chunked update is a sum over the chunk's steps, maybe within one over a head's readers.
+int64_t length_of_chunks(const FuncDecl& scan) {
+  const auto is_sum = [](const Expr& e) { return e.op() == Op::Sum; };
+  Expr sum = collect(scan.value[1], is_sum).at(0);
+  while (is_sum(sum[1])) sum = Expr(sum[1]);
+  return sum[0].extent().integer();
+}
+
 /// `reader` over the axes of the readout's own definition, if it reads each element just once.
 std::optional<FuncDecl> merged(FuncDecl reader, const FuncDecl& readout) {
   const Exprs reads = reads_in(reader.value, readout.name);
@@ -71,7 +79,11 @@ Algorithm merge_readouts(Algorithm algorithm) {
   if (std::ranges::count(funcs, Placement::Scan, &FuncDecl::placement) == 0) return algorithm;
   // Some of the funcs at a form's boundary are mere copies.
   algorithm = inline_funcs(std::move(algorithm), Placement::Auto);
-  for (FuncDecl& func : funcs) func.value = rewrite(func.value, {}, without_single_sum);
+  for (FuncDecl& func : funcs) {
+    func.value = rewrite(func.value, {}, without_single_sum);
+    if (algorithm.derivation && func.placement == Placement::Scan && func.schedule.chunk > 1)
+      func.schedule.chunk = length_of_chunks(func);
+  }
   for (size_t n = funcs.size(); n-- > 0;) {
     const FuncDecl readout = funcs[n];
     const auto is_reader = [&](const FuncDecl& func) { return func.reads(readout.name); };

@@ -115,7 +115,7 @@ class DotPreparer {
       return;
     }
     // Many rows repay turning the right operand over.
-    const bool is_reused = dot.target.depends_on(kernel_.row) && capacity_of(kernel_.row) > 4 * kFewRows;
+    const bool is_reused = dot.target.depends_on(kernel_.row) && capacity_of(kernel_.row) >= 4 * kFewRows;
     const bool is_inner = is_contiguous(dot.right(), dot.over[0]) && !is_reused;
     dot.lanes = is_inner ? dot.over[0] : column;
     const Expr left = is_inner    ? as_vectors(dot.left(), dot.lanes, block)
