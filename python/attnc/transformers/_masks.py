@@ -89,14 +89,23 @@ class LazyMask(Tensor):
     def _slice(self, index: Any) -> "LazyMask | None":
         if not isinstance(index, tuple) or len(index) != 4 or not all(isinstance(x, slice) for x in index):
             return None
-        kept = [range(*part.indices(size)) for part, size in zip(index, self.shape, strict=True)]
-        rows = kept[2]
-        if not rows or rows.step != 1 or any(kept[axis] != range(self.size(axis)) for axis in (0, 1, 3)):
+        kept = [_bounds(index[axis], self.size(axis)) for axis in range(4)]
+        first, end = kept[2]
+        if first >= end or any(kept[axis][1] - kept[axis][0] != self.size(axis) for axis in (0, 1, 3)):
             return None
-        shape = tuple(len(part) for part in kept)
-        part = LazyMask.of(self.conditions.of_queries(rows.start, rows.stop), shape, self.dtype, self.device)
+        shape = self.size(0), self.size(1), end - first, self.size(3)
+        part = LazyMask.of(self.conditions.of_queries(first, end), shape, self.dtype, self.device)
         part.whole = self, index
         return part
+
+
+def _bounds(part: slice, size: int) -> tuple[int, int]:
+    """They are empty unless the slice is a plain run. `slice.indices` would break a compiled graph."""
+    first, end = part.start or 0, size if part.stop is None else part.stop
+    if part.step is not None or isinstance(first, Tensor) or isinstance(end, Tensor):
+        return 0, 0
+    first, end = (max(x + size, 0) if x < 0 else min(x, size) for x in (first, end))
+    return first, end
 
 
 def create_mask(
