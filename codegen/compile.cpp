@@ -71,10 +71,12 @@ constexpr NamedPass<BlockKernel> kPasses[] = {
     ATTNC_PASS(name_reads),
     {"hoist_reads", run_pass<hoist_invariants>},
     {"remove_leftovers", run_pass<remove_unused>},
+    ATTNC_PASS(skip_faulty_tasks),
     ATTNC_PASS(flatten_grid),
     {"confine_indices", run_pass<confine_all_indices>},
     // Where its tiles lie, and what each thread does with them.
     ATTNC_PASS(place_tiles),
+    ATTNC_PASS(multiply_bytes),
     ATTNC_PASS(stage_operands),
     ATTNC_PASS(widen_loads),
     ATTNC_PASS(widen_stores),
@@ -95,6 +97,7 @@ constexpr NamedPass<BlockKernel> kPasses[] = {
     ATTNC_PASS(peel_masks),
     ATTNC_PASS(pipeline_copies),
     ATTNC_PASS(insert_barriers),
+    ATTNC_PASS(overlap_merges),
 };
 
 constexpr NamedPass<BlockKernel> kScalarPasses[] = {

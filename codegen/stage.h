@@ -95,6 +95,10 @@ struct Strategy {
     AnyOrder,  ///< each is a task, and adds when it is ready
   };
   Sharing side_sums = Sharing::OneTask;
+
+  /// Whether its last kernel also checks the indices and pads the outputs, which spares a short call a
+  /// launch.
+  bool takes_chores = false;
 };
 
 /// One fused kernel. Every axis of its stores plays one of three parts, and its long reductions share one

@@ -33,6 +33,7 @@ constexpr Count kCounts[] = {
     {"chunk", &Schedule::chunk, 128},
     {"splits", &Schedule::splits, 65536},
     {"split_length", &Schedule::split_length, int64_t{1} << 40},
+    {"split_total", &Schedule::split_total, 65536},
 };
 
 std::vector<std::string> lanes_names() { return {"rows", "width", "mixed"}; }
@@ -104,8 +105,8 @@ Options Schedule::choices() const {
 
 Schedule Schedule::over(const Schedule& fallback) const {
   Options open = fallback.unqualified().choices();
-  // A count and a length are two ways to make one choice.
-  if (splits || split_length)
+  // These are three ways to make one choice.
+  if (splits || split_length || split_total)
     std::erase_if(open, [](const auto& choice) { return choice.first.starts_with("split"); });
   Options made = choices();
   made.merge(open);
@@ -141,6 +142,9 @@ void Schedule::check() const {
       refuse("'{}' is {}, but it must be a power of two", name, *count);
   }
   if (splits && split_length) refuse("'splits' and 'split_length' both say how to split; give one of them");
+  if (split_total && (splits || split_length))
+    refuse("'split_total' and '{}' both say how to split; give one of them",
+           splits ? "splits" : "split_length");
   for (const auto& [tensor, made] : by_stage) {
     check_name("a stage", tensor);
     const Schedule own = from(made);

@@ -76,6 +76,9 @@ struct Schedule {
   /// 1 it goes a step at a time. Gradients never tune it, since it decides what the forward pass saves.
   std::optional<int64_t> chunk;
   std::optional<Copies> copies;
+  /// On a GPU, cuts the streams of a batch into about this many parts in all, of which each sequence gets a
+  /// share that follows its length. It is ignored where no tensor holds the lengths.
+  std::optional<int64_t> split_total;
 
   /// Reads choices by name. Refuses unknown names and values out of range.
   static Schedule from(const Options& choices);

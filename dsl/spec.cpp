@@ -163,7 +163,7 @@ bool Spec::flag(const std::string& name) {
 std::string Spec::choice(const std::string& name, const std::vector<std::string>& choices) {
   claim("an option", name);
   if (choices.empty()) refuse("the option '{}' has nothing to choose from", name);
-  for (const std::string& choice : choices) check_name("a choice", choice);
+  for (const std::string& choice : choices) check_choice(choice);
   const std::string typed = given(name) != nullptr ? to_string(*given(name)) : choices[0];
   std::string value = choices[place_of_word(fmt::format("'{}' value", name), typed, choices)];
   algorithm_->options[name] = value;

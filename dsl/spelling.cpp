@@ -3,8 +3,14 @@
 #include <algorithm>
 
 #include "attnc/dsl/error.h"
+#include "attnc/dsl/ops.h"
 
 namespace attnc {
+
+void check_choice(const std::string& choice) {
+  if (choice.empty() || choice.find_first_not_of("0123456789") != std::string::npos)
+    check_name("a choice", choice);
+}
 
 std::string lower_case(std::string_view text) {
   std::string lower(text);

@@ -18,6 +18,9 @@ std::optional<size_t> find_word(std::string_view word, const std::vector<std::st
 /// The same, but a word that is not there is refused as an unknown `kind`.
 size_t place_of_word(std::string_view kind, std::string_view word, const std::vector<std::string>& known);
 
+/// Refuses what cannot be one of an option's choices, each of which is a name or a whole number.
+void check_choice(const std::string& choice);
+
 /// The entry of a table whose `name` is `word`, found in that way.
 template <typename Table, typename Name>
 const auto& entry_named(std::string_view kind, std::string_view word, const Table& table, Name name) {

@@ -4,6 +4,7 @@
 #include <memory>
 
 #include "attnc/dsl/print.h"
+#include "attnc/dsl/spelling.h"
 #include "attnc/io/spec_json.h"
 #include "attnc/io/spec_nodes.h"
 #include "attnc/io/spec_words.h"
@@ -158,7 +159,7 @@ class SpecFile {
       json_fields::require(value.is_boolean() || value.is_string(), "'" + name + "'", value,
                            "a boolean or a string");
       fixed_[name] = value.is_boolean() ? Option(value.get<bool>()) : Option(value.get<std::string>());
-      if (value.is_string() && !is_absent(fixed_[name])) check_name("a choice", to_string(fixed_[name]));
+      if (value.is_string() && !is_absent(fixed_[name])) check_choice(to_string(fixed_[name]));
     }
     for (const Record& row : rows) {
       Config config;

@@ -1,22 +1,47 @@
 #include "attnc/codegen/cuda/emit.h"
 
+#include <algorithm>
+
 #include "attnc/codegen/compile.h"
+#include "attnc/codegen/cuda/passes/passes.h"
 #include "attnc/codegen/cuda/prelude/prelude.h"
+#include "attnc/codegen/cuda/print/chore_blocks.h"
 #include "attnc/codegen/cuda/print/kernel.h"
 #include "attnc/codegen/emit/c_printer.h"
 
 namespace attnc::cuda {
+namespace {
 
-DeviceCode emit_kernels(const Program& program, const Arch& arch, const std::string& prefix) {
+constexpr int64_t kChoreWarps = 16;
+
+}  // namespace
+
+DeviceCode emit_kernels(const Program& given, const Arch& arch, const std::string& prefix) {
+  Program program = given;
+  // A kernel that starts early reads these after another has written them, so they cannot count as constant.
+  for (const TileKernel& kernel : program.kernels) {
+    const NameSet handed = handed_over(kernel, program, arch);
+    for (Buffer& buffer : program.buffers)
+      buffer.may_alias = buffer.may_alias || handed.contains(buffer.name);
+  }
+  const Chores chores = chores_of(program);
   Writer out;
   std::vector<Launch> launches;
+  const auto emit = [&](const BlockKernel& kernel, bool does_chores) {
+    const auto guests = does_chores ? std::optional(print_chores(chores, kernel, program)) : std::nullopt;
+    if (guests || !kernel.blocks.is(0))
+      launches.push_back(emit_kernel(out, prefix + c_name(kernel.name), kernel, program, guests));
+  };
   for (const TileKernel& kernel : program.kernels) {
-    const BlockKernel prepared = prepare(kernel, program, arch);
-    if (!prepared.blocks.is(0))
-      launches.push_back(emit_kernel(out, prefix + c_name(kernel.name), prepared, program));
+    if (std::ranges::count(chores.paddings, &kernel) == 0)
+      emit(prepare(kernel, program, arch), chores.is_host(kernel));
   }
-  if (std::optional<Launch> check = emit_index_check(out, prefix + "check_indices", program))
-    launches.push_back(std::move(*check));
+  if (chores.has_checks() && chores.host == nullptr) {
+    BlockKernel idle =
+        block_of({.name = "check_indices", .warps = kChoreWarps, .names = program.names}, arch);
+    idle.blocks = 0;
+    emit(idle, true);
+  }
   return {out.text(), plan_launches(program, std::move(launches))};
 }
 

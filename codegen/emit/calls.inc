@@ -5,22 +5,23 @@ inline bool is_extent(i64 n) { return n >= 0 && n <= 1ll << 48; }
 
 //@ matches
 // `steps` has a letter for each stride: '1' or '0' if the kernel relies on that value, '*' for any, '+' for any but 0.
-// Elements have kBytes, and each row must start at a multiple of kAlignment.
-template <size_t kBytes, size_t kAlignment = kBytes, typename... Extents>
-__attribute__((noinline)) bool matches(const attnc_tensor& tensor, int dtype, const char* steps, Extents... extents) {
-  const i64 shape[] = {extents..., 0};
-  if (tensor.dtype != dtype || tensor.rank != int(sizeof...(extents))) return false;
+// Elements have `bytes`, and each row must start at a multiple of `alignment`. Both are powers of two.
+struct Extents { i64 at[8]; };
+__attribute__((noinline)) inline bool matches(const attnc_tensor& tensor, int dtype, size_t bytes, size_t alignment,
+                                              const char* steps, const Extents& shape) {
+  if (tensor.dtype != dtype) return false;
   bool is_empty = false;
-  bool is_usable = size_t(tensor.data) % kAlignment == 0;
-  for (int axis = 0; axis < tensor.rank; ++axis) {
-    if (tensor.shape[axis] != shape[axis]) return false;
-    is_empty |= shape[axis] == 0;
-    if (shape[axis] == 1) continue;
-    is_usable &= axis + 1 == tensor.rank || tensor.strides[axis] * kBytes % kAlignment == 0;
+  bool is_usable = (size_t(tensor.data) & (alignment - 1)) == 0;
+  int axis = 0;
+  for (; steps[axis] != 0; ++axis) {
+    if (axis >= tensor.rank || tensor.shape[axis] != shape.at[axis]) return false;
+    is_empty |= shape.at[axis] == 0;
+    if (shape.at[axis] == 1) continue;
+    is_usable &= axis + 1 == tensor.rank || (tensor.strides[axis] * bytes & (alignment - 1)) == 0;
     if (steps[axis] == '*') continue;
     is_usable &= steps[axis] == '+' ? tensor.strides[axis] != 0 : tensor.strides[axis] == steps[axis] - '0';
   }
-  return is_empty || is_usable;
+  return axis == tensor.rank && (is_empty || is_usable);
 }
 
 //@ run_plan

@@ -43,7 +43,7 @@ void emit_scalars(Writer& out, CPrinter& printer, const Program& program) {
 
 void emit_shape_checks(Writer& out, CPrinter& printer, const Program& program) {
   const Algorithm& algorithm = program.algorithm;
-  out.open("int check_shapes() const");
+  out.open("__attribute__((noinline)) int check_shapes() const");
   int place = 0;
   for (const Buffer* buffer : argument_buffers(program)) {
     for (const DimSource& source : find_dim_sources(algorithm)) {
@@ -54,12 +54,12 @@ void emit_shape_checks(Writer& out, CPrinter& printer, const Program& program) {
     std::string steps;
     for (const Stride stride : buffer->strides)
       steps += stride == Stride::General ? general : stride == Stride::Unit ? '1' : '0';
-    std::string sizes = std::to_string(size_of(buffer->dtype));
-    if (buffer->is_aligned) sizes += fmt::format(", {}", kChunkBytes);
+    const auto bytes = static_cast<int64_t>(size_of(buffer->dtype));
     std::string extents;
-    for (const Expr& extent : buffer->shape) extents += ", " + printer.print(extent);
-    out.line("if (!matches<{}>(args.{}, {}, \"{}\"{})) return ATTNC_BAD_TENSOR + {};", sizes,
-             c_name(buffer->name), dtype_code(buffer->dtype), steps, extents, place++);
+    for (const Expr& extent : buffer->shape) extents += (extents.empty() ? "" : ", ") + printer.print(extent);
+    out.line("if (!matches(args.{}, {}, {}, {}, \"{}\", {{{{{}}}}})) return ATTNC_BAD_TENSOR + {};",
+             c_name(buffer->name), dtype_code(buffer->dtype), bytes, buffer->is_aligned ? kChunkBytes : bytes,
+             steps, extents, place++);
   }
   int number = 0;
   for (const Requirement& requirement : requirements_of(algorithm)) {

@@ -61,6 +61,8 @@ struct Launch {
   int64_t shared_bytes;
   std::vector<Parameter> parameters;
   std::vector<TensorMap> tensor_maps;
+  /// Whether it may start while the launch just before it still runs. It then waits for that one itself.
+  bool overlaps = false;
 };
 
 /// Something that a call must keep to, for the plan to be able to run it.

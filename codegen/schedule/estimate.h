@@ -19,6 +19,11 @@ struct Workload {
   bool ragged_stream = false;
   /// Whether no choice may depend on the run-time dimensions.
   bool is_invariant = false;
+  /// Whether packed sequences have so few queries each that one kernel serves them all, as in a step of
+  /// decoding.
+  bool is_decoding = false;
+  /// Whether the sequences can share out their splits by length.
+  bool can_share_splits = false;
 };
 
 /// Whether the estimate, and with it the tuner, may give a kernel roles unasked. Roles wait on barriers and

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <bit>
 #include <cmath>
+#include <map>
 
 #include "attnc/codegen/schedule/estimate.h"
 #include "attnc/codegen/tile/range_tables.h"
@@ -18,6 +19,10 @@ constexpr int64_t kAccumulatorRegisters = 128;
 constexpr int64_t kRegisterFile = 65536;
 /// Rounds of resident blocks after which a partly filled last one matters little.
 constexpr double kWaves = 4;
+/// The bytes that a split should stream for each byte that it costs to start and to merge.
+constexpr double kSplitPayoff = 25;
+/// The most rows whose dots widen bytes in registers.
+constexpr int64_t kMostByteRows = 2 * kStrip;
 
 int64_t power_above(double x) {
   return static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(std::max(std::ceil(x), 1.0))));
@@ -43,20 +48,31 @@ class GpuEstimator final : public Estimator {
       for (const Expr& axis : intersect(stage.columns, sum.free_axes())) columns_ += axis.extent().integer();
     }
     if (stage.tiled_column.defined()) columns_ = tile_columns() * (stage.tiles_stream ? 1 : scores_ + 1);
+    std::map<std::string, int64_t> copied_bytes;
     for (const Expr& read : stage.operands) {
       const InputDecl* input = algorithm.find_input(read.name());
       const DType dtype = input != nullptr ? input->dtype : algorithm.find_func(read.name())->dtype;
       const auto bytes = static_cast<int64_t>(size_of(dtype));
-      has_mma_ = has_mma_ && (dtype == machine.native_dot || bytes == 1);
       const int64_t width = width_of(read);
-      position_bytes_ += width * bytes;
+      // Neighbours may share an element, as 4-bit numbers share a byte and a scale.
+      const Expr& last = read.operands().back();
+      const int64_t sharers =
+          last.op() == Op::Div && last[1].is_const() ? std::max<int64_t>(last[1].integer(), 1) : 1;
+      // A value that is the start of its key needs no copy of its own.
+      int64_t& copied = copied_bytes[read.name()];
+      const bool is_start = copied > 0 && read.operands().back().op() == Op::Axis && !stage.is_backward;
+      copied = is_start ? std::max(copied, width * bytes) : copied + width * bytes / sharers;
+      if (sharers >= kStrip) continue;
+      has_mma_ = has_mma_ && (dtype == machine.native_dot || bytes == 1);
       if (bytes == 1 && machine.native_dot) converted_bytes_ += width * 2;
+      is_packed_ = is_packed_ || sharers > 1;
       const auto is_it = [&](const Expr& e) { return e.same(read); };
       const bool makes_scores =
           std::ranges::any_of(stage.scores(), [&](const Expr& score) { return any_node(score, is_it); });
       if (makes_scores || intersect(read.free_axes(), unite(stage.columns, {stage.tiled_column})).empty())
         depth_ += width;
     }
+    for (const auto& [name, bytes] : copied_bytes) position_bytes_ += bytes;
   }
 
   Schedule with_tiles(Schedule given) const override {
@@ -80,6 +96,7 @@ class GpuEstimator final : public Estimator {
                         .few_warps = few.warps,
                         .stages = own.stages});
     given.tile_tasks = given.register_rows = given.register_vectors = std::nullopt;
+    if (!can_share_splits(given)) given.split_total.reset();
     return given;
   }
 
@@ -87,20 +104,28 @@ class GpuEstimator final : public Estimator {
   Schedule splitting(const Schedule& tiles) const override {
     if (!stage_.side_sums.empty()) return {.splits = 1};
     const double room = resident_blocks(tiles) / blocks(tiles);
-    const bool is_streaming = tiles.lanes != Lanes::Rows;
+    const bool is_streaming = tiles.lanes != Lanes::Rows || work_.is_decoding;
+    const double affordable = is_streaming ? affordable_splits(tiles) : 2 * work_.stream / kShortestSplit;
     if (work_.ragged_stream && is_streaming && work_.stream > 2 * kShortestSplit) {
-      // Sequences of different lengths even out only if all their parts are of one length.
+      // Sequences of different lengths even out only if all their parts are of about one length.
+      const double each = room >= kWaves ? room : kWaves * room;
+      if (can_share_splits(tiles)) {
+        const double total = blocks(tiles) * std::min(each, std::max(affordable, 1.0));
+        return {.split_total = static_cast<int64_t>(std::clamp(std::round(total), 2.0, 65536.0))};
+      }
       return {.split_length = std::clamp<int64_t>(power_above(work_.stream / (kWaves * room)), kShortestSplit,
                                                   8 * kShortestSplit)};
     }
     const double wanted = room >= 1 ? std::floor(room) : is_streaming ? std::ceil(kWaves * room) : 1;
-    return {.splits = static_cast<int64_t>(
-                std::clamp(wanted, 1.0, std::max(2 * work_.stream / kShortestSplit, 1.0)))};
+    return {.splits = static_cast<int64_t>(std::clamp(wanted, 1.0, std::max(affordable, 1.0)))};
   }
 
   Schedule merging(const Schedule& split) const override {
-    const double count = split.split_length ? work_.stream / static_cast<double>(*split.split_length)
-                                            : static_cast<double>(split.splits.value_or(1));
+    // One long sequence among short ones has far more than its share of a total.
+    const double count = split.split_total
+                             ? std::max<double>(static_cast<double>(*split.split_total) / blocks(split), 16)
+                         : split.split_length ? work_.stream / static_cast<double>(*split.split_length)
+                                              : static_cast<double>(split.splits.value_or(1));
     return {.tile_splits = std::clamp<int64_t>(power_above(count), 4, 128)};
   }
 
@@ -121,7 +146,7 @@ class GpuEstimator final : public Estimator {
   /// tasks there are, so they must fill the machine.
   std::optional<int64_t> passes(const Schedule& given) const override {
     const auto is_fixed = [](const Expr& axis) { return axis.extent().is_const(); };
-    const bool is_split = given.splits.value_or(1) > 1 || given.split_length;
+    const bool is_split = given.splits.value_or(1) > 1 || given.split_length || given.split_total;
     if (!gpu_.adds_in_turn || stage_.side_sums.size() != 1 || (side_width() != 64 && side_width() != 128) ||
         is_split || !copies_in_bulk(given) ||
         !std::all_of(stage_.stream.begin(), stage_.stream.end() - 1, is_fixed))
@@ -143,7 +168,8 @@ class GpuEstimator final : public Estimator {
     const auto ranks = [](const Expr& e) { return e.op() == Op::TopK; };
     if (std::ranges::any_of(stage_.reductions(), ranks) || (!given.copies && gains_by_searching()))
       return false;
-    return given.copies || ((work_.rows > 4 * kStrip || work_.is_invariant) && has_whole_tiles());
+    return given.copies ||
+           ((work_.rows > 4 * kStrip || work_.is_invariant) && !work_.is_decoding && has_whole_tiles());
   }
 
   /// Whether a search for the visible keys saves more than roles would, which rule it out.
@@ -222,9 +248,39 @@ class GpuEstimator final : public Estimator {
                        (4 * kWarpLanes * kAccumulatorRegisters));
   }
 
+  /// A kernel with roles draws its tasks in its own way.
+  bool can_share_splits(const Schedule& own) const {
+    return work_.can_share_splits &&
+           !(own.copies == Copies::Bulk && (own.lanes == Lanes::Rows || stage_.row_multiple() > kFewRows));
+  }
+
+  bool widens_in_registers(int64_t rows) const {
+    return has_mma_ && converted_bytes_ > 0 && !is_packed_ && rows <= kMostByteRows;
+  }
+
+  /// Dots with bytes run in f16, for which bf16 queries need a second tile.
+  int64_t second_tile_bytes(int64_t rows) const {
+    return widens_in_registers(rows) && machine_.native_dot != DType::F16 ? rows * depth_ * 2 : 0;
+  }
+
   int64_t shared_bytes(const Sizes& block) const {
     const int64_t own = has_mma_ ? block.rows * depth_ * 2 : block.rows * (depth_ + block.step) * real_bytes_;
-    return own + block.step * (block.stages * position_bytes_ + converted_bytes_);
+    const int64_t converted = widens_in_registers(block.rows) ? 0 : converted_bytes_;
+    return own + second_tile_bytes(block.rows) + block.step * (block.stages * position_bytes_ + converted);
+  }
+
+  /// A split reads its queries, and its sums are written and read again. That should be little beside its
+  /// stream, unless the machine would stand idle.
+  double affordable_splits(const Schedule& own) const {
+    const double rows = std::min(work_.rows, static_cast<double>(split_block(own).rows));
+    const double cost = rows * static_cast<double>(2 * columns_ * real_bytes_ + 2 * depth_);
+    const double thrifty =
+        work_.stream * static_cast<double>(position_bytes_) / (kSplitPayoff * std::max(cost, 1.0));
+    const double busy = kWaves * machine_.cores / blocks(own);
+    const double most = 2 * work_.stream / kShortestSplit;
+    if (!stage_.contracts || stage_.is_backward) return most;
+    // While blocks are scarce, a call is as long as one block's chain of loads.
+    return std::max(std::min(thrifty, most), std::min(busy, work_.stream > kShortestSplit ? 2 * most : most));
   }
 
   /// Shortens the step, and then gives up the second stage, until the block fits `budget`.
@@ -239,7 +295,8 @@ class GpuEstimator final : public Estimator {
   Sizes few_rows(int64_t rows) const {
     if (stage_.operands.empty()) return {rows, kWarpLanes, 4, 1};
     const int64_t warps = std::min<int64_t>(warps_per_strip(has_mma_ ? kStrip : rows), 8);
-    return fitted({rows, 64, warps, 2}, (has_mma_ ? kStrip : kWarpLanes) * warps, gpu_.shared_bytes / 6);
+    return fitted({rows, 64, warps, 2}, (has_mma_ ? kStrip : kWarpLanes) * warps,
+                  gpu_.shared_bytes / 6 + second_tile_bytes(rows));
   }
 
   Sizes many_rows(std::optional<int64_t> given_rows, std::optional<int64_t> given_warps) const {
@@ -258,7 +315,9 @@ class GpuEstimator final : public Estimator {
                        : std::max<int64_t>(4 / sharing, 1) * strips * kStrip;
     // A smaller patch of an image has a tighter box, and leaves registers for the coordinates.
     if (stage_.side_sums.empty() && !image_of(stage_).empty()) rows = std::min(rows, 4 * kStrip);
-    if (knows_rows()) rows = std::min(rows, std::max(power_above(work_.rows), kStrip));
+    // The heads of a decoding step share each key that is loaded, so a block takes as many as it can.
+    if (work_.is_decoding && sharing > 1) rows = std::max(rows, 8 / sharing * kStrip);
+    if (knows_rows() || work_.is_decoding) rows = std::min(rows, std::max(power_above(work_.rows), kStrip));
     while (rows > kStrip && shared_bytes({rows, kStrip, 1, 1}) > gpu_.shared_bytes) rows /= 2;
     rows = given_rows.value_or(rows);
 
@@ -328,6 +387,10 @@ class GpuEstimator final : public Estimator {
       for (const int64_t length : {*own.split_length / 2, *own.split_length * 2, *own.split_length * 4})
         others.push_back({.split_length = length});
     }
+    if (own.split_total) {
+      for (const int64_t total : {*own.split_total / 2, *own.split_total * 2})
+        others.push_back({.split_total = std::clamp<int64_t>(total, 2, 65536)});
+    }
     const Sizes estimate = split_block(own);
     const int64_t granule = has_mma_ ? kStrip : kWarpLanes;
     // Each is a step in granules per warp, the warps, and the stages.
@@ -353,6 +416,7 @@ class GpuEstimator final : public Estimator {
   /// For each streamed position, the bytes that are copied, and those that they are converted to.
   int64_t position_bytes_ = 0;
   int64_t converted_bytes_ = 0;
+  bool is_packed_ = false;
 };
 
 }  // namespace

@@ -10,6 +10,7 @@
 #include "attnc/codegen/schedule/stage_choices.h"
 #include "attnc/codegen/schedule/strategy.h"
 #include "attnc/codegen/schedule/wide_sums.h"
+#include "attnc/codegen/tile/shares.h"
 #include "attnc/dsl/rewrite.h"
 
 namespace attnc {
@@ -19,6 +20,10 @@ constexpr int64_t kInvariantSplitLength = 1024;
 constexpr int64_t kInvariantMerge = 16;
 /// The sums of each of its rows that one warp has registers for.
 constexpr int64_t kWarpColumns = 256;
+/// The most queries that a typical sequence has in a step of decoding, its drafts included.
+constexpr double kMostDrafts = 8;
+/// Every task that takes on the index checks reads all the offsets, which is too dear in a larger batch.
+constexpr double kMostCheckingTasks = 8192;
 
 double typical_extent(const Expr& axis, const Algorithm& algorithm, const Symbols& sizes) {
   const Expr most = limits(axis.extent(), algorithm).high;
@@ -47,6 +52,9 @@ Workload workload_of(const Stage& stage, const Algorithm& algorithm, const Symbo
   if (stage.scan) work.stream = typical_extent(stage.scan->time(), algorithm, sizes);
   work.ragged_rows = !stage.row_count().free_axes().empty();
   work.ragged_stream = !stage.stream.empty() && !stage.stream[stage.split_level].extent().free_axes().empty();
+  work.is_decoding = work.ragged_rows && !stage.is_backward && !stage.scan &&
+                     work.rows <= kMostDrafts * static_cast<double>(stage.row_multiple());
+  work.can_share_splits = !stage.is_backward && sequence_of_stream(stage, algorithm).defined();
   return work;
 }
 
@@ -63,12 +71,22 @@ bool is_plain_product(const Stage& stage, const Machine& machine) {
   return !machine.gpu && stage.scores().empty() && std::ranges::any_of(stage.columns, fills_lanes);
 }
 
+/// A packed batch needs no kernel for many rows if it decodes, and none for few rows if its streams are about
+/// as short as its queries. Either kernel is right for any sequence.
+bool needs_two_kernels(const Stage& stage, const Workload& work, const Machine& machine) {
+  const double queries = work.rows / static_cast<double>(stage.row_multiple());
+  if (work.is_decoding && (machine.gpu || queries <= 2)) return false;
+  return work.is_decoding || work.stream > 2 * queries;
+}
+
 Lanes estimate_lanes(const Stage& stage, const Workload& work, const Plan& plan) {
   const bool has_pairs = result_type_of(stage, plan.pipeline.algorithm, plan.machine).has_value();
   if (!stage.contracts || (is_plain_product(stage, plan.machine) && !has_pairs)) return Lanes::Width;
   if (stage.is_backward && (work.ragged_rows || work.is_invariant || !stage.side_sums.empty()))
     return Lanes::Rows;
-  if (work.ragged_rows || (work.is_invariant && !stage.row_count().is_const())) return Lanes::Mixed;
+  if (work.is_invariant ? work.ragged_rows || !stage.row_count().is_const()
+                        : work.ragged_rows && needs_two_kernels(stage, work, plan.machine))
+    return Lanes::Mixed;
   return work.rows <= kFewRows ? Lanes::Width : Lanes::Rows;
 }
 
@@ -81,6 +99,12 @@ int64_t most_backward_splits(const Workload& work) {
 Schedule complete(Schedule schedule, const Stage& stage, const Plan& plan, const Symbols& sizes) {
   Workload work = workload_of(stage, plan.pipeline.algorithm, sizes);
   work.is_invariant = schedule.batch_invariant.value_or(false);
+  // Sizes for the few-rows kernel ask for a mixed batch.
+  if (work.ragged_rows && !stage.is_backward && stage.contracts &&
+      (schedule.few_stream || schedule.few_warps))
+    schedule = schedule.over({.lanes = Lanes::Mixed});
+  if (work.is_invariant || schedule.lanes == Lanes::Mixed) work.is_decoding = false;
+  if (!plan.machine.gpu || !work.can_share_splits || work.is_invariant) schedule.split_total.reset();
   const std::unique_ptr<Estimator> estimator = estimator_for(stage, work, plan);
   if (stage.scan)
     return estimator->with_tiles(stage.rows.empty() ? Schedule{.lanes = Lanes::Width}.over(schedule)
@@ -116,6 +140,17 @@ Schedule complete(Schedule schedule, const Stage& stage, const Plan& plan, const
   if (split.splits && stage.is_backward) split.splits = std::min(*split.splits, most_backward_splits(work));
   schedule = schedule.over(split);
   return schedule.over(estimator->merging(schedule));
+}
+
+/// It pays where a call is short: in a stream past few rows, and in an update in place.
+bool takes_chores(const Stage& stage, const Plan& plan, const Symbols& sizes) {
+  const Algorithm& algorithm = plan.pipeline.algorithm;
+  if (!plan.machine.gpu || stage.scan || stage.is_backward) return false;
+  if (stage.strategy.has_roles && (stage.schedule.lanes == Lanes::Rows || stage.row_multiple() > kFewRows))
+    return false;
+  if (stage.stream.empty()) return std::ranges::all_of(algorithm.outputs(), &FuncDecl::in_place);
+  const Workload work = workload_of(stage, algorithm, sizes);
+  return (stage.schedule.lanes != Lanes::Rows || work.is_decoding) && work.tasks <= kMostCheckingTasks;
 }
 
 bool has_softmax(const Stage& stage) {
@@ -246,6 +281,7 @@ Plan make_plan(Pipeline pipeline, Strides strides, const Machine& machine, const
       given = given.over({.lanes = first.schedule.lanes});
     stage.schedule = complete(given, stage, plan, sizes);
     stage.strategy = strategy_for(stage, plan.pipeline.algorithm, machine);
+    stage.strategy.takes_chores = takes_chores(stage, plan, sizes);
   }
   return plan;
 }

@@ -25,6 +25,11 @@ enum class Intrinsic : uint8_t {
   BufferToRead,  ///< (ring's name): the same for its reader
   OfFirstLane,   ///< (x): as the warp's first lane has it, so that a compiler knows that all lanes agree
   DrawTask,      ///< (counter): its value, which it then raises by one
+  PowerBelow,    ///< (x): the largest power of two that is at most x, which is a positive normal number
+  // These bind their first operand too, and all of a block's threads take part.
+  SumOfRuns,  ///< (run, runs, count): the sum of the runs' counts
+  RunAt,  ///< (run, place, runs, count): the run that holds a place, with the runs laid end to end, or `runs`
+  AnyEntry,  ///< (entry, entries, condition): whether it holds for any entry
 };
 
 Expr intrinsic(Intrinsic which, Exprs operands, Type type = Type::Real);

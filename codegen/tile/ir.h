@@ -21,6 +21,7 @@ enum class Space : uint8_t {
 enum class Layout : uint8_t {
   RowMajor,
   Spread,     ///< rows down the grid of threads, and columns across it
+  EvenFirst,  ///< spread too, but each 16 columns have the even ones first, as a dot with bytes leaves them
   Fragments,  ///< as a matrix instruction takes its left operand, several elements to a register
   Squares,    ///< turned over, and cut into squares of 64, one for each warpgroup
   Swizzled,   ///< in panels of columns, whose chunks are permuted to spare the banks
@@ -55,6 +56,8 @@ struct GridAxis {
     Expr total;
   };
   std::optional<Packing> packing;
+  /// The algorithm's axis, if the index is a position on one.
+  Expr task;
 };
 
 struct TileKernel {

@@ -135,6 +135,8 @@ struct Sync {
     AwaitDot,     ///< the background dot into `subject` has finished, and `pending` later ones may go on
     AwaitReads,   ///< this thread's bulk copies to tensors have read their tiles
     AwaitWrites,  ///< they have also reached the tensors
+    StartNext,    ///< the next kernel may start beside this one
+    AwaitKernel,  ///< the kernel before has finished, and its writes can be seen
   };
 
   Kind kind;

@@ -9,6 +9,7 @@
 #include "attnc/codegen/analysis/simplify.h"
 #include "attnc/codegen/tile/accumulators.h"
 #include "attnc/codegen/tile/range_tables.h"
+#include "attnc/codegen/tile/shares.h"
 #include "attnc/codegen/tile/tile_scan.h"
 #include "attnc/codegen/tile/visibility.h"
 #include "attnc/codegen/tile/windows.h"
@@ -40,6 +41,17 @@ struct Tiling {
   bool has_patches = false;
   /// What the mask reads for each key, where its range over each step is in a table.
   std::vector<Bracket> brackets;
+  /// Set if `splits` is a total that the sequences share.
+  struct Sharing {
+    Expr sequence;
+    /// The rows that one place holds, a sequence's tiles of them, and the places of all.
+    int64_t rows;
+    Expr tiles;
+    Expr places;
+    /// Whether the tasks are the places themselves, as they are before the merge.
+    bool is_grid = true;
+  };
+  std::optional<Sharing> sharing;
 };
 
 bool first_rows_see_most(const Stage& stage) {
@@ -72,13 +84,14 @@ class StageTiler {
         tests_(kernel_, program) {
     kernel_.register_rows = stage.schedule.register_rows;
     kernel_.register_vectors = stage.schedule.register_vectors;
+    const bool takes_places = tiling.sharing && tiling.sharing->is_grid;
     for (const Expr& axis : stage.tasks) {
+      if (takes_places && axis.same(tiling.sharing->sequence)) continue;
       const bool is_tiled = axis.same(stage.interleaved) && tiling.lanes == Lanes::Width;
       const int64_t size = is_tiled ? stage.schedule.tile_tasks.value_or(1) : 1;
-      place(axis,
-            size > 1 ? tile_across_grid(axis, size, Rank::Outer) : grid_axis(axis.name(), axis.extent()));
+      place(axis, size > 1 ? tile_across_grid(axis, size, Rank::Outer) : task_axis(axis));
     }
-    if (!tiling.is_serial) place_rows(kernel_.row_tile = row_tiles());
+    if (!tiling.is_serial) place_rows(kernel_.row_tile = takes_places ? take_place() : row_tiles());
     for (const Expr& axis : stage.columns) {
       place(axis, builder_.whole_axis(axis, Rank::Column));
     }
@@ -103,7 +116,7 @@ class StageTiler {
 
   /// Streams one split, and leaves its state in new workspace buffers, whose names are added to `partials`.
   TileKernel partial(std::vector<std::string>& partials) && {
-    const Expr split = grid_axis("split", tiling_.splits);
+    const Expr split = share_ ? share_->own_split : grid_axis("split", tiling_.splits);
     for_rows([&] {
       Accumulators state = start();
       stream(state, 0, {}, split);
@@ -114,17 +127,29 @@ class StageTiler {
         const Slot slot = slot_of(tile, split);
         program_.buffers.push_back(
             {name, Buffer::Role::Workspace, program_.algorithm.real_type(), slot.shape});
+        const Expr& width = slot.shape.back();
+        program_.buffers.back().is_aligned =
+            stage_.strategy.merges_single_rows && tile.operands().size() > 1 && width.is_const() &&
+            width.integer() * static_cast<int64_t>(size_of(kernel_.real)) % kChunkBytes == 0;
         builder_.assign(Expr::make(Op::Read, Type::Real, slot.indices, name), tile);
         partials.push_back(name);
       }
     });
+    if (share_) {
+      // Some places are left over.
+      Block& body = kernel_.body;
+      const Block work(body.begin() + static_cast<ptrdiff_t>(share_->searches), body.end());
+      body.erase(body.begin() + static_cast<ptrdiff_t>(share_->searches), body.end());
+      body.emplace_back(If{here(tiling_.sharing->sequence < tiling_.sharing->sequence.extent()), work});
+    }
     return finish("_partial");
   }
 
   TileKernel merge(const std::vector<std::string>& partials) && {
+    if (tiling_.sharing) find_share(make_shares());
     Accumulators state = start();
     const Expr split = natural(kernel_.names.fresh("split"));
-    const Expr count = here(tiling_.splits);
+    const Expr count = share_ ? share_->splits : here(tiling_.splits);
     const int64_t step = stage_.schedule.tile_splits.value_or(1);
     builder_.nest(Loop{split, 0, count, step}, [&] {
       // A GPU has hundreds of splits and few rows, so a task takes one row, and the splits take the rows'
@@ -164,6 +189,16 @@ class StageTiler {
     Exprs shape;
   };
 
+  /// What this task's sequence has of the splits that all share.
+  struct Share {
+    Expr splits;
+    Expr tiles;
+    Expr first_place;
+    /// Before the merge: this task's split, and the count of the statements that find its sequence.
+    Expr own_split;
+    size_t searches = 0;
+  };
+
   Expr here(const Expr& e) const { return simplify(substitute(e, positions_)); }
   /// The first tile of rows then takes every step, even if it has no rows.
   bool overwrites_side_sums() const {
@@ -176,6 +211,43 @@ class StageTiler {
     if (here(extent).is(1)) return 0;
     const Expr limit = limits(most.defined() ? most : extent, program_.algorithm).high;
     return kernel_.grid.emplace_back(GridAxis{natural(kernel_.names.fresh(hint)), here(extent), limit}).index;
+  }
+
+  Expr task_axis(const Expr& axis) {
+    Expr index = grid_axis(axis.name(), axis.extent());
+    if (!index.is_const()) kernel_.grid.back().task = axis;
+    return index;
+  }
+
+  Shares make_shares() {
+    const Tiling::Sharing& sharing = *tiling_.sharing;
+    return {builder_, sharing.sequence, stage_.stream[0].extent(), sharing.tiles, tiling_.splits};
+  }
+
+  void find_share(const Shares& shares) {
+    const Tiling::Sharing& sharing = *tiling_.sharing;
+    const Expr position = here(sharing.sequence);
+    const Expr splits = builder_.let("own_splits", shares.splits(position), true);
+    const Expr tiles = builder_.let("row_tiles", here(sharing.tiles), true);
+    Expr first = shares.first_place(position);
+    // Offsets that fall can make more places than there is room for.
+    if (!sharing.is_grid) first = min(first, sharing.places - tiles * splits);
+    share_ = {splits, tiles, builder_.let("first_place", first, true)};
+  }
+
+  /// Finds the sequence and the split that this task's place stands for, and gives the tile of rows.
+  Expr take_place() {
+    const Expr own = grid_axis("place", tiling_.sharing->places);
+    const Shares shares = make_shares();
+    const Expr& sequence = tiling_.sharing->sequence;
+    place(sequence, builder_.let(sequence.name(), shares.sequence_at(own), true));
+    const size_t searches = kernel_.body.size();
+    find_share(shares);
+    share_->searches = searches;
+    const Expr within = builder_.let("turn", own - share_->first_place, true);
+    const Expr tiles = simplify(max(share_->tiles, 1));
+    share_->own_split = builder_.let("split", within / tiles, true);
+    return builder_.let("row_tile", within - share_->own_split * tiles, true);
   }
 
   /// The tile of up to `size` positions from `first`, which stops short at `end`.
@@ -275,7 +347,8 @@ class StageTiler {
   void narrow(Reach& reach, const Expr& axis, const Expr& split, int64_t step) {
     const Expr begin = tiling_.is_serial ? 0 : builder_.let("first", reach.begin, true);
     const Expr end = builder_.let("limit", tiling_.is_serial ? axis.extent() : reach.end);
-    const Expr even = ceil_div(ceil_div(max(end - begin, 0), step), tiling_.splits) * step;
+    const Expr even =
+        ceil_div(ceil_div(max(end - begin, 0), step), share_ ? share_->splits : tiling_.splits) * step;
     const std::optional<int64_t>& fixed = stage_.schedule.split_length;
     const Expr length = fixed ? Expr(*fixed) : builder_.let("split_length", even, true);
     const Expr start = builder_.let("begin", begin + split * length, true);
@@ -468,10 +541,19 @@ class StageTiler {
       slot.shape.push_back(simplify(extent));
     };
     const auto add_axis = [&](const Expr& axis) { add(positions_.at(axis), longest(axis, algorithm)); };
-    std::ranges::for_each(stage_.tasks, add_axis);
-    add(split, longest(Axis("split", tiling_.splits), algorithm));
-    const Expr rows = longest(Axis("row", stage_.row_count()), algorithm);
-    add(packed_row_, tiling_.most_rows.defined() ? min(rows, tiling_.most_rows) : rows);
+    const auto runs = tiling_.most_rows.defined() ? std::nullopt : packed_runs(stage_.row_count(), algorithm);
+    // Sequences that lie end to end need no axis of their own.
+    const Expr packed = share_ ? tiling_.sharing->sequence : runs ? runs->axis : Expr();
+    std::ranges::for_each(packed.defined() ? subtract(stage_.tasks, {packed}) : stage_.tasks, add_axis);
+    if (share_) {
+      const int64_t rows = tiling_.sharing->rows;
+      add((share_->first_place + split * share_->tiles) * rows + packed_row_, tiling_.sharing->places * rows);
+    } else {
+      add(split, longest(Axis("split", tiling_.splits), algorithm));
+      const Expr rows = runs ? runs->total : longest(Axis("row", stage_.row_count()), algorithm);
+      add(runs ? here(runs->start) + packed_row_ : packed_row_,
+          tiling_.most_rows.defined() ? min(rows, tiling_.most_rows) : rows);
+    }
     if (stage_.tiled_column.defined()) add_axis(stage_.tiled_column);
     for (const Expr& axis : stage_.columns) {
       if (tile.depends_on(positions_.at(axis))) add_axis(axis);
@@ -507,13 +589,14 @@ class StageTiler {
   std::optional<TileWalk> walk_;
   ExprMap<Expr> positions_;
   Expr packed_row_;
+  std::optional<Share> share_;
 };
 
 Expr split_count(const Stage& stage, bool runtime_splits, Program& program) {
   const Schedule& schedule = stage.schedule;
   if (schedule.split_length)
     return ceil_div(max(stage.stream[stage.split_level].extent(), 0), *schedule.split_length);
-  const int64_t count = schedule.splits.value_or(1);
+  const int64_t count = schedule.split_total.value_or(schedule.splits.value_or(1));
   if (count == 1) return {};
   if (!runtime_splits) return count;
   program.default_splits = count;
@@ -522,6 +605,25 @@ Expr split_count(const Stage& stage, bool runtime_splits, Program& program) {
 
 bool tiles_scores(const Stage& stage, const Tiling& tiling) {
   return tiling.lanes == Lanes::Rows && !stage.rows.empty() && !stage.stream.empty() && stage.tiles_stream;
+}
+
+/// Makes a tiling's split count a total, of which each position of the other task axes has an equal part.
+void share_splits(Tiling& tiling, const Stage& stage, const Algorithm& algorithm) {
+  const Expr sequence = sequence_of_stream(stage, algorithm);
+  Expr others = 1;
+  for (const Expr& axis : subtract(stage.tasks, {sequence})) others = others * axis.extent();
+  tiling.splits = simplify(max(tiling.splits / max(others, 1), 1));
+
+  const Expr rows = stage.row_count();
+  const auto runs = tiling.most_rows.defined() ? std::nullopt : packed_runs(rows, algorithm);
+  const Expr all_tiles =
+      runs ? runs->total / tiling.rows + sequence.extent()
+           : ceil_div(tiling.most_rows.defined() ? tiling.most_rows : max(rows, 0), tiling.rows) *
+                 sequence.extent();
+  tiling.sharing = {.sequence = sequence,
+                    .rows = rows.is_const() ? std::min(rows.integer(), tiling.rows) : tiling.rows,
+                    .tiles = simplify(select(tiling.applies, ceil_div(max(rows, 0), tiling.rows), 0)),
+                    .places = simplify(tiling.splits + all_tiles)};
 }
 
 /// The ways in which a stage runs: one, or with mixed lanes, one for many rows and one for few.
@@ -592,11 +694,13 @@ void tile_stage(const Plan& plan, size_t place, Program& program) {
       program.kernels.push_back(StageTiler(stage, tiling, program).whole());
       continue;
     }
+    if (stage.schedule.split_total) share_splits(tiling, stage, program.algorithm);
     std::vector<std::string> partials;
     program.kernels.push_back(StageTiler(stage, tiling, program).partial(partials));
     Tiling merging = tiling;
     merging.lanes = Lanes::Width;
     merging.is_serial = false;
+    if (merging.sharing) merging.sharing->is_grid = false;
     if (stage.strategy.merges_single_rows) {
       merging.rows = 1;
       merging.warps = static_cast<int64_t>(

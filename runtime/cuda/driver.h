@@ -31,6 +31,23 @@ struct alignas(64) EncodedMap {
 /// How much a miss of the copy engine brings into L2.
 inline constexpr int kPromoteTo128Bytes = 2;
 
+/// A launch's options, of which attnc has one: that it may start before the kernel in front of it has
+/// finished.
+struct LaunchAttribute {
+  int id;
+  uint64_t value[8];
+};
+inline constexpr LaunchAttribute kOverlapsPrevious = {6, {1}};
+
+struct LaunchConfig {
+  unsigned grid[3];
+  unsigned block[3];
+  unsigned shared_bytes;
+  Handle stream;
+  const LaunchAttribute* attributes;
+  unsigned attribute_count;
+};
+
 /// As in "CUDA_ERROR_OUT_OF_MEMORY (out of memory)".
 std::string describe_result(int result);
 
@@ -75,6 +92,7 @@ struct Driver {
   DriverFunction<Handle, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, Handle, void**,
                  void**>
       launch_kernel{library, "cuLaunchKernel"};
+  DriverFunction<const LaunchConfig*, Handle, void**, void**> launch_kernel_ex{library, "cuLaunchKernelEx"};
   /// The map, the element type, the rank, the address, the extents, the strides, the box, the steps within
   /// it, and the interleaving, swizzle, promotion and fill.
   DriverFunction<EncodedMap*, int, uint32_t, void*, const uint64_t*, const uint64_t*, const uint32_t*,

@@ -4,6 +4,7 @@
 #include <bit>
 #include <cstring>
 #include <optional>
+#include <utility>
 
 #include "attnc/codegen/algorithm/bind.h"
 #include "attnc/codegen/analysis/simplify.h"
@@ -251,10 +252,14 @@ class DeviceProgram final : public Executable {
     std::ranges::transform(maps_, maps.begin(), [&](const MapStep& map) { return encode_map(map, values); });
     std::vector<uint64_t> words(most_parameters_);
     std::vector<void*> pointers(most_parameters_);
+    // A launch may overlap the one that the plan has before it, and nothing of the caller's.
+    bool follows_launch = false;
     for (size_t n = 0; n < steps_.size(); ++n) {
       const auto& [launch, blocks, sources] = steps_[n];
       if (n == zeroed_before_ && values.slots[zeroed_bytes_] > 0)
         driver().memset(values.workspace, 0, static_cast<size_t>(values.slots[zeroed_bytes_]), stream);
+      const bool overlaps =
+          std::exchange(follows_launch, values.slots[blocks] > 0) && launch.overlaps && n != zeroed_before_;
       if (values.slots[blocks] <= 0) continue;
       for (size_t place = 0; place < sources.size(); ++place) {
         const Source& source = sources[place];
@@ -262,8 +267,13 @@ class DeviceProgram final : public Executable {
         pointers[place] =
             source.kind == Source::Kind::Map ? static_cast<void*>(&maps[source.place]) : &words[place];
       }
-      driver().launch_kernel(functions.handles[n], static_cast<unsigned>(values.slots[blocks]), 1, 1,
-                             launch.threads, 1, 1, launch.shared_bytes, stream, pointers.data(), nullptr);
+      const LaunchConfig config{{static_cast<unsigned>(values.slots[blocks]), 1, 1},
+                                {static_cast<unsigned>(launch.threads), 1, 1},
+                                static_cast<unsigned>(launch.shared_bytes),
+                                stream,
+                                &kOverlapsPrevious,
+                                overlaps ? 1U : 0U};
+      driver().launch_kernel_ex(&config, functions.handles[n], pointers.data(), nullptr);
     }
   }
 

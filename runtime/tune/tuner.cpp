@@ -160,6 +160,7 @@ class Search {
 Schedule without_split(Schedule schedule) {
   schedule.splits.reset();
   schedule.split_length.reset();
+  schedule.split_total.reset();
   return schedule;
 }
 

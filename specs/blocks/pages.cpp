@@ -11,6 +11,23 @@ DTypes page_types() {
   return types;
 }
 
+PageFormat::PageFormat(Spec& s) : bits_(s.choice("page_bits", {"auto", "4", "8"})) {}
+
+Expr PageFormat::stored_width(Spec& s, const Axis& axis) const {
+  if (!has_nibbles()) return axis.extent();
+  s.require(axis.extent() % kNibblesPerScale == 0,
+            "with 4-bit pages, the width of a head must be a multiple of 32");
+  return axis.extent() / 2;
+}
+
+Input PageFormat::pages(Spec& s, const std::string& name, Exprs rows, const Expr& width) const {
+  const DTypes types = has_nibbles()  ? DTypes{DType::I8}
+                       : bits_ == "8" ? DTypes{DType::F8, DType::E5M2, DType::I8}
+                                      : page_types();
+  rows.push_back(width);
+  return s.input(name + "_pages", rows, {.types = types});
+}
+
 std::optional<Input> page_scale(Spec& s, const std::string& name, DType dtype, const Exprs& rows,
                                 const InputTraits& traits) {
   if (size_of(dtype) == 1) return s.input(name + "_scale", rows, traits);
@@ -45,16 +62,28 @@ Input PagedBatch::declare_table(Spec& s) const {
 }
 
 PagedBatch::Pool PagedBatch::pool(Spec& s, const std::string& name, const Exprs& shape) const {
+  return pool(s, name, shape, {});
+}
+
+PagedBatch::Pool PagedBatch::pool(Spec& s, const std::string& name, const Exprs& shape,
+                                  const PageFormat& format) const {
   const auto after = [](Exprs first, const Exprs& rest) {
     first.insert(first.end(), rest.begin(), rest.end());
     return first;
   };
-  const Exprs whole = after({pages, page_size}, shape);
-  const Input stored = s.input(name + "_pages", whole, {.types = page_types()});
-  const auto scale = page_scale(s, name, stored.dtype(), {whole.begin(), whole.end() - 1});
+  const Exprs rows = after({pages, page_size}, {shape.begin(), shape.end() - 1});
+  const Input stored = format.pages(s, name, rows, shape.back());
+  const bool has_nibbles = format.has_nibbles();
+  const auto scale = page_scale(s, name, stored.dtype(),
+                                has_nibbles ? after(rows, {shape.back() / (kNibblesPerScale / 2)}) : rows);
   return [=, slot = Exprs{table_(b, j / page_size), j % page_size}](const Exprs& inside) {
-    const Exprs at = after(slot, inside);
-    return scale ? stored(at) * (*scale)(Exprs(at.begin(), at.end() - 1)) : stored(at);
+    const Exprs row = after(slot, {inside.begin(), inside.end() - 1});
+    const Expr& column = inside.back();
+    if (!has_nibbles)
+      return scale ? stored(after(row, {column})) * (*scale)(row) : stored(after(row, {column}));
+    const Expr byte = stored(after(row, {column / 2}));
+    return select(column % 2 == 0, ((byte & 15) ^ 8) - 8, byte >> 4) *
+           (*scale)(after(row, {column / kNibblesPerScale}));
   };
 }
 

@@ -62,8 +62,9 @@ const Options kDecodeSizes = {{"dtype", "f16"}, {"batch", 3}, {"kv_len", 100}};
 Case decode_case() { return {"decode", kDecodeSizes, {{"kv_lengths", {}}}}; }
 
 /// Three sequences of two queries, with four pages of eight keys each.
-Case paged_case() {
-  return {"paged", {{"dtype", "f16"}, {"batch", 3}, {"total_q", 6}, {"page_size", 8}, {"kv_len", 32}}};
+Case paged_case(const Schedule& pins = {.splits = 2}) {
+  return {
+      "paged", {{"dtype", "f16"}, {"batch", 3}, {"total_q", 6}, {"page_size", 8}, {"kv_len", 32}}, {}, pins};
 }
 
 cuda::Handle current_context() {
@@ -224,6 +225,13 @@ TEST(CudaGuards, ABadPageZeroesItsSequence) {
     std::vector<double> table = paged.here.at("page_table").values();
     table[6] = page;
     expect_guard(paged, "page_table", table, 2, 4, 2);
+  }
+}
+
+TEST(CudaGuards, AKernelThatRunsBesideTheChecksLeavesWhatTheyClear) {
+  for (const Schedule& pins : {Schedule{.splits = 1}, Schedule{.split_total = 8}}) {
+    expect_guard(paged_case(pins), "kv_lengths", {32, 33, 32}, 2, 4, 2);
+    expect_guard(paged_case(pins), "q_offsets", {0, 6, 0, 6}, 0, 6, 0);
   }
 }
 

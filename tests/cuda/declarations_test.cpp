@@ -47,6 +47,10 @@ static_assert(static_cast<int>(cuda::DeviceAttribute::HasMemoryPools) ==
               CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED);
 static_assert(cuda::kDynamicSharedBytesAttribute == CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES);
 static_assert(cuda::kPromoteTo128Bytes == CU_TENSOR_MAP_L2_PROMOTION_L2_128B);
+static_assert(cuda::kOverlapsPrevious.id == CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION);
+static_assert(sizeof(cuda::LaunchAttribute) == sizeof(CUlaunchAttribute));
+static_assert(offsetof(cuda::LaunchAttribute, value) == offsetof(CUlaunchAttribute, value));
+static_assert(offsetof(cuda::LaunchConfig, attribute_count) == offsetof(CUlaunchConfig, numAttrs));
 static_assert(sizeof(cuda::EncodedMap) == sizeof(CUtensorMap));
 static_assert(sizeof(cuda::DeviceAttribute) == sizeof(CUdevice_attribute));
 
@@ -71,6 +75,7 @@ TEST(CudaDeclarations, MatchTheDriversHeader) {
   EXPECT_DECLARES(api.func_set_attribute, cuFuncSetAttribute);
   EXPECT_DECLARES(api.launch_kernel, cuLaunchKernel);
   EXPECT_DECLARES(api.tensor_map_encode_tiled, cuTensorMapEncodeTiled);
+  EXPECT_STREQ(api.launch_kernel_ex.name(), NAME_AFTER_MACROS(cuLaunchKernelEx));
   EXPECT_DECLARES(api.mem_alloc, cuMemAlloc);
   EXPECT_DECLARES(api.mem_free, cuMemFree);
   EXPECT_DECLARES(api.mem_alloc_async, cuMemAllocAsync);

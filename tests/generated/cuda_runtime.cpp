@@ -97,12 +97,21 @@ cudaError_t cudaFuncSetAttribute(const void* stub, cudaFuncAttribute attribute, 
   if (const CUresult result = find_function(stub, &function)) return error_of(result);
   return error_of(cuFuncSetAttribute(function, static_cast<CUfunction_attribute>(attribute), value));
 }
-cudaError_t cudaLaunchKernel(const void* stub, dim3 grid, dim3 block, void** parameters, size_t shared_bytes,
-                             cudaStream_t stream) {
+cudaError_t cudaLaunchKernelExC(const cudaLaunchConfig_t* given, const void* stub, void** parameters) {
   CUfunction function = nullptr;
   if (const CUresult result = find_function(stub, &function)) return error_of(result);
-  return error_of(cuLaunchKernel(function, grid.x, grid.y, grid.z, block.x, block.y, block.z, shared_bytes,
-                                 stream, parameters, nullptr));
+  const auto& [grid, block, shared_bytes, stream, attributes, count] = *given;
+  const CUlaunchConfig config = {grid.x,
+                                 grid.y,
+                                 grid.z,
+                                 block.x,
+                                 block.y,
+                                 block.z,
+                                 unsigned(shared_bytes),
+                                 stream,
+                                 reinterpret_cast<CUlaunchAttribute*>(attributes),
+                                 count};
+  return error_of(cuLaunchKernelEx(&config, function, parameters, nullptr));
 }
 cudaError_t cudaMallocAsync(void** memory, size_t bytes, cudaStream_t stream) {
   return error_of(cuMemAllocAsync(reinterpret_cast<CUdeviceptr*>(memory), bytes, stream));

@@ -77,6 +77,50 @@ TEST(PagedAppend, FitsAScaleToEachRow) {
   EXPECT_TRUE(match_reference(problem, inputs, run_on_garbage(append, spare_inputs(problem, inputs), {})));
 }
 
+TEST(PagedAppend, PacksTwoRoundedAndSaturatedNibblesIntoEachByte) {
+  std::vector<double> values = {0.25, -0.5, 0.75, 1.25, 1e3, -1e3};
+  values.resize(32);
+  const Tensor fresh = Tensor::of(DType::F32, {1, 1, 32}, values);
+  const Tensor scale = filled(DType::F32, {}, 0.5);
+  const Tensors inputs = {{"k", fresh},
+                          {"v", fresh},
+                          {"slots", indices({0})},
+                          {"k_scale", scale},
+                          {"v_scale", scale},
+                          {"k_pages", filled(DType::I8, {1, 1, 1, 16}, 9)},
+                          {"v_pages", filled(DType::I8, {1, 1, 1, 16}, 9)}};
+  Kernel(specs::find("paged_append"), {{"page_bits", 4}}, {.target = native_target()})(inputs);
+  // 0 and -1, 2 and 2, 7 and -8.
+  EXPECT_EQ(inputs.at("v_pages").slice(3, 0, 4).values(), (std::vector<double>{-16, 34, -121, 0}));
+}
+
+TEST(PagedAppend, FitsAScaleToEachBlockOfNibbles) {
+  const Variant& variant = specs::find("paged_append");
+  const Options options = {{"fit_scales", true}, {"page_bits", 4}};
+  const Problem problem =
+      Problem::example(variant, {{{"fit_scales", true}, {"page_bits", 4}, {"dtype", "bf16"}, {"tokens", 9}}});
+  const Tensors inputs = sample_inputs(problem, Sampling::Varied);
+  const Kernel append(variant, options, {.target = native_target()});
+  EXPECT_TRUE(match_reference(problem, inputs, run_on_garbage(append, spare_inputs(problem, inputs), {})));
+}
+
+TEST(Paged, ReadsTheLowNibbleFirstAndLearnsTheValuesWidthFromItsPages) {
+  std::vector<double> bytes = {-121, 34};
+  bytes.resize(32, -16);
+  const Tensors inputs = {{"q", filled(DType::F32, {1, 1, 32}, 1)},
+                          {"q_offsets", indices({0, 1})},
+                          {"kv_lengths", indices({1})},
+                          {"page_table", filled(DType::I32, {1, 1}, 0)},
+                          {"k_pages", filled(DType::I8, {1, 1, 1, 16}, 0)},
+                          {"k_scale", filled(DType::F32, {}, 1)},
+                          {"v_pages", Tensor::of(DType::I8, {1, 1, 1, 32}, bytes)},
+                          {"v_scale", Tensor::of(DType::F32, {1, 1, 1, 2}, {2, 10})}};
+  const Tensor out =
+      Kernel(specs::find("paged"), {{"page_bits", 4}}, {.target = native_target()})(inputs).at("out");
+  EXPECT_EQ(out.slice(2, 0, 4).values(), (std::vector<double>{14, -16, 4, 4}));
+  EXPECT_EQ(out.slice(2, 62, 64).values(), (std::vector<double>{0, -10}));
+}
+
 TEST(PagedAppend, RefusesABadSlotOrAnotherOutputAndWritesNothing) {
   const Kernel append(specs::find("paged_append"), {}, {.target = native_target()});
   const Tensors inputs = append_inputs(DType::F16, {1, 2, 3, 4}, {0, 4});

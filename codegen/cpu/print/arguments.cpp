@@ -46,7 +46,7 @@ void emit_arguments(Writer& out, const std::string& name, const Program& program
   out.gap();
   emit_shape_checks(out, printer, program);
   out.gap();
-  out.open("int check_values() const");
+  out.open("__attribute__((noinline)) int check_values() const");
   emit_null_checks(out, printer, program);
   const std::vector<InputDecl>& inputs = program.algorithm.inputs;
   for (size_t place = 0; place < inputs.size(); ++place) {

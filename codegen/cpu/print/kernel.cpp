@@ -163,7 +163,7 @@ void emit_launch(Writer& out, VectorPrinter& printer, const std::string& plan, c
     out.line("{0} = max({0}, {1});", printer.print(launch.extents[n]), printer.print(kernel.grid[n].extent));
     out.close(outer.size());
   }
-  out.line("run_tasks(context, *this, &{}::{}, {});", plan, c_name(kernel.name),
+  out.line("run_tasks<&{}::{}, {}>(context, *this, {});", plan, c_name(kernel.name), launch.tiles_type,
            printer.print(simplify(product_of(launch.extents, Type::Int))));
 }
 
@@ -231,7 +231,7 @@ void emit_program(Writer& out, const std::string& name, Program program, const I
   out.line("return {} + context.threads * {};", printer.print(workspace.bytes), largest);
   out.close();
   out.gap();
-  out.open("int run(const attnc_context& context)");
+  out.open("__attribute__((noinline)) int run(const attnc_context& context)");
   for (size_t n = 0; n < launches.size(); ++n) {
     if (n == workspace.zeroed_before)
       out.line("__builtin_memset({}, 0, {});", c_name(workspace.regions[0].buffer),

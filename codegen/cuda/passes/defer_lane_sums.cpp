@@ -19,23 +19,6 @@ bool accumulates_by_row(const Statement& statement, const BlockKernel& kernel) {
          std::ranges::count_if(factors, reads_it) == 1 && !reads_it(sum->value);
 }
 
-int count_mentions(const Block& block, const std::string& tile) {
-  int count = 0;
-  walk(block, [&](const Statement& statement) {
-    const auto reads_it = [&](const Expr& e) { return names_in(e).contains(tile); };
-    count += std::ranges::any_of(statement.expressions(), reads_it) ? 1 : 0;
-  });
-  return count;
-}
-
-/// Every lane starts with a copy of the tile, so only a zero is counted the right number of times.
-bool is_cleared(const Expr& tile, const Block& before) {
-  const auto writer = std::find_if(before.rbegin(), before.rend(), [&](const Statement& statement) {
-    return writes_of(statement).contains(tile.name());
-  });
-  return writer != before.rend() && writer->is<Map>() && writer->as<Map>()->value.is(0);
-}
-
 void defer_in(Block& block, const BlockKernel& kernel) {
   for (Statement& statement : std::exchange(block, {})) {
     Block totals;
@@ -43,6 +26,7 @@ void defer_in(Block& block, const BlockKernel& kernel) {
       walk(loop->body, [&](Statement& nested) {
         if (!accumulates_by_row(nested, kernel)) return;
         Reduce& sum = *nested.as<Reduce>();
+        // Every lane starts with a copy of the tile, so only a zero is counted the right number of times.
         if (count_mentions(loop->body, sum.target.name()) > 1 || !is_cleared(sum.target, block)) return;
         sum.is_partial = true;
         totals.emplace_back(

@@ -1,6 +1,7 @@
 #include <utility>
 
 #include "attnc/codegen/cuda/passes/passes.h"
+#include "attnc/codegen/tile/intrinsics.h"
 
 namespace attnc::cuda {
 namespace {
@@ -11,7 +12,7 @@ void name_in(Block& block, ExprMap<Expr> named, BlockKernel& kernel, const Progr
     const Assign* assign = statement.assign();
     const bool has_columns = !subtract(statement.axes(), {kernel.row}).empty();
     const auto name = [&](const Expr& e) -> Expr {
-      if (e.op() == Op::Axis) return e;
+      if (e.op() == Op::Axis || bound_by(e).defined()) return e;
       if (e.op() != Op::Read || program.find(e.name()) == nullptr) return {};
       if (assign != nullptr && e.same(assign->target)) return {};
       const Exprs axes = e.free_axes();

@@ -11,6 +11,10 @@ void approximate_functions(BlockKernel& kernel);
 /// Gives a name to each tensor read that is the same all along a row, so that it can leave its loop.
 void name_reads(BlockKernel& kernel, const Program& program);
 
+/// In the kernel that runs beside the index checks, has each task leave at once if they will overwrite its
+/// outputs.
+void skip_faulty_tasks(BlockKernel& kernel, const Program& program);
+
 /// Lays the tasks along one grid axis, whose size depends on shapes alone. A block with no task leaves at
 /// once. Within a section of heads, the longest tasks of them all come first.
 void flatten_grid(BlockKernel& kernel);
@@ -26,6 +30,17 @@ void read_in_place(BlockKernel& kernel);
 /// Chooses the grid of threads, each statement's lanes, each dot's instruction, and the tiles that must be in
 /// shared memory.
 void place_tiles(BlockKernel& kernel, const Program& program);
+
+/// The one map that writes a tile, if only dots of one operand type read that tile. It can be kept as they
+/// want it.
+const Map* private_definition(const Expr& tile, std::optional<DType> operand_type, const Block& body);
+/// The statements that use a tile, and whether the last to write it sets it to zero.
+int count_mentions(const Block& block, const std::string& tile);
+bool is_cleared(const Expr& tile, const Block& before);
+
+/// Lets the dots of a few rows take a right operand of single bytes as it is, and widen it to f16 in
+/// registers. The operand's scales go to the left operand, whose rows are then brought into the range of f16.
+void multiply_bytes(BlockKernel& kernel, const Program& program);
 
 /// Puts the operands of dots where they can be read. The dots that are left are those for matrix
 /// instructions. The others become sums over shared memory, which a thread adds up for a block of registers
@@ -103,5 +118,12 @@ void pipeline_copies(BlockKernel& kernel);
 
 /// Waits and synchronises wherever one thread may touch shared memory that another has touched.
 void insert_barriers(BlockKernel& kernel);
+
+/// Lets a merge start while the kernel that it merges still runs, and has it wait before it needs the
+/// results.
+void overlap_merges(BlockKernel& kernel, const Program& program);
+/// The buffers that `kernel` waits for in that way, and whether a prepared kernel does.
+NameSet handed_over(const TileKernel& kernel, const Program& program, const Arch& arch);
+bool awaits_kernel(const BlockKernel& kernel);
 
 }  // namespace attnc::cuda

@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <utility>
 
 #include "attnc/codegen/analysis/memory.h"
@@ -6,24 +7,6 @@
 
 namespace attnc::cuda {
 namespace {
-
-/// The one map that writes a tile, if only dots of one operand type read that tile. It can be kept as they
-/// want it.
-const Map* private_definition(const Expr& tile, std::optional<DType> operand_type, const Block& body) {
-  const Map* definition = nullptr;
-  int writes = 0;
-  bool is_private = true;
-  walk(body, [&](const Statement& statement) {
-    if (!statement.is<Assign>()) return;
-    if (statement.assign()->target.name() == tile.name()) {
-      definition = statement.as<Map>();
-      ++writes;
-    }
-    const bool is_dot = statement.is<Dot>() && statement.as<Dot>()->left_type == operand_type;
-    is_private = is_private && (is_dot || !reads_of(statement).contains(tile.name()));
-  });
-  return is_private && writes == 1 ? definition : nullptr;
-}
 
 /// Whether a map moves elements of a tensor to shared memory as they are.
 bool moves_as_is(const Map& map, const BlockKernel& kernel, const Program& program) {
@@ -67,7 +50,8 @@ class Stager {
     if (kernel_.is_shared(map.target) && axes.size() == 2 && !contains(axes, kernel_.row) &&
         !moves_as_is(map, kernel_, program_))
       map.value = stage_reads(map.value, axes, out);
-    if (kernel_.lanes == Lanes::Rows && contains(steps_, map.lanes) && contains(axes, kernel_.row))
+    if ((kernel_.lanes == Lanes::Rows || kernel_.rows.lanes > 1) && contains(steps_, map.lanes) &&
+        contains(axes, kernel_.row))
       map.value = stage_columns(map.value, map.lanes, out);
     out.emplace_back(std::move(map));
   }
@@ -158,6 +142,7 @@ class Stager {
       if (!subtract(axes, e.free_axes()).empty() || !subtract(e.free_axes(), axes).empty() ||
           reads_in(root, e.name()).size() > 2 || !(is_float(buffer->dtype) || buffer->dtype == DType::I8))
         return e;
+      if (const Expr packed = packed_copy_of(e, axes, out); packed.defined()) return packed;
       return copy_of(e, contiguous_axis(e, program_).same(axes[0]) ? Exprs{axes[1], axes[0]} : axes, out);
     });
   }
@@ -168,18 +153,54 @@ class Stager {
     return rewrite(root, [&](const Expr& e) -> Expr {
       const Buffer* buffer = e.op() == Op::Read ? program_.find(e.name()) : nullptr;
       if (buffer == nullptr) return {};
-      const bool fits = kernel_.arch.has_tensor_pipeline() && buffer->dtype == DType::F32 &&
-                        e.free_axes().size() == 1 && e.depends_on(axis);
-      return fits ? copy_of(e, {axis}, out) : e;
+      if (!kernel_.arch.has_tensor_pipeline() || e.free_axes().size() != 1 || !e.depends_on(axis)) return e;
+      if (buffer->dtype == DType::F32) return copy_of(e, {axis}, out);
+      // Other types cannot travel early, but one look-up of each element's page still serves all the lanes.
+      const auto is_look_up = [&](const Expr& part) {
+        return !part.same(e) && part.op() == Op::Read && part.depends_on(axis);
+      };
+      if (!is_float(buffer->dtype) || !any_node(e, is_look_up)) return e;
+      Expr tile = kernel_.declare_shared(e.name() + "_tile", {axis}, kernel_.real);
+      out.emplace_back(Map{{.target = tile, .value = e, .lanes = axis}});
+      return tile;
     });
+  }
+
+  /// Where neighbours share an element, as 4-bit numbers share a byte and a scale, each element is copied
+  /// once.
+  Expr packed_copy_of(const Expr& read, const Exprs& axes, Block& out) {
+    const Expr& last = read.operands().back();
+    if (last.op() != Op::Div || !contains(axes, last[0]) || !last[1].is_const() || last[1].integer() < 2)
+      return {};
+    const Expr& axis = last[0];
+    if (!axis.extent().is_const() || axis.extent().integer() % last[1].integer() != 0) return {};
+    const int64_t count = axis.extent().integer() / last[1].integer();
+    Expr& group = groups_[last];
+    if (!group.defined()) group = tile_axis(kernel_.names.fresh(axis.name() + "_group"), count, count);
+    const Expr once = substitute(read, {{last, group}});
+    if (once.depends_on(axis)) return {};
+    return substitute(copy_of(once, unite(subtract(axes, {axis}), {group}), out), {{group, last}});
+  }
+
+  /// Whether `read` takes the first columns of what a copy has taken, as a value that is the start of its key
+  /// does. Its padding, if it had any, would then not be zero.
+  bool is_start_of(const Expr& read, const Expr& columns, const Map& copy) const {
+    const Expr& wider = copy.lanes;
+    return wider.defined() && columns.extent().is_const() && wider.extent().is_const() &&
+           columns.extent().integer() <= wider.extent().integer() &&
+           capacity_of(columns) == columns.extent().integer() &&
+           capacity_of(columns) % std::max(kernel_.columns.granule(), kFragment) == 0 &&
+           !copy.value.depends_on(columns) && substitute(read, {{columns, wider}}).same(copy.value);
   }
 
   /// A backward step has two dots for each of its operands, and they share one copy.
   Expr copy_of(const Expr& read, const Exprs& axes, Block& out) {
     for (const Statement& earlier : out) {
       const Map* copy = earlier.as<Map>();
-      if (copy != nullptr && copy->value.same(read) && moves_as_is(*copy, kernel_, program_))
-        return copy->target;
+      if (copy == nullptr || !moves_as_is(*copy, kernel_, program_)) continue;
+      if (copy->value.same(read)) return copy->target;
+      if (is_start_of(read, axes.back(), *copy))
+        return substitute(copy->target, {{copy->lanes, axes.back()}});
     }
     Expr tile =
         kernel_.declare_shared(read.name() + "_tile", axes, program_.find(read.name())->dtype, read.type());
@@ -193,6 +214,8 @@ class Stager {
   /// The axes that span a step of some loop, and the indices of those loops.
   Exprs steps_;
   Exprs indices_;
+  /// The axis for each quotient that indexes packed elements.
+  ExprMap<Expr> groups_;
 };
 
 }  // namespace

@@ -60,6 +60,8 @@ struct Launch {
   i64 blocks;
   unsigned threads;
   int shared_bytes;
+  // Whether it may start while the launch before it still runs.
+  bool overlaps;
   std::initializer_list<const void*> parameters;
   // Memory that is cleared before it.
   void* zeroed = nullptr;
@@ -73,10 +75,15 @@ struct Launch {
     return has_no_code || error == cudaErrorInvalidValue ? ATTNC_UNSUPPORTED_GPU : status;
   }
 
-  int start(cudaStream_t stream) const {
+  int start(cudaStream_t stream, bool follows_launch) const {
     if (const int status = zeroed_bytes > 0 ? status_of(cudaMemsetAsync(zeroed, 0, zeroed_bytes, stream)) : ATTNC_OK) return status;
     if (blocks <= 0) return ATTNC_OK;
-    return status_of(cudaLaunchKernel(kernel, unsigned(blocks), threads, (void**)parameters.begin(), shared_bytes, stream));
+    cudaLaunchAttribute early = {};
+    early.id = cudaLaunchAttributeProgrammaticStreamSerialization;
+    early.val.programmaticStreamSerializationAllowed = 1;
+    const cudaLaunchConfig_t config = {unsigned(blocks), threads, size_t(shared_bytes), stream, &early,
+                                       overlaps && follows_launch && zeroed_bytes == 0};
+    return status_of(cudaLaunchKernelExC(&config, kernel, (void**)parameters.begin()));
   }
 
   // None starts unless all can. Preparing them gives the thread a context, which `encode_maps` needs.
@@ -86,8 +93,10 @@ struct Launch {
       if (const int status = launch.prepare()) return status;
     }
     if (const int status = encode_maps()) return status;
+    bool follows_launch = false;
     for (const Launch& launch : launches) {
-      if (const int status = launch.start(cudaStream_t(context.stream))) return status;
+      if (const int status = launch.start(cudaStream_t(context.stream), follows_launch)) return status;
+      follows_launch = launch.blocks > 0;
     }
     return ATTNC_OK;
   }

@@ -11,6 +11,9 @@
 //@ UNROLL_PARTLY
 #define UNROLL_PARTLY _Pragma("unroll 8")
 
+//@ UNROLL_A_LITTLE
+#define UNROLL_A_LITTLE _Pragma("unroll 4")
+
 //@ NO_UNROLL
 #define NO_UNROLL _Pragma("unroll 1")
 
@@ -62,6 +65,9 @@ DEVICE real magnitude(real x) { return fabs(x); }
 
 //@ softplus
 DEVICE real softplus(real x) { return greater(x, 0) + log1p(exp(-fabs(x))); }
+
+//@ power_below
+DEVICE float power_below(float x) { return __uint_as_float(__float_as_uint(x) & 0x7f800000); }
 
 //@ to_int
 DEVICE i64 to_int(real x) { return x != x ? 0 : i64(floor(fmin(fmax(x, real(-0x1p53)), real(0x1p53)))); }

@@ -19,6 +19,8 @@ constexpr std::string_view kFiles[] = {
 #include "matrices.text"
     ,
 #include "hopper.text"
+    ,
+#include "bytes.text"
 };
 
 std::string warpgroup_name(const Instruction& instruction, int64_t columns) {

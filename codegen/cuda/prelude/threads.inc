@@ -159,6 +159,48 @@ DEVICE i64 claim(i64* counter, i64 amount) {
   return before;
 }
 
+//@ sum_of_runs
+// Each warp works it out for itself.
+template <typename Function>
+DEVICE i64 sum_of_runs(i64 runs, Function count) {
+  i64 sum = 0;
+  NO_UNROLL for (i64 run = threadIdx.x % 32; run < runs; run += 32) sum += count(run);
+  UNROLL for (int bit = 1; bit < 32; bit *= 2) sum += exchange(sum, bit);
+  return sum;
+}
+
+//@ run_at
+// The run that holds `place` when they lie end to end, or `runs`. A warp takes 32 of them at a time.
+template <typename Function>
+DEVICE i64 run_at(i64 place, i64 runs, Function count) {
+  const int lane = threadIdx.x % 32;
+  NO_UNROLL for (i64 first = 0; first < runs; first += 32) {
+    i64 end = first + lane < runs ? count(first + lane) : 0;
+    UNROLL for (int gap = 1; gap < 32; gap *= 2) {
+      const i64 earlier = __shfl_up_sync(~0u, end, gap);
+      if (lane >= gap) end += earlier;
+    }
+    const int passed = __popc(__ballot_sync(~0u, end <= place));
+    if (passed < 32) return first + passed;
+    place -= __shfl_sync(~0u, end, 31);
+  }
+  return runs;
+}
+
+//@ any_entry
+template <typename Function>
+DEVICE bool any_entry(i64 entries, Function holds) {
+  bool found = false;
+  UNROLL_A_LITTLE for (i64 entry = threadIdx.x; entry < entries; entry += blockDim.x) found |= holds(entry);
+  return __syncthreads_or(found);
+}
+
+//@ start_next_kernel
+DEVICE void start_next_kernel() { asm volatile("griddepcontrol.launch_dependents;"); }
+
+//@ await_kernel
+DEVICE void await_kernel() { asm volatile("griddepcontrol.wait;" ::: "memory"); }
+
 //@ report
 // Whether any thread of the block has found a fault.
 DEVICE bool report(int* status, int fault) {

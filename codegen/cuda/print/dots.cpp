@@ -16,12 +16,16 @@ void emit_warp_dot(Emitter& emitter, const Dot& dot) {
   const auto warp_origin = [&](const Spread& spread) {
     return spread.warps == 1 ? "0" : printer.print(spread.origin / kFragment * kFragment);
   };
-  const Expr& left = dot.left();
+  std::string left = kernel.is_shared(dot.left()) ? printer.tile(dot.left()) : c_name(dot.left().name());
+  std::string right = printer.tile(dot.right());
+  if (size_of(kernel.tile_of(dot.right()).dtype) == 1) {
+    right = fmt::format("as_halves({})", right);
+    if (!is_transposed(dot)) left = fmt::format("by_fours({})", left);
+  }
   emitter.out.line("warp_dot<{}, {}, {}, {}, {}>({}, {}, {}, {}, {});", dot.initial.defined(),
                    is_transposed(dot), capacity_of(dot.over[0]), kernel.rows.granule(),
-                   kernel.columns.granule(), c_name(dot.target.name()),
-                   kernel.is_shared(left) ? printer.tile(left) : c_name(left.name()),
-                   printer.tile(dot.right()), warp_origin(kernel.rows), warp_origin(kernel.columns));
+                   kernel.columns.granule(), c_name(dot.target.name()), left, right, warp_origin(kernel.rows),
+                   warp_origin(kernel.columns));
 }
 
 void emit_warpgroup_dot(Emitter& emitter, const Dot& dot) {

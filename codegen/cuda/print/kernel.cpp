@@ -6,6 +6,7 @@
 
 #include "attnc/codegen/analysis/memory.h"
 #include "attnc/codegen/analysis/simplify.h"
+#include "attnc/codegen/cuda/passes/passes.h"
 #include "attnc/codegen/cuda/print/statements.h"
 #include "attnc/codegen/cuda/resources.h"
 #include "attnc/codegen/cuda/steps.h"
@@ -38,6 +39,8 @@ void emit_sync(Emitter& emitter, const Sync& sync) {
       return out.line("await_dot<{}>({});", sync.pending.value_or(0), c_name(sync.subject.name()));
     case Sync::Kind::AwaitReads: return out.line("await_bulk_reads();");
     case Sync::Kind::AwaitWrites: return out.line("await_bulk_writes();");
+    case Sync::Kind::StartNext: return out.line("start_next_kernel();");
+    case Sync::Kind::AwaitKernel: return out.line("await_kernel();");
   }
 }
 
@@ -159,18 +162,33 @@ void declare_tiles(Writer& out, const BlockKernel& kernel) {
 
 }  // namespace
 
-Launch emit_kernel(Writer& out, const std::string& name, const BlockKernel& kernel, const Program& program) {
-  ThreadPrinter printer(program, kernel);
-  Writer statements(1);
+std::string print_body(ThreadPrinter& printer, const BlockKernel& kernel, const Program& program,
+                       size_t depth) {
+  Writer statements(depth);
   Emitter emitter{statements, printer, program, kernel, kernel.names};
   emit_block(emitter, kernel.body, true);
 
-  Writer body(1);
+  Writer body(depth);
   declare_origins(body, printer, kernel);
   declare_tiles(body, kernel);
   declare_rings(body, kernel);
   body.gap();
-  Launch launch = printer.wrap(out, name, body.text() + statements.text());
+  return body.text() + statements.text();
+}
+
+Launch emit_kernel(Writer& out, const std::string& name, const BlockKernel& kernel, const Program& program,
+                   const std::optional<Guests>& guests) {
+  ThreadPrinter printer(program, kernel);
+  std::string body = print_body(printer, kernel, program, 1);
+  std::vector<Parameter> extra;
+  if (guests) {
+    body = guests->text + body;
+    printer.used().insert(guests->used.begin(), guests->used.end());
+    extra.push_back({Parameter::Kind::Status});
+  }
+  Launch launch = printer.wrap(out, name, body, std::move(extra));
+  if (guests) launch.blocks = guests->blocks;
+  launch.overlaps = awaits_kernel(kernel);
   launch.shared_bytes = lay_out_shared(kernel).bytes;
   return launch;
 }

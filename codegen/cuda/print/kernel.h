@@ -6,12 +6,24 @@
 
 namespace attnc::cuda {
 
-/// Writes a prepared kernel as the function `name`.
-Launch emit_kernel(Writer& out, const std::string& name, const BlockKernel& kernel, const Program& program);
+class ThreadPrinter;
 
-/// Writes a kernel to run after all the others, if any input has a domain. It raises the status word for a
-/// value outside it, and overwrites the outputs of that value's sequence, or all of them if it belongs to no
-/// one sequence.
-std::optional<Launch> emit_index_check(Writer& out, const std::string& name, const Program& program);
+/// Blocks that share a kernel's launch, and do something else.
+struct Guests {
+  /// Statements for the start of the kernel, which they never leave.
+  std::string text;
+  /// The names that those use.
+  NameSet used;
+  /// The size of the whole grid.
+  Expr blocks;
+};
+
+/// A prepared kernel's declarations and statements, to stand inside `depth` braces.
+std::string print_body(ThreadPrinter& printer, const BlockKernel& kernel, const Program& program,
+                       size_t depth);
+
+/// Writes a prepared kernel as the function `name`.
+Launch emit_kernel(Writer& out, const std::string& name, const BlockKernel& kernel, const Program& program,
+                   const std::optional<Guests>& guests = {});
 
 }  // namespace attnc::cuda

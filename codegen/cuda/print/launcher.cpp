@@ -122,8 +122,8 @@ class RunWriter {
     std::vector<std::string> addresses;
     for (const Parameter& parameter : launch.parameters)
       addresses.push_back("&" + variable_of(parameter, launch));
-    out_.line("  {{(const void*)attnc_generated::{}, {}, {}, {},", launch.name, printer_.print(launch.blocks),
-              launch.threads, launch.shared_bytes);
+    out_.line("  {{(const void*)attnc_generated::{}, {}, {}, {}, {},", launch.name,
+              printer_.print(launch.blocks), launch.threads, launch.shared_bytes, launch.overlaps);
     out_.line("    {{{}}}{}}},", fmt::join(addresses, ", "), zeroed);
   }
 

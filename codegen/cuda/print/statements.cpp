@@ -297,6 +297,8 @@ void emit_map(Emitter& emitter, const Map& map) {
     return emitter.out.line("to_fragments({}, {});", c_name(map.value.name()), c_name(map.target.name()));
   if (kernel.is_tile(map.value) && kernel.tile_of(map.value).layout == Layout::Squares)
     return emit_square_stores(emitter, map);
+  if (kernel.is_tile(map.value) && kernel.tile_of(map.value).layout == Layout::EvenFirst)
+    return emitter.out.line("order_columns({}, {});", c_name(map.value.name()), c_name(map.target.name()));
   Nest nest(emitter, map);
   Expr target = map.target;
   if (kernel.is_flat(map)) {

@@ -24,6 +24,7 @@ class ThreadPrinter final : public CPrinter {
   /// `value`, converted to the type that `target` is stored in.
   std::string stored(const Expr& target, const Expr& value);
 
+  NameSet& used() { return used_; }
   bool has_used(const Expr& e) const { return used_.contains(e.name()); }
   /// Writes the kernel `name` around a body that this has printed, and says how to start it.
   Launch wrap(Writer& out, const std::string& name, const std::string& body,
