@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "attnc/codegen/analysis/axes.h"
 #include "attnc/codegen/analysis/simplify.h"
 #include "attnc/codegen/scan/layout.h"
 #include "attnc/dsl/ops.h"
@@ -28,6 +29,8 @@ FuncDecl FormBuilder::gradient_for(const std::string& hint, const Exprs& axes, c
       form_.operands.emplace_back(laid_out(names_.fresh(hint), own, substitute(value, joined), algorithm_));
   for (Expr& index : gradient.indices) index = substitute(index, parted);
   gradient.name = names_.fresh(gradient_name(gradient.name));
+  // A sequence's last chunk may load what lies past its end, and drop it.
+  gradient.is_padded = std::ranges::any_of(axes, is_ragged);
   return gradient;
 }
 

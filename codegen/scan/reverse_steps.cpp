@@ -119,6 +119,7 @@ class ReversedSteps : public FormBuilder {
             select(time_ % kSegment == 0, simplify(substitute(index, {{segment_, time_ / kSegment}})), -1);
     }
     checkpoint.value = element_at(scan, time_, time_ - 1);
+    checkpoint.is_padded = is_ragged(time_);
     is_backward_ = false;
     define(std::move(checkpoint));
     is_backward_ = true;

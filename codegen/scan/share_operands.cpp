@@ -55,9 +55,10 @@ class OperandSharer {
       Exprs outer = axes;
       std::erase_if(outer, [&](const Expr& axis) { return is_short(axis); });
       axes = unite(outer, axes);
-      stored_[probe.value] =
-          funcs_.emplace_back(laid_out(names_.fresh("shared_operand"), axes, probe.value, algorithm_))
-              .element();
+      FuncDecl& func =
+          funcs_.emplace_back(laid_out(names_.fresh("shared_operand"), axes, probe.value, algorithm_));
+      func.is_padded = true;
+      stored_[probe.value] = func.element();
     }
     return substitute(stored_.at(probe.value), {{group, head}});
   }

@@ -27,7 +27,7 @@ cuda_test(runtime Cuda*:Simulated* sm_80,sm_75)
 # The sanitizers see nothing of device code.
 if(NOT ATTNC_SANITIZE)
   set(usual *Spec.*/sdpa:*Spec.*/decode:*Spec.*/paged:*Spec.*/varlen:*Spec.*/merge)
-  set(slow *UserVariant.Has*:*UserVariant.*Split*:*Catalogued.*:Training.ForwardThen*:Training.Gated*)
+  set(slow *UserVariant.Has*:*UserVariant.*Split*:*Catalogued.*:Training.ForwardThen*:Training.Gated*:Chunks.Agree*:Chunks.Compile*:Scans.HaveGradients*)
   cuda_test(builds ${usual} sm_80)
   cuda_test(kernels -Cuda*:Simulated*:Builds*:Property*:${slow} sm_80)
   cuda_test(properties Property* sm_80 ATTNC_TEST_DRAWS=4)
