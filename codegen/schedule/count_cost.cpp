@@ -194,10 +194,16 @@ class CostCounter {
       const Reduce& sum = *statement.as<Reduce>();
       const Exprs axes = statement.axes();
       const auto is_long = [](const Expr& axis) { return capacity_of(axis) >= kLongSide; };
+      // No spelling changes the sums that the chunked form of a scan has.
+      const auto is_chunked = [&](const Expr& e) {
+        const FuncDecl* func = e.op() == Op::Read ? program_.algorithm.find_func(e.name()) : nullptr;
+        return func != nullptr && func->placement == Placement::Operand && !func->is_padded;
+      };
       ++stage.dots;
       if (fast.contains(sum.target.name())) {
         ++stage.matrix_dots;
-      } else if (may_warn && axes.size() > 2 && std::ranges::all_of(axes, is_long)) {
+      } else if (may_warn && !any_node(sum.value, is_chunked) && axes.size() > 2 &&
+                 std::ranges::all_of(axes, is_long)) {
         may_warn = false;
         warn(
             "the sum of '{}' over '{}', for '{}', does not use the tensor cores. Make each of its two "
