@@ -50,12 +50,12 @@ double steps_of(const FuncDecl& scan, const Algorithm& algorithm, const Symbols&
 }
 
 /// Chunks do more arithmetic than steps. A GPU wins that back on its tensor cores, and a CPU in its
-/// registers, where short chunks waste least.
+/// registers, where short chunks waste least, if the state is wide and has one decay.
 int64_t estimate_chunk(const LinearRule& rule, double steps, const Machine& machine) {
   const int64_t length = machine.gpu && !rule.decays_by_channel() ? kLongChunk : kShortChunk;
   const int64_t width = std::min(rule.d.extent().integer(), rule.e.extent().integer());
   const bool pays =
-      machine.gpu ? machine.native_dot && width >= 16 : width >= (rule.decays_by_channel() ? 128 : 64);
+      machine.gpu ? machine.native_dot && width >= 16 : width >= 128 && !rule.decays_by_channel();
   return pays && steps >= static_cast<double>(std::max<int64_t>(length / 2, 32)) ? length : 1;
 }
 

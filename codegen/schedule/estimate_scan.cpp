@@ -70,11 +70,10 @@ class ScanEstimator final : public Estimator {
         static_cast<uint64_t>(std::clamp<int64_t>((rows + kRowsOfAWarp - 1) / kRowsOfAWarp, 1, 8))));
   }
 
-  /// On a CPU each tile of rows repeats what a chunk computes for itself, so there is one, if that leaves
-  /// each core a task. On a GPU, four warps share their matrix instructions, if the chunk is long enough for
-  /// that to pay.
+  /// On a CPU each tile of rows repeats what a chunk computes for itself, so tiles are large. On a GPU, four
+  /// warps share their matrix instructions, if the chunk is long enough for that to pay.
   Schedule in_chunks() const {
-    if (!machine_.gpu) return {.tile_rows = work_.tasks >= machine_.cores ? 128 : 64};
+    if (!machine_.gpu) return {.tile_rows = 128};
     const int64_t rows =
         std::min<int64_t>(warps_for(static_cast<int64_t>(work_.rows)), stage_.schedule.chunk >= 64 ? 4 : 2) *
         kRowsOfAWarp;
