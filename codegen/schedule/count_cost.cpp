@@ -185,6 +185,10 @@ class CostCounter {
     for_each<Dot>(prepared, [&](const Dot& dot) {
       if (dot.is_narrow()) fast.insert(dot.target.name());
     });
+    // A dot with bytes sums into a tile of its own, which is put in order afterwards.
+    for_each<Map>(prepared, [&](const Map& map) {
+      if (map.value.op() == Op::Read && fast.contains(map.value.name())) fast.insert(map.target.name());
+    });
     const Stage& planned = plan_.pipeline.stages[kernel.stage];
     const std::optional<DType> narrow = planned.strategy.result_type;
     bool may_warn =

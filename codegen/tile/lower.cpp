@@ -1,6 +1,7 @@
 #include "attnc/codegen/tile/lower.h"
 
 #include <algorithm>
+#include <iterator>
 
 #include "attnc/codegen/tile/tile_sort.h"
 #include "attnc/codegen/tile/tile_stage.h"
@@ -40,6 +41,48 @@ std::vector<Buffer> buffers_of(const Algorithm& algorithm, const Plan& plan, Nam
   return buffers;
 }
 
+/// The kernels of one stage, and the buffers that they read and write.
+struct StageRun {
+  std::vector<TileKernel> kernels;
+  NameSet read;
+  NameSet written;
+};
+
+std::vector<StageRun> runs_of_stages(const Program& program) {
+  std::vector<StageRun> runs;
+  for (const TileKernel& kernel : program.kernels) {
+    if (runs.empty() || runs.back().kernels[0].stage != kernel.stage) runs.emplace_back();
+    StageRun& run = runs.back();
+    run.kernels.push_back(kernel);
+    for (const GridAxis& axis : kernel.grid) run.read.merge(names_in(axis.extent));
+    run.read.merge(reads_of(If{true, kernel.body}));
+    run.written.merge(writes_of(If{true, kernel.body}));
+    for (NameSet* names : {&run.read, &run.written})
+      std::erase_if(*names, [&](const std::string& name) { return program.find(name) == nullptr; });
+  }
+  return runs;
+}
+
+/// Runs each stage that no other reads, such as a weight's gradient, as soon as its operands are there. Their
+/// space in the workspace is then free for the stages that follow.
+void finish_early(Program& program) {
+  if (std::ranges::any_of(program.buffers, &Buffer::may_alias)) return;
+  std::vector<StageRun> runs = runs_of_stages(program);
+  for (auto run = runs.begin(); run != runs.end(); ++run) {
+    const auto reads_it = [&](const StageRun& later) { return overlap(later.read, run->written); };
+    const auto must_follow = [&](const StageRun& earlier) {
+      return overlap(earlier.written, run->read) || overlap(earlier.written, run->written) ||
+             reads_it(earlier);
+    };
+    if (std::any_of(run + 1, runs.end(), reads_it)) continue;
+    const auto place = std::find_if(std::reverse_iterator(run), runs.rend(), must_follow).base();
+    if (place != runs.begin()) std::rotate(place, run, run + 1);
+  }
+  program.kernels.clear();
+  for (const StageRun& run : runs)
+    program.kernels.insert(program.kernels.end(), run.kernels.begin(), run.kernels.end());
+}
+
 }  // namespace
 
 Program tile_stages(const Plan& plan) {
@@ -47,6 +90,7 @@ Program tile_stages(const Plan& plan) {
   Program program{.algorithm = algorithm, .names = Names(algorithm)};
   program.buffers = buffers_of(algorithm, plan, program.names);
   for (size_t n = 0; n < stages.size(); ++n) (stages[n].sorts ? tile_sort : tile_stage)(plan, n, program);
+  if (algorithm.derivation) finish_early(program);
   return program;
 }
 

@@ -44,6 +44,18 @@ struct Sweep {
     trip = tile_axis(emitter.row_slot, trips, trips);
     Expr rest = tile_axis(emitter.kernel.thread.name(), threads, threads) + (trips > 1 ? trip * threads : 0);
     if (runs % threads != 0) is_inside = rest < runs;
+    // Where the threads do not divide into whole rows, each keeps to one row for a trip to each of its cache
+    // lines. That row's address is then looked up once.
+    constexpr int64_t kLineRuns = 8;
+    const int64_t row_runs = axes.size() == 2 && map.run > 1 ? capacity_of(axes[1]) / map.run : 1;
+    if (row_runs % kLineRuns == 0 && threads % row_runs != 0 && row_runs % threads != 0 &&
+        capacity_of(axes[0]) * kLineRuns % threads == 0) {
+      const Expr thread = tile_axis(emitter.kernel.thread.name(), threads, threads);
+      const int64_t lines = row_runs / kLineRuns;
+      positions[axes[0]] = simplify(thread / kLineRuns + trip / lines * (threads / kLineRuns));
+      positions[axes[1]] = simplify((thread % kLineRuns + trip % lines * kLineRuns) * map.run);
+      return;
+    }
     for (const Expr& axis : axes | std::views::reverse) {
       const int64_t run = axis.same(map.lanes) ? map.run : 1;
       const int64_t count = capacity_of(axis) / run;
