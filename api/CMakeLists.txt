@@ -19,7 +19,7 @@ target_compile_features(attnc_library PUBLIC cxx_std_20)
 target_compile_definitions(attnc_library PRIVATE ATTNC_VERSION="${PROJECT_VERSION}" ATTNC_COMPILER="${CMAKE_CXX_COMPILER}")
 # Its calls to itself need no lookup, and other threads may be running kernels when a host unloads it.
 target_link_options(attnc_library PRIVATE LINKER:-Bsymbolic-functions LINKER:-z,nodelete)
-set_target_properties(attnc_library PROPERTIES OUTPUT_NAME attnc EXPORT_NAME attnc
+set_target_properties(attnc_library PROPERTIES OUTPUT_NAME attnc EXPORT_NAME attnc CXX_VISIBILITY_PRESET hidden
                                                LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
 # A wheel cannot hold the links that a version needs.
 if(NOT SKBUILD)

@@ -12,6 +12,7 @@
 #ifdef __cplusplus
 extern "C" {
 #endif
+#pragma GCC visibility push(default)
 
 /* These match the program's exit statuses. */
 enum {
@@ -74,6 +75,7 @@ int attnc_kernel_run(const attnc_kernel* kernel, const attnc_call* call);
 /* Refuses with the meaning of a value that a call on a GPU left in its status word, unless that is 0. */
 int attnc_kernel_explain(const attnc_kernel* kernel, const attnc_call* call, int32_t status);
 
+#pragma GCC visibility pop
 #ifdef __cplusplus
 }
 #endif

@@ -4,6 +4,8 @@
 
 #include "attnc/dsl/spec.h"
 
+#pragma GCC visibility push(default)
+
 namespace attnc {
 
 /// The variant that a SPEC stands for: a name in the catalogue, a C++ file that ends with ATTNC_SPEC, or a
@@ -17,3 +19,5 @@ Variant load_variant(const std::string& spec);
 Variant variant_from_json(std::string_view text);
 
 }  // namespace attnc
+
+#pragma GCC visibility pop

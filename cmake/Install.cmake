@@ -5,8 +5,18 @@ file(RELATIVE_PATH bin_to_lib ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_
 set_target_properties(attnc PROPERTIES INSTALL_RPATH "$ORIGIN/${bin_to_lib}")
 set_target_properties(attnc_library PROPERTIES INSTALL_RPATH "$ORIGIN")
 install(TARGETS attnc attnc_library EXPORT attnc)
-install(DIRECTORY ${ATTNC_LAYERS} api DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}/attnc
-        FILES_MATCHING PATTERN "*.h" PATTERN prelude EXCLUDE)
+
+# A header is public if it marks its declarations for export, is part of the catalogue, or is what generated code shares.
+foreach(layer IN LISTS ATTNC_LAYERS ITEMS api)
+  file(GLOB_RECURSE headers CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR} ${layer}/*.h)
+  foreach(header IN LISTS headers)
+    file(STRINGS ${header} mark REGEX "^#pragma GCC visibility push")
+    if(mark OR header MATCHES "^(specs/.*|codegen/abi.h)$")
+      cmake_path(GET header PARENT_PATH folder)
+      install(FILES ${header} DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}/attnc/${folder})
+    endif()
+  endforeach()
+endforeach()
 install(FILES LICENSE README.md TYPE DOC)
 install(DIRECTORY docs examples TYPE DOC)
 

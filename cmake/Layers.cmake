@@ -41,6 +41,10 @@ function(attnc_layer name)
   add_library(attnc::${name} ALIAS attnc_${name})
   target_include_directories(attnc_${name} PUBLIC ${root})
   target_compile_features(attnc_${name} PUBLIC cxx_std_20)
+  # The language and the catalogue are public throughout. The other layers export only what their headers mark.
+  if(NOT name MATCHES "dsl|specs")
+    set_target_properties(attnc_${name} PROPERTIES CXX_VISIBILITY_PRESET hidden)
+  endif()
   # Optimising the sanitizers' checks takes minutes, and pays only where the reference and the fuzzers spend their time.
   if(ATTNC_SANITIZE AND NOT name MATCHES "dsl|io")
     target_compile_options(attnc_${name} PRIVATE -O0)

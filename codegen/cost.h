@@ -3,7 +3,9 @@
 #include <string>
 #include <vector>
 
-namespace [[gnu::visibility("default")]] attnc {
+#pragma GCC visibility push(default)
+
+namespace attnc {
 
 /// A count, as the leading terms of a formula of the run-time dimensions, and as a number for one problem.
 struct Amount {
@@ -41,3 +43,5 @@ struct Cost {
 std::string to_string(const Cost& cost);
 
 }  // namespace attnc
+
+#pragma GCC visibility pop

@@ -5,6 +5,8 @@
 
 #include "attnc/dsl/spec.h"
 
+#pragma GCC visibility push(default)
+
 namespace attnc {
 
 /// A variant that computes the gradients of `inputs` as well. Whatever takes a variant takes this one.
@@ -20,3 +22,5 @@ namespace attnc {
 Variant with_gradients(Variant variant, std::vector<std::string> inputs, Pass pass = Pass::Both);
 
 }  // namespace attnc
+
+#pragma GCC visibility pop

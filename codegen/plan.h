@@ -4,6 +4,8 @@
 #include "attnc/codegen/strides.h"
 #include "attnc/dsl/scalar.h"
 
+#pragma GCC visibility push(default)
+
 namespace attnc {
 
 /// The most rows that count as few. Lanes::Mixed also counts one whole group of heads as few, however large.
@@ -85,3 +87,5 @@ std::vector<std::vector<Schedule>> other_stages(const Plan& plan, const Symbols&
 std::string print_schedule(const Plan& plan);
 
 }  // namespace attnc
+
+#pragma GCC visibility pop

@@ -4,6 +4,8 @@
 #include "attnc/dsl/algorithm.h"
 #include "attnc/dsl/scalar.h"
 
+#pragma GCC visibility push(default)
+
 namespace attnc {
 
 /// `target = value`, where the target is an element of a func.
@@ -191,3 +193,5 @@ bool join_passes(Pipeline& pipeline);
 void overwrite_side_sums(Pipeline& pipeline);
 
 }  // namespace attnc
+
+#pragma GCC visibility pop

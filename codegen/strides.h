@@ -8,6 +8,8 @@
 
 #include "attnc/dsl/tensor.h"
 
+#pragma GCC visibility push(default)
+
 namespace attnc {
 
 /// What a kernel knows of a stride at compile time.
@@ -72,3 +74,5 @@ class Strides {
 };
 
 }  // namespace attnc
+
+#pragma GCC visibility pop

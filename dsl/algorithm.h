@@ -9,8 +9,10 @@
 #include "attnc/dsl/expr.h"
 #include "attnc/dsl/schedule.h"
 
+#pragma GCC visibility push(default)
+
 /// A spec as plain data: what `Spec` builds, and what the reference and the compiler read.
-namespace [[gnu::visibility("default")]] attnc {
+namespace attnc {
 
 struct DimDecl {
   std::string name;
@@ -180,3 +182,5 @@ inline std::string gradient_name(const std::string& tensor) { return "grad_" + t
 inline std::string prior_name(const std::string& tensor) { return "prior_" + gradient_name(tensor); }
 
 }  // namespace attnc
+
+#pragma GCC visibility pop

@@ -4,7 +4,9 @@
 #include <cstdint>
 #include <string_view>
 
-namespace [[gnu::visibility("default")]] attnc {
+#pragma GCC visibility push(default)
+
+namespace attnc {
 
 /// How a tensor's elements are stored. Generated C headers use these numbers, so they never change.
 enum class DType : uint8_t {
@@ -37,3 +39,5 @@ double decode(DType dtype, const void* address);
 void encode(DType dtype, double value, void* address);
 
 }  // namespace attnc
+
+#pragma GCC visibility pop

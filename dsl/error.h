@@ -10,7 +10,9 @@
 #include <utility>
 #include <vector>
 
-namespace [[gnu::visibility("default")]] attnc {
+#pragma GCC visibility push(default)
+
+namespace attnc {
 
 /// A failure that is not the caller's doing: the system refused, or attnc has a bug.
 class Error : public std::runtime_error {
@@ -63,3 +65,5 @@ template <typename... Args>
                                  std::source_location where = std::source_location::current());
 
 }  // namespace attnc
+
+#pragma GCC visibility pop

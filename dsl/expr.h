@@ -6,7 +6,9 @@
 #include <string>
 #include <vector>
 
-namespace [[gnu::visibility("default")]] attnc {
+#pragma GCC visibility push(default)
+
+namespace attnc {
 
 /// The type of an expression. `Real` is f32 or f64, chosen once for the whole algorithm.
 enum class Type : uint8_t { Bool, Int, Real, SoftmaxState, Ranking };
@@ -139,3 +141,5 @@ using Exprs = std::vector<Expr>;
 Expr symbol(std::string name, Type type = Type::Int);
 
 }  // namespace attnc
+
+#pragma GCC visibility pop

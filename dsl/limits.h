@@ -4,8 +4,10 @@
 
 #include "attnc/dsl/algorithm.h"
 
+#pragma GCC visibility push(default)
+
 /// How large a spec may be, in any front end. kMaxExpressionDepth is beside the expressions.
-namespace [[gnu::visibility("default")]] attnc {
+namespace attnc {
 
 /// Of each of the dimensions, parameters, inputs, funcs and requirements.
 inline constexpr size_t kMaxSpecDeclarations = 256;
@@ -18,3 +20,5 @@ inline constexpr size_t kMaxExpressionSize = size_t{1} << 20;
 void check_limits(const Algorithm& algorithm);
 
 }  // namespace attnc
+
+#pragma GCC visibility pop

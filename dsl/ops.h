@@ -5,9 +5,11 @@
 #include "attnc/dsl/dtype.h"
 #include "attnc/dsl/expr.h"
 
+#pragma GCC visibility push(default)
+
 /// The operators and functions of the language. An integer beside a real is promoted; other
 /// mismatches are refused.
-namespace [[gnu::visibility("default")]] attnc {
+namespace attnc {
 
 inline constexpr double kInfinity = std::numeric_limits<double>::infinity();
 
@@ -134,3 +136,5 @@ TopK top_k(const Axis& axis, const Expr& value, const Expr& k, const Expr& where
 void check_name(std::string_view kind, std::string_view name);
 
 }  // namespace attnc
+
+#pragma GCC visibility pop

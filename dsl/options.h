@@ -5,7 +5,9 @@
 #include <string>
 #include <variant>
 
-namespace [[gnu::visibility("default")]] attnc {
+#pragma GCC visibility push(default)
+
+namespace attnc {
 
 /// An option's value. Text is accepted wherever it spells the wanted type, as on a command line.
 using Option = std::variant<bool, int64_t, double, std::string>;
@@ -27,3 +29,5 @@ int64_t as_int(std::string_view name, const Option& value);
 double as_real(std::string_view name, const Option& value);
 
 }  // namespace attnc
+
+#pragma GCC visibility pop

@@ -5,7 +5,9 @@
 #include "attnc/dsl/algorithm.h"
 #include "attnc/dsl/expr.h"
 
-namespace [[gnu::visibility("default")]] attnc {
+#pragma GCC visibility push(default)
+
+namespace attnc {
 
 /// How an operator is written, in the language and in C-like source alike.
 struct Notation {
@@ -30,3 +32,5 @@ std::string print_signature(const Algorithm& algorithm);
 std::string print_definitions(const Algorithm& algorithm);
 
 }  // namespace attnc
+
+#pragma GCC visibility pop

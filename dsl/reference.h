@@ -8,7 +8,9 @@
 #include "attnc/dsl/scalar.h"
 #include "attnc/dsl/tensor.h"
 
-namespace [[gnu::visibility("default")]] attnc {
+#pragma GCC visibility push(default)
+
+namespace attnc {
 
 /// A position on each of some axes.
 using Point = ExprMap<int64_t>;
@@ -46,3 +48,5 @@ Expr taking_part(const Expr& reduction);
 void check_domains(const Algorithm& algorithm, const Symbols& symbols, const Tensors& inputs);
 
 }  // namespace attnc
+
+#pragma GCC visibility pop

@@ -6,8 +6,10 @@
 
 #include "attnc/dsl/expr.h"
 
+#pragma GCC visibility push(default)
+
 /// Walking and rebuilding expressions. Each walk meets a shared subtree once.
-namespace [[gnu::visibility("default")]] attnc {
+namespace attnc {
 
 struct ExprHash {
   size_t operator()(const Expr& e) const { return e.hash(); }
@@ -54,3 +56,5 @@ Exprs subtract(Exprs a, const Exprs& b);
 Exprs free_axes(const Exprs& list);
 
 }  // namespace attnc
+
+#pragma GCC visibility pop

@@ -6,8 +6,10 @@
 
 #include "attnc/dsl/expr.h"
 
+#pragma GCC visibility push(default)
+
 /// What the operators mean, on single numbers. Integers and booleans are held exactly as doubles.
-namespace [[gnu::visibility("default")]] attnc {
+namespace attnc {
 
 /// The values of dimensions and parameters.
 using Symbols = std::map<std::string, double, std::less<>>;
@@ -26,3 +28,5 @@ double evaluate(const Expr& e, const Symbols& symbols);
 Expr as_softplus(const Expr& e);
 
 }  // namespace attnc
+
+#pragma GCC visibility pop

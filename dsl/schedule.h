@@ -7,7 +7,9 @@
 
 #include "attnc/dsl/options.h"
 
-namespace [[gnu::visibility("default")]] attnc {
+#pragma GCC visibility push(default)
+
+namespace attnc {
 
 /// What runs along the lanes of a vector.
 enum class Lanes : uint8_t {
@@ -105,3 +107,5 @@ struct Schedule {
 std::string to_string(const Schedule& schedule);
 
 }  // namespace attnc
+
+#pragma GCC visibility pop

@@ -8,8 +8,10 @@
 #include "attnc/dsl/ops.h"
 #include "attnc/dsl/tensor.h"
 
+#pragma GCC visibility push(default)
+
 /// The one header that a variant needs.
-namespace [[gnu::visibility("default")]] attnc {
+namespace attnc {
 
 /// What is known of an input when a spec is built.
 struct InputInfo {
@@ -236,3 +238,5 @@ struct Variant {
 #else
 #define ATTNC_SPEC(function) static_assert(std::invocable<decltype(&(function)), attnc::Spec&>)
 #endif
+
+#pragma GCC visibility pop

@@ -5,8 +5,10 @@
 #include <string_view>
 #include <vector>
 
+#pragma GCC visibility push(default)
+
 /// Words as people type them.
-namespace [[gnu::visibility("default")]] attnc {
+namespace attnc {
 
 /// Only the letters of ASCII change, whatever the locale.
 std::string lower_case(std::string_view text);
@@ -30,3 +32,5 @@ const auto& entry_named(std::string_view kind, std::string_view word, const Tabl
 }
 
 }  // namespace attnc
+
+#pragma GCC visibility pop

@@ -9,7 +9,9 @@
 
 #include "attnc/dsl/dtype.h"
 
-namespace [[gnu::visibility("default")]] attnc {
+#pragma GCC visibility push(default)
+
+namespace attnc {
 
 using Shape = std::vector<int64_t>;
 
@@ -95,3 +97,5 @@ void require_on_host(std::string_view name, const Tensor& tensor);
 bool advance(Shape& index, const Shape& shape);
 
 }  // namespace attnc
+
+#pragma GCC visibility pop

@@ -10,6 +10,8 @@
 
 #include "attnc/io/reader.h"
 
+#pragma GCC visibility push(default)
+
 namespace attnc {
 
 /// In lower case and with its dot, as in ".json". Empty if the name has none.
@@ -48,3 +50,5 @@ class AtomicFile {
 void write_atomically(const std::filesystem::path& path, std::string_view bytes);
 
 }  // namespace attnc
+
+#pragma GCC visibility pop

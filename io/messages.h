@@ -5,6 +5,8 @@
 
 #include "attnc/dsl/error.h"
 
+#pragma GCC visibility push(default)
+
 namespace attnc {
 
 /// Text from a file, made fit for a message: cut short, with anything but plain ASCII escaped.
@@ -29,3 +31,5 @@ auto within_tensor(std::string_view name, const Action& action) {
 [[noreturn]] void refuse_pickle();
 
 }  // namespace attnc
+
+#pragma GCC visibility pop

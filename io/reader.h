@@ -8,6 +8,8 @@
 #include <string_view>
 #include <utility>
 
+#pragma GCC visibility push(default)
+
 namespace attnc {
 
 /// A cursor over a known number of bytes, wherever they are: in a file, in memory or in a zip archive.
@@ -42,3 +44,5 @@ class Reader {
 };
 
 }  // namespace attnc
+
+#pragma GCC visibility pop

@@ -8,6 +8,8 @@
 #include "attnc/dsl/tensor.h"
 #include "attnc/io/reader.h"
 
+#pragma GCC visibility push(default)
+
 namespace attnc {
 
 using Metadata = std::map<std::string, std::string>;
@@ -23,3 +25,5 @@ void serialize_safetensors(const Tensors& tensors, const std::function<void(std:
                            const Metadata& metadata = {});
 
 }  // namespace attnc
+
+#pragma GCC visibility pop

@@ -9,6 +9,8 @@
 #include "attnc/dsl/limits.h"
 #include "attnc/dsl/spec.h"
 
+#pragma GCC visibility push(default)
+
 namespace attnc {
 
 inline constexpr std::string_view kSpecFormat = "attnc-spec";
@@ -31,3 +33,5 @@ std::string spec_to_json(const Variant& variant, const Config& config = {});
 SavedSpec spec_from_json(std::string_view text);
 
 }  // namespace attnc
+
+#pragma GCC visibility pop

@@ -9,6 +9,8 @@
 #include "attnc/io/reader.h"
 #include "attnc/io/safetensors.h"
 
+#pragma GCC visibility push(default)
+
 namespace attnc {
 
 /// Reads a safetensors or .npz file. The content decides which it is, whatever the suffix. `metadata`, if
@@ -31,3 +33,5 @@ void write_safetensors(const std::filesystem::path& path, const Tensors& tensors
 void write_tensors(const std::filesystem::path& path, const Tensors& tensors);
 
 }  // namespace attnc
+
+#pragma GCC visibility pop

@@ -8,8 +8,6 @@ target_link_libraries(attnc_runtime
 if(ATTNC_CPU)
   target_sources(attnc_runtime PRIVATE cpu/compiler.cpp cpu/executable.cpp cpu/identify.cpp cpu/jit.cpp cpu/loader.cpp)
   target_link_libraries(attnc_runtime PRIVATE attnc::llvm_loader OpenMP::OpenMP_CXX)
-  # What they take from LLVM's headers must not stand in for the same names in another copy of LLVM.
-  set_source_files_properties(cpu/identify.cpp cpu/loader.cpp PROPERTIES COMPILE_OPTIONS -fvisibility=hidden)
 
   add_library(attnc_clang MODULE cpu/clang/plugin.cpp)
   target_link_libraries(attnc_clang PRIVATE attnc::clang)

@@ -6,6 +6,8 @@
 
 #include "attnc/runtime/problem.h"
 
+#pragma GCC visibility push(default)
+
 namespace attnc {
 
 /// How far one output is from the reference. Both errors are infinite if an infinity is not matched exactly,
@@ -67,3 +69,5 @@ Tensors spare_inputs(const Problem& problem, Tensors inputs);
 Tensors run_reference(const Problem& problem, const Tensors& inputs);
 
 }  // namespace attnc
+
+#pragma GCC visibility pop

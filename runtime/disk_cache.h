@@ -8,6 +8,8 @@
 
 #include "attnc/runtime/warning.h"
 
+#pragma GCC visibility push(default)
+
 namespace attnc {
 
 /// Compiled kernels for any target, a file each in `folder`/kernels, shared by threads and processes.
@@ -46,3 +48,5 @@ class DiskCache {
 };
 
 }  // namespace attnc
+
+#pragma GCC visibility pop

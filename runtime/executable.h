@@ -4,6 +4,8 @@
 #include "attnc/dsl/scalar.h"
 #include "attnc/runtime/kernel.h"
 
+#pragma GCC visibility push(default)
+
 namespace attnc {
 
 /// One call's numbers, as kernels take them.
@@ -31,3 +33,5 @@ class Executable {
 };
 
 }  // namespace attnc
+
+#pragma GCC visibility pop

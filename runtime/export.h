@@ -7,6 +7,8 @@
 #include "attnc/runtime/problem.h"
 #include "attnc/runtime/settings.h"
 
+#pragma GCC visibility push(default)
+
 namespace attnc {
 
 /// Writes a kernel out for use without attnc: NAME.cpp (NAME.cu for a GPU), NAME.h and NAME.json, by file
@@ -22,3 +24,5 @@ std::map<std::string, std::string> export_kernel(const std::string& name,
 std::vector<std::string> judge_tuning_for_export(const Problem& problem, const Settings& settings);
 
 }  // namespace attnc
+
+#pragma GCC visibility pop

@@ -5,6 +5,8 @@
 
 #include "attnc/runtime/planner.h"
 
+#pragma GCC visibility push(default)
+
 /// What the compiler makes of a problem, for people to read. The texts may change in any release.
 namespace attnc {
 
@@ -24,3 +26,5 @@ struct CudaListing {
 CudaListing list_cuda(const Planner& planner);
 
 }  // namespace attnc
+
+#pragma GCC visibility pop

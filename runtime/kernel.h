@@ -8,6 +8,8 @@
 #include "attnc/dsl/spec.h"
 #include "attnc/runtime/settings.h"
 
+#pragma GCC visibility push(default)
+
 namespace attnc {
 
 struct Problem;
@@ -77,3 +79,5 @@ class Kernel {
 };
 
 }  // namespace attnc
+
+#pragma GCC visibility pop

@@ -14,6 +14,8 @@
 #include "attnc/runtime/disk_cache.h"
 #include "attnc/runtime/recipe.h"
 
+#pragma GCC visibility push(default)
+
 namespace attnc {
 
 struct CacheInfo {
@@ -75,3 +77,5 @@ CacheInfo cache_info();
 void clear_cache();
 
 }  // namespace attnc
+
+#pragma GCC visibility pop

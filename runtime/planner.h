@@ -8,6 +8,8 @@
 #include "attnc/runtime/target.h"
 #include "attnc/runtime/tuning_store.h"
 
+#pragma GCC visibility push(default)
+
 namespace attnc {
 
 /// The name of the entry point in the JIT's source.
@@ -78,3 +80,5 @@ class Planner {
 };
 
 }  // namespace attnc
+
+#pragma GCC visibility pop

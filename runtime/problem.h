@@ -4,6 +4,8 @@
 #include "attnc/dsl/scalar.h"
 #include "attnc/dsl/spec.h"
 
+#pragma GCC visibility push(default)
+
 namespace attnc {
 
 /// A variant at one size: everything about a call but the tensors' contents.
@@ -30,3 +32,5 @@ struct Problem {
 Shape evaluate_shape(const Exprs& shape, const Symbols& symbols);
 
 }  // namespace attnc
+
+#pragma GCC visibility pop

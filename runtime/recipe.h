@@ -3,6 +3,8 @@
 #include <string>
 #include <vector>
 
+#pragma GCC visibility push(default)
+
 namespace attnc {
 
 /// Everything that decides the bytes of a compiled kernel.
@@ -17,3 +19,5 @@ struct Recipe {
 std::string cache_key(const Recipe& recipe);
 
 }  // namespace attnc
+
+#pragma GCC visibility pop

@@ -4,6 +4,8 @@
 
 #include "attnc/runtime/problem.h"
 
+#pragma GCC visibility push(default)
+
 namespace attnc {
 
 enum class Sampling : uint8_t {
@@ -20,3 +22,5 @@ enum class Sampling : uint8_t {
 Tensors sample_inputs(const Problem& problem, Sampling sampling, uint64_t seed = 0);
 
 }  // namespace attnc
+
+#pragma GCC visibility pop

@@ -6,6 +6,8 @@
 
 #include "attnc/dsl/schedule.h"
 
+#pragma GCC visibility push(default)
+
 namespace attnc {
 
 class TuningStore;
@@ -33,3 +35,5 @@ struct Settings {
 };
 
 }  // namespace attnc
+
+#pragma GCC visibility pop

@@ -6,6 +6,8 @@
 
 #include "attnc/runtime/kernel.h"
 
+#pragma GCC visibility push(default)
+
 namespace attnc {
 
 /// The tensors that a spec carries from one call to the next: each output that overwrites an input.
@@ -58,3 +60,5 @@ class State {
 Tensors read_state(const std::filesystem::path& path, const Algorithm& algorithm);
 
 }  // namespace attnc
+
+#pragma GCC visibility pop

@@ -6,6 +6,8 @@
 #include "attnc/codegen/cuda/arch.h"
 #include "attnc/dsl/tensor.h"
 
+#pragma GCC visibility push(default)
+
 namespace attnc {
 
 /// What code is generated for.
@@ -41,3 +43,5 @@ bool runs_here(const cpu::Isa& isa);
 void require_runnable(const Target& target);
 
 }  // namespace attnc
+
+#pragma GCC visibility pop

@@ -3,6 +3,8 @@
 #include "attnc/codegen/plan.h"
 #include "attnc/runtime/problem.h"
 
+#pragma GCC visibility push(default)
+
 namespace attnc {
 
 /// The tiles of scores that the first task of a plan's main stage computes. It skips the rest.
@@ -29,3 +31,5 @@ struct TileMap {
 TileMap map_tiles(const Plan& plan, const Problem& problem, const Tensors& inputs);
 
 }  // namespace attnc
+
+#pragma GCC visibility pop

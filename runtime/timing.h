@@ -7,6 +7,8 @@
 
 #include "attnc/dsl/tensor.h"
 
+#pragma GCC visibility push(default)
+
 namespace attnc {
 
 class Stopwatch {
@@ -56,3 +58,5 @@ std::vector<double> time_in_turn(const std::vector<std::function<void()>>& runs,
                                  int min_rounds = 5, Device device = {});
 
 }  // namespace attnc
+
+#pragma GCC visibility pop

@@ -5,6 +5,8 @@
 
 #include "attnc/runtime/kernel.h"
 
+#pragma GCC visibility push(default)
+
 namespace attnc {
 
 /// A variant's forward pass now, and its backward pass later.
@@ -43,3 +45,5 @@ class Training {
 };
 
 }  // namespace attnc
+
+#pragma GCC visibility pop

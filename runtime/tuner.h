@@ -7,6 +7,8 @@
 #include "attnc/runtime/settings.h"
 #include "attnc/runtime/tuning_record.h"
 
+#pragma GCC visibility push(default)
+
 namespace attnc {
 
 /// Where a search stands, each time that it has timed a new candidate.
@@ -38,3 +40,5 @@ TuningRecord tune(const Variant& variant, const Options& options, const Tensors&
                   const Settings& settings, const TuneOptions& how = {});
 
 }  // namespace attnc
+
+#pragma GCC visibility pop

@@ -6,6 +6,8 @@
 #include <string>
 #include <vector>
 
+#pragma GCC visibility push(default)
+
 namespace attnc {
 
 /// What a tuning result holds for: one algorithm, on one kind of device, over one range of shapes.
@@ -42,3 +44,5 @@ struct TuningRecord {
 std::string why_unused_here(const TuningRecord& record);
 
 }  // namespace attnc
+
+#pragma GCC visibility pop

@@ -10,6 +10,8 @@
 #include "attnc/runtime/tuning_record.h"
 #include "attnc/runtime/warning.h"
 
+#pragma GCC visibility push(default)
+
 namespace attnc {
 
 /// Tuning results in a JSON file that threads and processes share, at most one for each key.
@@ -64,3 +66,5 @@ std::vector<TuningRecord> read_tuning_file(const std::filesystem::path& path);
 TuningStore& default_tuning_store();
 
 }  // namespace attnc
+
+#pragma GCC visibility pop

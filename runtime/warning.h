@@ -6,6 +6,8 @@
 #include <set>
 #include <string>
 
+#pragma GCC visibility push(default)
+
 namespace attnc {
 
 /// Reports on stderr a trouble that does not stop the work.
@@ -33,3 +35,5 @@ class WarnOnce {
 };
 
 }  // namespace attnc
+
+#pragma GCC visibility pop

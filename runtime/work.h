@@ -2,6 +2,8 @@
 
 #include "attnc/runtime/problem.h"
 
+#pragma GCC visibility push(default)
+
 namespace attnc {
 
 /// What a call must do, whatever its schedule.
@@ -18,3 +20,5 @@ struct Work {
 Work count_work(const Problem& problem, const Tensors& inputs);
 
 }  // namespace attnc
+
+#pragma GCC visibility pop

@@ -20,7 +20,7 @@ struct DimSource {
 };
 
 /// A source for each dimension that the inputs' shapes determine.
-std::vector<DimSource> find_dim_sources(const Algorithm& algorithm);
+[[gnu::visibility("default")]] std::vector<DimSource> find_dim_sources(const Algorithm& algorithm);
 
 /// Turns the compile-time dimensions, and those that no input determines, into constants, and simplifies.
 /// The dimensions that remain in the result are its run-time ones.

@@ -6,6 +6,8 @@
 
 #include "attnc/codegen/plan.h"
 
+#pragma GCC visibility push(default)
+
 namespace attnc::cpu {
 
 /// An instruction set, as far as it shapes the generated code.
@@ -28,3 +30,5 @@ const std::vector<Isa>& all_isas();
 const Isa& find_isa(std::string_view name);
 
 }  // namespace attnc::cpu
+
+#pragma GCC visibility pop

@@ -6,6 +6,8 @@
 
 #include "attnc/codegen/plan.h"
 
+#pragma GCC visibility push(default)
+
 namespace attnc::cuda {
 
 /// A generation of GPUs, as far as it shapes the generated code.
@@ -36,3 +38,5 @@ const Arch& find_arch(std::string_view name);
 Arch arch_of_device(int capability, int64_t shared_bytes, int multiprocessors);
 
 }  // namespace attnc::cuda
+
+#pragma GCC visibility pop

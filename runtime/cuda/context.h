@@ -46,6 +46,6 @@ class ContextScope {
 };
 
 /// Waits for all that is queued on a stream, and throws if any of it failed.
-void synchronize(Device device, Handle stream = nullptr);
+[[gnu::visibility("default")]] void synchronize(Device device, Handle stream = nullptr);
 
 }  // namespace attnc::cuda

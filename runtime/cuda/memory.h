@@ -2,6 +2,8 @@
 
 #include "attnc/dsl/tensor.h"
 
+#pragma GCC visibility push(default)
+
 /// Tensors on a GPU. A stream is a CUstream or a cudaStream_t, and null is the default stream.
 namespace attnc::cuda {
 
@@ -47,3 +49,5 @@ inline Tensor empty_on(Device device, DType dtype, Shape shape) {
 }
 
 }  // namespace attnc
+
+#pragma GCC visibility pop

@@ -2,9 +2,10 @@
 
 #include "attnc/dsl/tensor.h"
 
+#pragma GCC visibility push(default)
+
 /// Ordering between streams. A stream is a CUstream or a cudaStream_t, and null is the default stream.
-namespace [[gnu::visibility("default")]] attnc {
-namespace cuda {
+namespace attnc::cuda {
 
 /// Makes what is queued on `later` from here on wait for what `earlier` holds. The host does not wait.
 void order_streams(Device device, void* earlier, void* later);
@@ -17,5 +18,6 @@ bool is_capturing(Device device, void* stream);
 /// If the streams differ, freeing it waits for the GPU, since `reader` may be gone by then.
 Tensor hand_over(const Tensor& tensor, void* writer, void* reader);
 
-}  // namespace cuda
-}  // namespace attnc
+}  // namespace attnc::cuda
+
+#pragma GCC visibility pop
