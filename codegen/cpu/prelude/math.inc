@@ -145,6 +145,31 @@ inline vreal pow(vreal x, vreal y) { return per_lane(0, kLanes, [&](i64 n) { ret
 //@ sqrt
 inline vreal sqrt(vreal x) { return per_lane(0, kLanes, [&](i64 n) { return real(__builtin_sqrt(x[n])); }); }
 
+//@ sine_of_turn f32
+// sin(x + pi / 2) if kIsCosine, and otherwise sin(x). Whole half turns are taken off in double precision.
+template <bool kIsCosine>
+inline vreal sine_of_turn(vreal x) {
+  typedef double vwide __attribute__((vector_size(8 * kLanes)));
+  constexpr real kRounder = 0x1.8p23f, kShift = kIsCosine ? 0.5f : 0, kLargest = 0x1p22f;
+  const vreal shifted = (x * 0.318309886f + kShift) + kRounder;
+  const vwide turns = __builtin_convertvector(shifted - kRounder - kShift, vwide);
+  const vwide rest = __builtin_convertvector(x, vwide) - turns * 0x1.921fb544p1 - turns * 0x1.0b4611a626331p-33;
+  const vreal r = __builtin_convertvector(rest, vreal), square = r * r;
+  vreal series = splat(1);
+  UNROLL for (int n = 12; n > 0; n -= 2) series = series * (square * real(-1.0 / (n * (n + 1)))) + 1;
+  const vreal near = (vreal)((vbits)(r * series) ^ (vbits)shifted << 31);
+  if (__builtin_expect(max_of_lanes(magnitude(x) <= kLargest ? vreal{} : splat(1)) == 0, 1)) return near;
+  return per_lane(0, kLanes, [&](i64 n) {
+    return x[n] >= -kLargest && x[n] <= kLargest ? near[n] : real(kIsCosine ? __builtin_cos(x[n]) : __builtin_sin(x[n]));
+  });
+}
+
+//@ sin f32
+inline vreal sin(vreal x) { return sine_of_turn<false>(x); }
+
+//@ cos f32
+inline vreal cos(vreal x) { return sine_of_turn<true>(x); }
+
 //@ sin
 inline vreal sin(vreal x) { return per_lane(0, kLanes, [&](i64 n) { return real(__builtin_sin(x[n])); }); }
 
