@@ -6,6 +6,7 @@
 #include "attnc/codegen/analysis/linear.h"
 #include "attnc/codegen/analysis/names.h"
 #include "attnc/codegen/analysis/simplify.h"
+#include "attnc/codegen/schedule/join_biases.h"
 #include "attnc/codegen/schedule/wide_sums.h"
 #include "attnc/codegen/stage.h"
 #include "attnc/dsl/ops.h"
@@ -144,7 +145,53 @@ bool first_rows_see_all(const Stage& stage, const SideSum& sum) {
   });
 }
 
+/// The guest's store as a side sum of the host, if it has an element for each of the host's scores.
+std::optional<SideSum> as_side_sum(const Stage& guest, const Stage& host, const Algorithm& algorithm) {
+  const auto& [target, sum] = guest.stores[0];
+  if (guest.tiles_stream || guest.stores.size() > 1 || sum.op() != Op::Sum || host.side_sums.empty() ||
+      !are_same_set(host.rows, {guest.tiled_column}) || !target.operands().back().same(guest.tiled_column) ||
+      algorithm.find_func(target.name())->dtype != algorithm.real_type())
+    return std::nullopt;
+  const Exprs axes = unite(target.free_axes(), guest.stream);
+  const Exprs theirs = subtract(unite(host.tasks, host.stream), axes);
+  Exprs own;
+  ExprMap<Expr> renamed;
+  for (const Expr& axis : subtract(axes, unite(unite(host.tasks, host.stream), host.rows))) {
+    renamed[axis] = axis.extent().is(1) || theirs.empty() ? 0 : theirs[0];
+    if (!axis.extent().is(1)) own.push_back(axis);
+  }
+  const auto in_host = [&](const Expr& e) { return simplify(substitute(e, renamed)); };
+  const auto is_shared = [&](const Expr& score) { return contains(host.scores(), in_host(score)); };
+  if (own.size() != theirs.size() || own.size() > 1 ||
+      (!own.empty() && !own[0].extent().same(theirs[0].extent())) ||
+      !subtract(host.stream, in_host(target).free_axes()).empty() ||
+      !std::ranges::all_of(guest.scores(), is_shared) ||
+      !subtract(mask_terms(host.reductions()[0]), mask_terms(sum, renamed)).empty())
+    return std::nullopt;
+  const Reduction reduction = Reduction::of(sum);
+  return SideSum{in_host(target), in_host(reduction.value), in_host(reduction.where)};
+}
+
 }  // namespace
+
+void join_biases(Pipeline& pipeline, int cores) {
+  auto& [algorithm, stages] = pipeline;
+  for (size_t guest = 0; guest < stages.size(); ++guest) {
+    for (size_t host = 0; host < guest; ++host) {
+      const std::optional<SideSum> sum = as_side_sum(stages[guest], stages[host], algorithm);
+      if (!sum || !can_move(stages, guest, host)) continue;
+      int64_t tasks = 1;
+      for (const Expr& axis : intersect(stages[host].tasks, sum->target.free_axes()))
+        tasks *= axis.extent().is_const() ? axis.extent().integer() : 1;
+      if (tasks < cores) continue;
+      stages[host].side_sums.push_back(*sum);
+      stages.erase(stages.begin() + static_cast<ptrdiff_t>(guest));
+      stages.insert(stages.begin() + static_cast<ptrdiff_t>(host),
+                    clearing(*algorithm.find_func(sum->target.name())));
+      return;
+    }
+  }
+}
 
 void overwrite_side_sums(Pipeline& pipeline) {
   std::vector<std::string> overwritten;

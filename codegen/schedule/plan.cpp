@@ -7,6 +7,7 @@
 
 #include "attnc/codegen/analysis/bounds.h"
 #include "attnc/codegen/schedule/estimate.h"
+#include "attnc/codegen/schedule/join_biases.h"
 #include "attnc/codegen/schedule/stage_choices.h"
 #include "attnc/codegen/schedule/strategy.h"
 #include "attnc/codegen/schedule/wide_sums.h"
@@ -18,6 +19,7 @@ namespace {
 
 constexpr int64_t kInvariantSplitLength = 1024;
 constexpr int64_t kInvariantMerge = 16;
+constexpr double kColumnsPerCore = 1024;
 /// The sums of each of its rows that one warp has registers for.
 constexpr int64_t kWarpColumns = 256;
 /// The most queries that a typical sequence has in a step of decoding, its drafts included.
@@ -124,7 +126,12 @@ Schedule complete(Schedule schedule, const Stage& stage, const Plan& plan, const
   if (!stage.tiles_stream) schedule.tile_stream = schedule.few_stream = schedule.stages = std::nullopt;
   // The gradient of a weight sums over the whole batch, and has few elements to share out.
   const bool may_split = &stage == &plan.pipeline.stages[plan.main] || stage.is_backward;
-  if (!may_split || (work.is_invariant && schedule.lanes == Lanes::Rows))
+  // Tiles of columns are tasks too, and a long column has enough of them.
+  const bool has_column_tasks =
+      !stage.tiles_stream &&
+      typical_extent(stage.tiled_column, plan.pipeline.algorithm, sizes) * work.tasks >=
+          kColumnsPerCore * plan.machine.cores;
+  if (!may_split || has_column_tasks || (work.is_invariant && schedule.lanes == Lanes::Rows))
     schedule = schedule.over({.splits = 1});
   // The order of a merge must not follow the batch's longest sequence.
   if (work.is_invariant)
@@ -202,6 +209,7 @@ std::optional<int64_t> choose_passes(Plan& plan, const Symbols& sizes, bool is_i
   }
   passes = given.passes.value_or(passes);
   if (plan.machine.gpu && given.deterministic != false) overwrite_side_sums(joined);
+  if (!plan.machine.gpu && !is_invariant) join_biases(joined, plan.machine.cores);
   if (passes == 1) plan.pipeline = std::move(joined);
   return passes;
 }

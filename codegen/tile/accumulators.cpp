@@ -154,6 +154,11 @@ void Accumulators::step_plain(const ExprMap<Expr>& at, const Expr& over, const E
   }
   std::vector<Store> additions;
   for (const auto& [target, value, where, first_overwrites] : side_sums_) {
+    if (target.depends_on(row)) {
+      addends.push_back(
+          {here(target), here(target), Op::Sum, {}, row, here(value), here(without(where, common))});
+      continue;
+    }
     const Expr part = builder_.tile(target.name() + "_part", here(target).free_axes());
     addends.push_back({part, {}, Op::Sum, row, over, here(value), here(without(where, common))});
     additions.push_back({here(target), part});

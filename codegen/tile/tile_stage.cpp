@@ -85,7 +85,7 @@ class StageTiler {
     kernel_.register_rows = stage.schedule.register_rows;
     kernel_.register_vectors = stage.schedule.register_vectors;
     const bool takes_places = tiling.sharing && tiling.sharing->is_grid;
-    for (const Expr& axis : stage.tasks) {
+    for (const Expr& axis : subtract(stage.tasks, serial_tasks())) {
       if (takes_places && axis.same(tiling.sharing->sequence)) continue;
       const bool is_tiled = axis.same(stage.interleaved) && tiling.lanes == Lanes::Width;
       const int64_t size = is_tiled ? stage.schedule.tile_tasks.value_or(1) : 1;
@@ -290,9 +290,24 @@ class StageTiler {
     return index;
   }
 
+  /// The task axes whose positions add to the same elements of a side sum, and so must take turns.
+  Exprs serial_tasks() const {
+    Exprs axes;
+    for (const SideSum& sum : stage_.side_sums)
+      axes = unite(axes, subtract(stage_.tasks, sum.target.free_axes()));
+    return tiling_.is_serial ? axes : Exprs{};
+  }
+
   /// Builds `fill` for this task's tile of rows, or for each of them in turn.
-  void for_rows(const std::function<void()>& fill) {
+  void for_rows(const std::function<void()>& fill, size_t level = 0) {
     if (!tiling_.is_serial) return fill();
+    if (const Exprs serial = serial_tasks(); level < serial.size()) {
+      const Expr turn = natural(kernel_.names.fresh(serial[level].name()));
+      return builder_.nest(Loop{turn, 0, here(serial[level].extent()), 1}, [&] {
+        place(serial[level], turn);
+        for_rows(fill, level + 1);
+      });
+    }
     const Expr index = natural(kernel_.names.fresh("row_tile"));
     const Expr tiles = select(tiling_.applies, tiles_of(stage_.row_count()), 0);
     builder_.nest(Loop{index, 0, here(tiles), 1}, [&] {
