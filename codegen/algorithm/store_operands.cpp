@@ -43,6 +43,25 @@ Expr widest_read(const Expr& e, const Expr& axis = {}) {
   return reads.empty() ? Expr() : std::ranges::max(reads, {}, width);
 }
 
+/// A row of a tensor that is picked by `index`, whose values are `lowest` plus those of `entry`.
+struct Gather {
+  Expr index;
+  Expr entry;
+  Expr lowest;
+  Expr width;
+  /// The axes of the read's other indices.
+  Exprs others;
+
+  Expr at_entry(const Expr& e) const { return substitute(e, {{index, simplify(entry + lowest)}}); }
+
+  /// Whether a factor is the same for all who pick one row.
+  bool covers(const Expr& factor) const {
+    const Expr own = at_entry(factor);
+    return own.depends_on(entry) && own.depends_on(width) &&
+           subtract(own.free_axes(), unite(others, {entry})).empty();
+  }
+};
+
 class OperandStorer {
  public:
   OperandStorer(Algorithm algorithm, const std::optional<Symbols>& sizes)
@@ -90,7 +109,8 @@ class OperandStorer {
 
   bool is_contraction(const Expr& value, const Expr& axis) const {
     const Exprs factors = factors_in(value);
-    return std::ranges::any_of(long_axes(value.free_axes(), algorithm_),
+    if (factors.size() > 1 && !gathers_in(factors, axis).empty()) return true;
+    return std::ranges::any_of(value.free_axes(),
                                [&](const Expr& row) { return !shared_by(row, factors, axis).empty(); });
   }
 
@@ -107,27 +127,59 @@ class OperandStorer {
       const auto part = [&](size_t n) { return place(sum.with({axis, sum[1][n], sum[2]})); };
       return sum[1].with({part(0), part(1)});
     }
-    if (!is_contraction(sum[1], axis)) return sum;
     Exprs factors = factors_in(sum[1]);
     // A product is left as it was written unless a division hides it, or an operand is stored.
-    bool changes = sum[1].op() == Op::Div;
+    bool changes = sum[1].op() == Op::Div && is_contraction(sum[1], axis);
+    const auto replace = [&](const Exprs& parts, const Expr& read) {
+      if (!read.defined()) return;
+      *std::ranges::find_if(factors, [&](const Expr& e) { return e.same(parts[0]); }) = read;
+      factors = subtract(factors, parts);
+      changes = true;
+    };
+    for (const Gather& gather : sizes_ ? std::vector<Gather>{} : gathers_in(factors, axis)) {
+      const Exprs parts = those_that(factors, [&](const Expr& e) { return gather.covers(e); });
+      const Expr operand = gather.at_entry(product_of(parts, Type::Real));
+      const Expr read = !parts.empty() && is_computed(operand) ? store(operand, gather.width) : Expr();
+      if (read.defined())
+        replace(parts, simplify(substitute(read, {{gather.entry, gather.index - gather.lowest}})));
+    }
     for (const Expr& row : long_axes(sum.free_axes(), algorithm_)) {
       const Exprs shared = shared_by(row, factors, axis);
       if (shared.empty()) continue;
       const Expr operand = product_of(shared, Type::Real);
-      const Expr read = pays(operand, row) ? store(operand, axis) : Expr();
-      if (!read.defined()) continue;
-      *std::ranges::find_if(factors, [&](const Expr& e) { return e.same(shared[0]); }) = read;
-      factors = subtract(factors, shared);
-      changes = true;
+      if (is_computed(operand) && pays(row)) replace(shared, store(operand, axis));
     }
     return changes ? sum.with({axis, simplify(product_of(factors, Type::Real)), sum[2]}) : sum;
   }
 
-  bool pays(const Expr& operand, const Expr& row) const {
+  /// The rows of tensors that `factors` pick through a table, for a sum over `axis`.
+  std::vector<Gather> gathers_in(const Exprs& factors, const Expr& axis) const {
+    const auto is_read = [](const Expr& e) { return e.op() == Op::Read; };
+    const auto stops = [&](const Expr& e) { return is_read(e) || is_reduction(e.op()); };
+    std::vector<Gather> gathers;
+    for (const Expr& read : collect(product_of(factors, Type::Real), stops)) {
+      if (!is_read(read) || read.operands().size() < 2 || !read.depends_on(axis)) continue;
+      const Expr& width = read.operands().back();
+      const Exprs picked = those_that(read.operands(), [&](const Expr& index) {
+        return any_node(index, is_read) && index.op() != Op::Axis && !is_packed(index);
+      });
+      if (picked.size() != 1 || width.op() != Op::Axis || !is_short(width, algorithm_)) continue;
+      // An entry for every value that the index can take keeps the meaning of a read that falls outside.
+      const auto [lowest, highest] = limits_before_binding(picked[0], algorithm_);
+      if (!lowest.defined() || !highest.defined() || range_of(lowest).high > 0) continue;
+      gathers.push_back({picked[0], Axis("entry", simplify(max(highest - lowest + 1, 0))), lowest, width,
+                         free_axes(subtract(read.operands(), picked))});
+    }
+    return gathers;
+  }
+
+  bool is_computed(const Expr& operand) const {
     const Expr& inner = operand.op() == Op::ToReal ? operand[0] : operand;
     const bool is_ready = inner.op() == Op::Read && (!is_widened(inner) || size_of(type_for(inner)) > 2);
-    if (is_ready || reads_placed(operand, Placement::Inlined)) return false;
+    return !is_ready && !reads_placed(operand, Placement::Inlined);
+  }
+
+  bool pays(const Expr& row) const {
     if (!sizes_) return true;
     // What a whole stream shares is computed once, before it.
     const Expr rows = limits(row.extent(), algorithm_).high;

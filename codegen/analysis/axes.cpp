@@ -4,6 +4,7 @@
 
 #include "attnc/codegen/analysis/bounds.h"
 #include "attnc/codegen/analysis/simplify.h"
+#include "attnc/dsl/ops.h"
 #include "attnc/dsl/rewrite.h"
 
 namespace attnc {
@@ -25,9 +26,8 @@ bool is_ragged(const Expr& axis) {
   return any_node(axis.extent(), [](const Expr& e) { return e.op() == Op::Read || e.op() == Op::Axis; });
 }
 
-Expr room_for(const Expr& axis, const Algorithm& algorithm) {
-  if (!is_ragged(axis)) return axis.extent();
-  // Before binding, a symbol does not say that it is never negative, which dividing by it needs.
+Interval limits_before_binding(const Expr& e, const Algorithm& algorithm) {
+  // A symbol does not say that it is never negative, which dividing by it needs.
   ExprMap<Expr> signed_as;
   ExprMap<Expr> restored;
   for (const DimDecl& dim : algorithm.dims) {
@@ -35,7 +35,17 @@ Expr room_for(const Expr& axis, const Algorithm& algorithm) {
     signed_as[symbol(dim.name)] = natural(dim.name);
     restored[natural(dim.name)] = symbol(dim.name);
   }
-  return substitute(longest(substitute(axis, signed_as), algorithm), restored);
+  Interval found = limits(substitute(e, signed_as), algorithm);
+  for (Expr* end : {&found.low, &found.high}) {
+    if (end->defined()) *end = substitute(*end, restored);
+  }
+  return found;
+}
+
+Expr room_for(const Expr& axis, const Algorithm& algorithm) {
+  if (!is_ragged(axis)) return axis.extent();
+  const Expr most = limits_before_binding(axis.extent(), algorithm).high;
+  return most.defined() ? simplify(max(most, 0)) : longest(axis, algorithm);
 }
 
 const Exprs& shape_of(std::string_view tensor, const Algorithm& algorithm) {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "attnc/dsl/algorithm.h"
+#include "attnc/codegen/analysis/bounds.h"
 
 /// What the extents of axes say about cost. All of it holds both before binding and after.
 namespace attnc {
@@ -13,6 +13,9 @@ Exprs long_axes(Exprs axes, const Algorithm& algorithm);
 
 /// Whether an axis's extent reads a tensor or uses another axis.
 bool is_ragged(const Expr& axis);
+
+/// What limits() gives, where compile-time dimensions may still be symbols.
+Interval limits_before_binding(const Expr& e, const Algorithm& algorithm);
 
 /// The extent that a tensor needs to have room for every position of `axis`.
 Expr room_for(const Expr& axis, const Algorithm& algorithm);

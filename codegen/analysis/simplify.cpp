@@ -14,7 +14,7 @@ namespace {
 
 /// Takes the multiples of a constant divisor out of `/` and `%`: (4g + r) / 4 is g when r is in [0, 4).
 Expr simplify_division(const Expr& e, Ranges& ranges) {
-  if (e[1].is(0)) return 0;
+  if (e[0].is(0) || e[1].is(0)) return 0;
   if (!e[1].is_const() || e[1].number() < 0) return {};
   const int64_t divisor = e[1].integer();
   Linear rest = Linear::of(e[0]);

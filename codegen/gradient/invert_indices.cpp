@@ -101,10 +101,17 @@ void Placed::replace(const Expr& axis, const Exprs& others, const Expr& value, E
 }
 
 Exprs Placed::factor(const Expr& axis, const Expr& size, const Expr& groups) {
-  const Expr group =
-      new_axis(axis.name() + "_group", groups.defined() ? groups : ceil_div(axis.extent(), size));
+  const Expr& extent = axis.extent();
+  const bool is_whole = !groups.defined() && extent.op() == Op::Mul && contains(extent.operands(), size);
+  const Expr count = is_whole ? extent[extent[0].same(size) ? 1 : 0] : ceil_div(extent, size);
+  const Expr group = new_axis(axis.name() + "_group", groups.defined() ? groups : count);
   const Expr member = new_axis(axis.name() + "_member", size);
   replace(axis, {group, member}, group * size + member, {{axis / size, group}, {axis % size, member}});
+  // Whole groups need no test that a member exists, which no later pass could prove for a ragged axis.
+  const Expr position = group * size + member;
+  if (is_whole)
+    term.mask = all_of(subtract(flatten(term.mask, Op::And),
+                                flatten(simplify(0 <= position && position < extent), Op::And)));
   return {group, member};
 }
 

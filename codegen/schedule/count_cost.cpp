@@ -139,9 +139,8 @@ class CostCounter {
       const Polynomial terms = terms_of(reduction, program_.algorithm);
       if (!outgrows(terms, maths_)) continue;
       return warn(
-          "'{}' takes {} steps of '{}', a higher order than the {} of the maths. Give the part that is "
-          "repeated a "
-          "func with .store(), or read the positions that it needs from a table",
+          "'{}' takes {} steps of '{}', a higher order than the {} of the maths. "
+          "Give the part that is repeated a func with .store()",
           tensor, to_string(terms.leading()), quote(reduction), to_string(maths_.leading()));
     }
   }
@@ -164,14 +163,12 @@ class CostCounter {
 
   void check_buffer(const FuncDecl& func) {
     const Derivation* derivation = program_.algorithm.derivation.get();
-    const bool is_asked = func.value.defined() && derivation != nullptr &&
-                          derivation->softmax == Weights::Saved && func.name.starts_with("saved_weights");
+    const bool is_asked = derivation != nullptr && derivation->softmax == Weights::Saved &&
+                          func.name.starts_with("saved_weights");
     if (is_asked || !func.value.defined() || !outgrows(elements(func.shape), asked_)) return;
     warn(
-        "'{}' keeps {} elements of '{}' in the workspace, which grows faster than any input or output. A "
-        "running "
-        "sum is linear with cumsum, and a selection with top_k. To keep it as it is, make it a func with "
-        ".store()",
+        "'{}' keeps {} elements of '{}' in the workspace, which grows faster than any input or output. "
+        "A scan, a cumsum or a top_k may do without it. To keep it, make it a func with .store()",
         func.name, to_string(elements(func.shape)), quote(func.value));
   }
 
@@ -210,9 +207,8 @@ class CostCounter {
                  std::ranges::all_of(axes, is_long)) {
         may_warn = false;
         warn(
-            "the sum of '{}' over '{}', for '{}', does not use the tensor cores. Make each of its two "
-            "operands an "
-            "input or a stored func of the type {}",
+            "the sum of '{}' over '{}', for '{}', does not use the tensor cores. "
+            "Make each of its two operands an input or a stored func of the type {}",
             quote(sum.value), sum.over[0].name(), stage.writes[0], to_string(*narrow));
       }
     });

@@ -15,6 +15,7 @@
 #include "attnc/dsl/rewrite.h"
 #include "attnc/runtime/planner.h"
 #include "attnc/runtime/tune/likeness.h"
+#include "attnc/runtime/warning.h"
 
 namespace attnc {
 namespace {
@@ -188,6 +189,7 @@ std::map<std::string, std::string> export_kernel(const std::string& name,
         {{"bucket", bucket}, {"schedule", to_string(plan.schedule())}, {"origin", plan.origin}});
   };
   const Plan general = general_plan(planner, settings);
+  std::ranges::for_each(planner.cost(general).warnings, warn_if_new);
   if (general.schedule().batch_invariant != true) {
     for (const auto& [bucket, key] : buckets_to_bake(planner, problems, settings)) {
       bake(planner.plan(sizes_of(key), planner.choices(key)), condition_of(key), bucket);

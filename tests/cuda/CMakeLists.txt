@@ -4,7 +4,8 @@ file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 add_executable(cuda_tests ${sources}
   ../specs/behaviour_test.cpp ../specs/property_test.cpp ../specs/training_test.cpp
   ../specs/catalogue_test.cpp ../specs/gather_test.cpp ../specs/recurrent_test.cpp ../specs/chunks_test.cpp
-  ../codegen/generality_test.cpp ../codegen/random_programs_test.cpp ../codegen/variants.cpp)
+  ../codegen/generality_test.cpp ../codegen/random_programs_test.cpp ../codegen/variants.cpp
+  ../codegen/gradient/designs_test.cpp)
 target_include_directories(cuda_tests PRIVATE ..)
 target_link_libraries(cuda_tests PRIVATE attnc::runtime attnc::specs GTest::gmock GTest::gtest_main)
 target_compile_options(cuda_tests PRIVATE -O0)
@@ -27,7 +28,7 @@ cuda_test(runtime Cuda*:Simulated* sm_80,sm_75)
 # The sanitizers see nothing of device code.
 if(NOT ATTNC_SANITIZE)
   set(usual *Spec.*/sdpa:*Spec.*/decode:*Spec.*/paged:*Spec.*/varlen:*Spec.*/merge)
-  set(slow *UserVariant.Has*:*UserVariant.*Split*:*Catalogued.*:Training.ForwardThen*:Training.Gated*:Chunks.Agree*:Chunks.Compile*:Scans.HaveGradients*)
+  set(slow *Designed.Has*:*UserVariant.Has*:*UserVariant.*Split*:*Catalogued.*:Training.ForwardThen*:Training.Gated*:Chunks.Agree*:Chunks.Compile*:Scans.HaveGradients*)
   cuda_test(builds ${usual} sm_80)
   cuda_test(kernels -Cuda*:Simulated*:Builds*:Property*:${slow} sm_80)
   cuda_test(properties Property* sm_80 ATTNC_TEST_DRAWS=4)

@@ -1,0 +1,159 @@
+// What kernels cost, from counts alone.
+
+#include <gmock/gmock.h>
+
+#include "attnc/specs/catalogue.h"
+#include "support/designs.h"
+#include "support/gradients.h"
+
+namespace attnc::testing {
+namespace {
+
+using ::testing::AllOf;
+using ::testing::ElementsAre;
+using ::testing::HasSubstr;
+using ::testing::IsEmpty;
+using ::testing::Not;
+
+Cost cost_of(const Variant& variant, const Options& options, const std::string& target = "cpu:avx2",
+             const Schedule& pinned = {}) {
+  const Planner planner(Problem::example(variant, {.options = options, .pinned = pinned}), {pinned, target});
+  return planner.cost(planner.plan());
+}
+
+Variant trained(const std::string& spec) { return with_gradients(specs::find(spec), {"q", "k", "v"}); }
+
+TEST(Cost, CountsAttentionAsFourFlopsForEachScoreAndUnitOfWidth) {
+  const Cost cost =
+      cost_of(specs::find("sdpa"), {{"heads", 2}, {"q_len", 4096}, {"kv_len", 4096}, {"key_dim", 64}});
+  EXPECT_NEAR(cost.flops.value / (4.0 * 64 * 2 * 4096 * 4096), 1, 0.02);
+  EXPECT_THAT(cost.flops.formula, HasSubstr("batch * kv_len * q_len"));
+  EXPECT_EQ(cost.workspace.value, 0);
+  EXPECT_THAT(to_string(cost), HasSubstr("dots: 2, of which 0 use matrix instructions"));
+}
+
+TEST(Property, TrainingCostsAConstantTimesForwardInLinearMemory) {
+  for_each_seed(24, [](uint64_t seed) {
+    Dice dice(seed);
+    const Design design = Design::draw(dice);
+    SCOPED_TRACE(design.name());
+    const Variant training = with_all_gradients(design.variant());
+    const auto at = [](const Variant& variant, int64_t length) {
+      return cost_of(variant, {{"length", length}, {"width", 64}}, "cpu:avx2", {.splits = 1});
+    };
+    constexpr int64_t kLong = 1 << 16;
+    const Cost cost = at(training, kLong);
+    EXPECT_LE(cost.flops.value, 12 * at(design.variant(), kLong).flops.value) << to_string(cost);
+    EXPECT_LE(cost.workspace.value, 4.1 * at(training, kLong / 4).workspace.value) << to_string(cost);
+    EXPECT_THAT(cost.warnings, IsEmpty());
+  });
+}
+
+TEST(Cost, NoSpecOfTheCatalogueIsWarnedAbout) {
+  for (const Variant& variant : specs::all())
+    EXPECT_THAT(cost_of(variant, {}).warnings, IsEmpty()) << variant.name;
+  for (const char* spec : {"sdpa", "varlen", "block_sparse", "rotary_attention"})
+    EXPECT_THAT(cost_of(trained(spec), {{"dtype", "bf16"}}, "cuda:sm_80").warnings, IsEmpty()) << spec;
+}
+
+TEST(Cost, ATenthOfTheBlocksTrainsForATenthOfTheWork) {
+  const Options sizes = {{"q_len", 64 * 100}, {"kv_len", 64 * 100}};
+  Options sparse = sizes;
+  sparse["table_width"] = 10;
+  EXPECT_LE(cost_of(trained("block_sparse"), sparse).flops.value,
+            0.15 * cost_of(trained("sdpa"), sizes).flops.value);
+}
+
+TEST(Cost, AWindowTrainsInFourTimesTheMemoryOfItsInputs) {
+  const Options sizes = {
+      {"heads", 1}, {"q_len", 8192}, {"kv_len", 8192}, {"key_dim", 64}, {"window_left", 64}};
+  for (const char* target : {"cpu:avx2", "cuda:sm_80"})
+    EXPECT_LE(cost_of(trained("sdpa"), sizes, target).workspace.value, 4 * 4 * 8192 * 64 * sizeof(float))
+        << target;
+}
+
+// Placement.
+
+TEST(Placing, StoresARotatedKeyOnlyForManyQueries) {
+  const auto text = [](int64_t queries, const Schedule& pinned = {}) {
+    return to_string(
+        cost_of(specs::find("rotary_attention"), {{"q_len", queries}, {"kv_len", 4096}}, "cpu:avx2", pinned));
+  };
+  EXPECT_THAT(text(4096), AllOf(HasSubstr("buffer k_operand"), Not(HasSubstr("q_operand"))));
+  EXPECT_THAT(text(1), Not(HasSubstr("_operand")));
+  EXPECT_THAT(text(4096, {.batch_invariant = true}), Not(HasSubstr("_operand")));
+}
+
+TEST(Placing, KeepsEveryDotOfComputedOperandsOnTheTensorCores) {
+  for (const Design& design :
+       {Design{.operand = Design::Operand::Normed}, Design{.product = Design::Product::AddedInside}}) {
+    const Cost cost = cost_of(with_all_gradients(design.variant()),
+                              {{"dtype", "bf16"}, {"length", 4096}, {"width", 64}}, "cuda:sm_80");
+    int dots = 0;
+    for (const Cost::Stage& stage : cost.stages) dots += stage.matrix_dots;
+    EXPECT_GE(dots, 9) << to_string(cost);
+    EXPECT_THAT(cost.warnings, IsEmpty());
+  }
+}
+
+TEST(Placing, SavesNoOperandForTheBackwardPass) {
+  const Algorithm forward =
+      with_gradients(specs::find("rotary_attention"), {"q", "k"}, Pass::Forward).instantiate({});
+  for (const FuncDecl* output : forward.outputs()) EXPECT_THAT(output->name, Not(HasSubstr("operand")));
+}
+
+/// Attention whose keys are a func, which `place` may place.
+Variant with_keys(const std::function<void(const Func&)>& place) {
+  return {"activated", "", [place](Spec& s) {
+            const Axis i("i", s.dim("length", 4096)), j("j", i.extent()), d("d", 64), e("e", 64);
+            const Input q = s.input("q", {i, d});
+            const Func keys = s.func("keys", DType::F32, {j, d});
+            keys(j, d) = tanh(s.input("k", {j, d})(j, d));
+            place(keys);
+            s.output("out", q.dtype(), {i, e})(i, e) =
+                sum(j, softmax(j, sum(d, q(i, d) * keys(j, d))) * s.input("v", {j, e})(j, e));
+          }};
+}
+
+TEST(Placing, LeavesTheLastWordToTheSpec) {
+  EXPECT_EQ(cost_of(with_keys([](const Func&) {}), {}).stages.size(), 2);
+  EXPECT_EQ(cost_of(with_keys([](const Func& keys) { keys.recompute(); }), {}).stages.size(), 1);
+  EXPECT_EQ(cost_of(with_keys([](const Func& keys) { keys.store(); }), {{"length", 2}}).stages.size(), 2);
+}
+
+// Warnings.
+
+TEST(CostWarnings, NameADotThatMissesTheTensorCores) {
+  const Variant variant = with_keys([](const Func& keys) { keys.store(); });
+  EXPECT_THAT(cost_of(variant, {{"dtype", "bf16"}}, "cuda:sm_80").warnings,
+              ElementsAre(AllOf(HasSubstr("keys("), HasSubstr("tensor cores"), HasSubstr("bf16"))));
+  EXPECT_THAT(cost_of(variant, {{"dtype", "f32"}}, "cuda:sm_80").warnings, IsEmpty());
+}
+
+TEST(CostWarnings, NameAQuadraticBufferOnceForAllSizes) {
+  const Variant paths{"two_hops", "", [](Spec& s) {
+                        const Axis i("i", s.dim("length", 8)), j("j", i.extent()), m("m", i.extent());
+                        const Input x = s.input("x", {i});
+                        s.output("out", x.dtype(), {i})(i) = sum(j, tanh(sum(m, sin(x(i) * x(m) + x(j)))));
+                      }};
+  ::testing::internal::CaptureStderr();
+  for (const int64_t length : {8, 40}) Kernel{paths}({{"x", filled(DType::F32, {length}, 1)}});
+  const std::string said = ::testing::internal::GetCapturedStderr();
+  EXPECT_THAT(said, AllOf(HasSubstr("length^2 elements of 'sum(m: sin("), HasSubstr(".store()")));
+  EXPECT_EQ(std::ranges::count(said, '\n'), 1);
+}
+
+TEST(CostWarnings, NameWorkOfAHigherOrderThanTheMaths) {
+  const Variant squares{"repeated", "", [](Spec& s) {
+                          const Axis i("i", s.dim("length", 64)), j("j", i.extent()), m("m", i.extent());
+                          const Input x = s.input("x", {i});
+                          const Func near = s.func("near", {j}).recompute();
+                          near(j) = sum(m, sin(x(j) * x(m)));
+                          s.output("out", x.dtype(), {i})(i) = sum(j, x(j) * near(i - j));
+                        }};
+  EXPECT_THAT(cost_of(squares, {}).warnings,
+              ::testing::Contains(AllOf(HasSubstr("length^3 steps"), HasSubstr("length^2 of the maths"))));
+}
+
+}  // namespace
+}  // namespace attnc::testing
