@@ -98,7 +98,7 @@ class Scatterer {
   static Expr slide(Placed& placed, const Expr& outer, const Expr& inner, int64_t stride) {
     Placed moved = placed;
     const Expr before = max(outer.extent() - 1, 0) * stride;
-    const Expr axis = moved.new_axis("diagonal", inner.extent() + before);
+    Expr axis = moved.new_axis("diagonal", inner.extent() + before);
     moved.replace(inner, {axis}, axis + outer * stride - before);
     for (Expr& index : moved.indices) index = with_differences(index);
     if (contains(free_axes(moved.indices), outer)) return {};

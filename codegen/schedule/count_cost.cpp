@@ -28,7 +28,7 @@ std::string quote(const Expr& e) {
                ? symbol(fmt::format("{}({}: ...)", notation(part.op()).text, part[0].name()), part.type())
                : Expr();
   };
-  const std::string text = to_string(e.unshared_size() > kLongestQuote / 2 ? rewrite(e, abridge) : e);
+  const std::string text = to_string(2 * e.unshared_size() > kLongestQuote ? rewrite(e, abridge) : e);
   return text.size() > kLongestQuote ? text.substr(0, kLongestQuote) + "..." : text;
 }
 
