@@ -77,6 +77,7 @@ constexpr NamedPass<BlockKernel> kPasses[] = {
     // Where its tiles lie, and what each thread does with them.
     ATTNC_PASS(place_tiles),
     ATTNC_PASS(multiply_bytes),
+    ATTNC_PASS(stage_diagonals),
     ATTNC_PASS(stage_operands),
     ATTNC_PASS(widen_loads),
     ATTNC_PASS(widen_stores),

@@ -126,7 +126,7 @@ Plan Planner::plan(const Symbols& sizes, const Choices& choices) const {
   Machine two_sweeps = machine_;
   two_sweeps.gpu = Gpu{arch->shared_bytes, arch->has_tensor_pipeline(), arch->has_warpgroups()};
   if (first.schedule().passes == 1) {
-    Plan second = make_plan(pipeline_, strides_, two_sweeps, sizes, choices);
+    Plan second = make_plan(pipeline, strides_, two_sweeps, sizes, choices);
     if (cuda::fits(second, *arch)) return second;
   }
   // An estimate counts only the tiles of attention's usual shape. Told of no room, it takes the smallest.

@@ -4,6 +4,7 @@
 
 #include <regex>
 
+#include "attnc/codegen/gradient.h"
 #include "attnc/runtime/cuda/module.h"
 #include "attnc/runtime/kernel_cache.h"
 #include "attnc/runtime/planner.h"
@@ -15,8 +16,9 @@ namespace {
 
 using ::testing::HasSubstr;
 
-cuda::Binary build(const Variant& variant, const Options& options, const std::string& arch) {
-  const Planner planner(Problem::example(variant, {options}), {.target = "cuda:" + arch});
+cuda::Binary build(const Variant& variant, const Options& options, const std::string& arch,
+                   const Schedule& pins = {}) {
+  const Planner planner(Problem::example(variant, {options}), {.schedule = pins, .target = "cuda:" + arch});
   return cuda::load_source(planner.source(planner.plan()), *planner.target().arch())->binary();
 }
 
@@ -57,6 +59,30 @@ TEST_P(RegistersOfSpec, SpillNothingInHalfPrecision) {
       }
     }
   }
+}
+
+class BuildsWithRoles : public ::testing::TestWithParam<std::pair<int, int>> {};
+INSTANTIATE_TEST_SUITE_P(Builds, BuildsWithRoles,
+                         ::testing::Values(std::pair(64, 64), std::pair(128, 128), std::pair(192, 128),
+                                           std::pair(256, 256)));
+
+TEST_P(BuildsWithRoles, KeepTheirDotsInTheBackgroundAndSpillNoTile) {
+  const auto [key_dim, value_dim] = GetParam();
+  const Options options = {{"dtype", "bf16"},    {"causal", true},        {"heads", 32},
+                           {"kv_heads", 8},      {"q_len", 4096},         {"kv_len", 4096},
+                           {"key_dim", key_dim}, {"value_dim", value_dim}};
+  const cuda::Binary binary = build(with_gradients(specs::find("sdpa"), {"q", "k", "v"}), options, "sm_90a",
+                                    {.copies = Copies::Bulk});
+  EXPECT_THAT(binary.ptx,
+              AllOf(HasSubstr("setmaxnreg"), HasSubstr("cp.async.bulk.tensor"), Not(HasSubstr("mma.sync"))));
+  EXPECT_THAT(binary.log, AllOf(Not(HasSubstr("serialized")), Not(HasSubstr("ignored"))));
+  // The log cannot tell roles apart. The courier of a one-sweep backward pass has 24 registers, and keeps a
+  // few of its scalars on the stack.
+  const std::vector<int> spills = spilled_bytes(binary.log);
+  EXPECT_THAT(spills,
+              AllOf(Not(::testing::IsEmpty()), ::testing::Each(::testing::Le(key_dim <= 128 ? 160 : 0))))
+      << binary.log;
+  EXPECT_LE(std::ranges::count_if(spills, [](int bytes) { return bytes > 0; }), 1) << binary.log;
 }
 
 std::vector<std::string> spec_names() {

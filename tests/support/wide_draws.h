@@ -15,7 +15,9 @@ struct WideDraw {
     const auto& [key_dim, value_dim] = kWidths[seed % std::size(kWidths)];
     Dice dice(seed);
     const std::string spec =
-        key_dim > 256 ? "sdpa" : dice.among<std::string>({"sdpa", "sdpa", "varlen", "paged", "documents"});
+        key_dim > 256
+            ? "sdpa"
+            : dice.among<std::string>({"sdpa", "sdpa", "varlen", "paged", "documents", "t5_attention"});
     const bool trains = key_dim <= 256 && spec != "paged" && (seed < 4 || dice.one_in(2));
     is_fp8 = !trains && (spec == "sdpa" || spec == "varlen") && key_dim % 32 == 0 && dice.one_in(2);
     const int64_t group = key_dim > 128 ? 1 : dice.number({1, 4, 7});

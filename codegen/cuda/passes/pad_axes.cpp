@@ -60,7 +60,10 @@ Expr kept_inside(const Expr& read, const BlockKernel& kernel, const Program& pro
   Exprs indices;
   for (const Expr& index : read.operands()) {
     ExprMap<Expr> in_use;
-    for (const Expr& axis : index.op() == Op::Axis ? Exprs{} : index.free_axes()) {
+    const auto [low, high] = range_of(index);
+    const bool stays =
+        low >= 0 && high < static_cast<double>(capacity_of(kernel.tile_of(read).axes()[indices.size()]));
+    for (const Expr& axis : index.op() == Op::Axis || stays ? Exprs{} : index.free_axes()) {
       if (kernel.counts.contains(axis)) in_use[axis] = clamp(axis, 0, kernel.counts.at(axis) - 1);
     }
     indices.push_back(guard_and_flatten(substitute(index, in_use), false, kernel, program));

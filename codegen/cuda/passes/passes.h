@@ -42,6 +42,10 @@ bool is_cleared(const Expr& tile, const Block& before);
 /// registers. The operand's scales go to the left operand, whose rows are then brought into the range of f16.
 void multiply_bytes(BlockKernel& kernel, const Program& program);
 
+/// Where a tile of scores reads a table by the distance from query to key, copies each diagonal's entry to
+/// shared memory once. That copy is pipelined like any other.
+void stage_diagonals(BlockKernel& kernel, const Program& program);
+
 /// Puts the operands of dots where they can be read. The dots that are left are those for matrix
 /// instructions. The others become sums over shared memory, which a thread adds up for a block of registers
 /// at a time.

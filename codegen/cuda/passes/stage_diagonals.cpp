@@ -1,0 +1,88 @@
+#include <utility>
+
+#include "attnc/codegen/analysis/simplify.h"
+#include "attnc/codegen/cuda/passes/multiples.h"
+#include "attnc/codegen/cuda/passes/passes.h"
+#include "attnc/dsl/ops.h"
+
+namespace attnc::cuda {
+namespace {
+
+/// With fewer rows to a head, too few scores share a diagonal.
+constexpr int64_t kShortestDiagonal = 16;
+
+/// Has every read that moves with `axis` test its indices. The corners of a tile may hold no score.
+Expr guarded_along(const Expr& root, const Expr& axis) {
+  return rewrite(root, {}, [&](const Expr& e) -> Expr {
+    if (e.op() != Op::Read) return {};
+    int64_t guards = e.integer();
+    for (size_t n = 0; n < e.operands().size(); ++n) guards |= e[n].depends_on(axis) ? int64_t{1} << n : 0;
+    return Expr::make(Op::Read, e.type(), e.operands(), e.name(), static_cast<double>(guards));
+  });
+}
+
+class DiagonalStager {
+ public:
+  DiagonalStager(BlockKernel& kernel, const Program& program)
+      : kernel_(kernel),
+        program_(program),
+        multiples_(kernel.body),
+        members_(kernel.row_multiple),
+        length_(capacity_of(kernel.row) / members_) {}
+
+  /// The same element from a tile of diagonals, whose copy is appended. Undefined if the read has none.
+  Expr stage(const Expr& read, const Expr& column, Block& out) {
+    if (length_ < kShortestDiagonal) return {};
+    // The heads' diagonals start in different banks.
+    const int64_t width = round_up(length_ + capacity_of(column) - 1, kWarpLanes) + (members_ > 1 ? 8 : 0);
+    const Expr place = tile_axis(Names(kernel_.names).fresh("diagonal"), members_ * width, members_ * width);
+    const Expr once = simplify(unpacked(read, column - place % width + length_ - 1, place / width));
+    if (once.depends_on(column) || once.depends_on(kernel_.row)) return {};
+
+    const Expr own = tile_axis(kernel_.names.fresh("diagonal"), members_ * width, members_ * width);
+    const Expr tile =
+        kernel_.declare_shared(read.name() + "_diagonals", {own}, program_.find(read.name())->dtype);
+    out.emplace_back(
+        Map{{.target = tile, .value = guarded_along(substitute(once, {{place, own}}), own), .lanes = own}});
+    const Expr& row = kernel_.row;
+    return tile.with({simplify(row % members_ * width + column - row / members_ + length_ - 1)});
+  }
+
+ private:
+  /// `read`, at the given position and member of the tile's packed rows.
+  Expr unpacked(const Expr& read, const Expr& position, const Expr& member) const {
+    if (members_ == 1) return substitute(read, {{kernel_.row, position}});
+    return rewrite(read, [&](const Expr& e) -> Expr {
+      if ((e.op() != Op::Div && e.op() != Op::Mod) || !e[1].is(static_cast<double>(members_))) return {};
+      const Expr first = simplify(e[0] - kernel_.row);
+      if (!first.free_axes().empty() || !multiples_.holds(first, members_)) return {};
+      return e.op() == Op::Div ? first / members_ + position : member;
+    });
+  }
+
+  BlockKernel& kernel_;
+  const Program& program_;
+  Multiples multiples_;
+  int64_t members_;
+  int64_t length_;
+};
+
+}  // namespace
+
+void stage_diagonals(BlockKernel& kernel, const Program& program) {
+  if (kernel.rows.lanes == 1) return;
+  DiagonalStager stager(kernel, program);
+  expand_leaves(kernel.body, [&](Statement statement, Block& out) {
+    if (auto* map = statement.as<Map>();
+        map != nullptr && kernel.in_registers(map->target) && map->lanes.defined()) {
+      map->value = rewrite(map->value, [&](const Expr& e) -> Expr {
+        const bool spans_tile = e.op() == Op::Read && e.type() == Type::Real && !kernel.is_tile(e) &&
+                                e.depends_on(kernel.row) && e.depends_on(map->lanes);
+        return spans_tile ? stager.stage(e, map->lanes, out) : Expr();
+      });
+    }
+    out.push_back(std::move(statement));
+  });
+}
+
+}  // namespace attnc::cuda
