@@ -134,7 +134,8 @@ def test_a_gpu_without_memory_pools_runs_kernels(attnc, monkeypatch):
 
 @pytest.mark.parametrize("arch", ["sm_87", "sm_103", "sm_110", "sm_121"])
 def test_recent_and_embedded_gpus_are_targets(attnc, arch):
-    assert "mma.sync" in attnc("show", *SMALL, "--target", f"cuda:{arch}", "--stage", "source")
+    source = attnc("show", "sdpa", "-D", "dtype=f16", "--target", f"cuda:{arch}", "--stage", "source")
+    assert "mma.sync" in source
 
 
 def fake_nvrtc(folder, major):
