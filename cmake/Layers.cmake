@@ -19,7 +19,7 @@ set(CMAKE_UNITY_BUILD_BATCH_SIZE 12 CACHE STRING "The files in a batch, or 0 for
 add_compile_options(-Wall -Wextra -Wno-missing-field-initializers)
 # GCC takes the files of a batch for headers.
 add_compile_options($<$<COMPILE_LANG_AND_ID:CXX,GNU>:-Wno-subobject-linkage>)
-# GCC 12 takes a map for uninitialised when a designated initialiser leaves it out. clang-tidy has this check too.
+# GCC 12 takes a map for uninitialised when a designated initialiser leaves it out.
 add_compile_options($<$<COMPILE_LANG_AND_ID:CXX,GNU>:-Wno-maybe-uninitialized>)
 if(ATTNC_WERROR)
   add_compile_options(-Werror)

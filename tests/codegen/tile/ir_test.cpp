@@ -2,8 +2,8 @@
 
 #include "attnc/codegen/compile.h"
 #include "attnc/codegen/tile/print.h"
-#include "attnc/dsl/error.h"
 #include "attnc/codegen/tile/verify.h"
+#include "attnc/dsl/error.h"
 #include "attnc/dsl/print.h"
 #include "attnc/dsl/rewrite.h"
 #include "attnc/specs/catalogue.h"
