@@ -1,5 +1,7 @@
 #include "attnc/codegen/compile.h"
 
+#include <algorithm>
+
 #include "attnc/codegen/analysis/memory.h"
 #include "attnc/codegen/cpu/passes/passes.h"
 #include "attnc/codegen/cuda/passes/passes.h"

@@ -94,6 +94,11 @@ typedef struct attnc_context {
 
 #endif
 
+/* Types that came later stand outside it, since an older header may have been included first. */
+#ifndef ATTNC_E5M2
+#define ATTNC_E5M2 10
+#endif
+
 /* Named dimensions may have any value, if the tensors agree on it. Outputs may not overlap any other tensor. */
 typedef struct decode_f16_avx2_args {
   attnc_tensor q; /* in: f16[batch, 8, 64], stride 1 on axis 2 */
@@ -122,6 +127,8 @@ typedef int64_t i64;
 typedef float real;
 constexpr int kLanes = 8;
 
+constexpr i64 kWorkspaceAlignment = 128;
+
 constexpr real kInfinity = __builtin_inf();
 
 inline i64 min(i64 a, i64 b) { return a < b ? a : b; }
@@ -129,6 +136,8 @@ inline i64 min(i64 a, i64 b) { return a < b ? a : b; }
 inline i64 max(i64 a, i64 b) { return a > b ? a : b; }
 
 inline i64 floor_div(i64 a, i64 b) { return b == 0 ? 0 : a / b - (a % b != 0 && (a < 0) != (b < 0)); }
+
+inline i64 round_up(i64 a, i64 multiple) { return (a + multiple - 1) / multiple * multiple; }
 
 template <typename T>
 inline T lesser(T a, T b) { return a < b ? a : b; }
@@ -174,12 +183,15 @@ inline real max_of_lanes(vreal x) {
   return x[0];
 }
 
-// Lane n of the result is the sum of x[n]. Each round halves the vectors, so there are kLanes - 1 additions in all.
+// Lane n of the result is the sum of x[n]. Only the last round crosses the halves of a register, which is slow.
 inline vreal sum_each(vreal (&x)[kLanes]) {
-  UNROLL for (int count = kLanes / 2; count > 0; count /= 2) {
-    UNROLL for (int n = 0; n < count; ++n) x[n] = even_lanes(x[2 * n], x[2 * n + 1]) + odd_lanes(x[2 * n], x[2 * n + 1]);
+  UNROLL for (int count = 4; count > 1; count /= 2) {
+    UNROLL for (int n = 0; n < count; ++n) {
+      const vreal a = x[2 * n], b = x[2 * n + 1];
+      x[n] = __builtin_shufflevector(a, b, 0, 2, 8, 10, 4, 6, 12, 14) + __builtin_shufflevector(a, b, 1, 3, 9, 11, 5, 7, 13, 15);
+    }
   }
-  return x[0];
+  return __builtin_shufflevector(x[0], x[1], 0, 1, 2, 3, 12, 13, 14, 15) + __builtin_shufflevector(x[0], x[1], 4, 5, 6, 7, 8, 9, 10, 11);
 }
 
 template <typename Vector>
@@ -239,11 +251,26 @@ inline void store(T* to, vreal x, i64 count = kLanes) {
   if (count > 0) __builtin_memcpy(to, part, count * sizeof(T));
 }
 
-// Into the second-level cache, which can have far more misses in flight than the first.
-template <i64 kCount, typename T>
-inline void prefetch(const T* from) {
-  UNROLL for (i64 n = 0; n < kCount; n += 64 / sizeof(T)) __builtin_prefetch(from + n, 0, 2);
-}
+// Prefetches kRuns runs of kBytes each, in order, an even share at each of kTurns turns.
+template <i64 kRuns, i64 kBytes, i64 kTurns>
+struct Lookahead {
+  static constexpr unsigned kPerRun = (kBytes + 63) / 64, kLines = kRuns * kPerRun;
+  static constexpr unsigned kPerTurn = (kLines + kTurns - 1) / kTurns, kTurnsPerLine = kTurns > kLines ? kTurns / kLines : 1;
+
+  void add(const void* run) { runs[added++] = (const char*)run; }
+  void mark() { marked = turn; }
+  void rewind() { turn = marked; }
+  void take_turn() {
+    const unsigned first = turn++ / kTurnsPerLine * kPerTurn;
+    UNROLL for (unsigned n = 0; n < kPerTurn; ++n) {
+      const unsigned line = kTurns * kPerTurn == kLines * kTurnsPerLine ? first + n : lesser(first + n, kLines - 1);
+      __builtin_prefetch(runs[line / kPerRun] + line % kPerRun * 64, 0, 2);
+    }
+  }
+
+  const char* (&runs)[kRuns];
+  unsigned added = 0, turn = 0, marked = 0;
+};
 
 constexpr int kFractionBits = sizeof(real) == 4 ? 23 : 52;
 
@@ -288,25 +315,32 @@ inline vreal log(vreal x) {
 }
 
 // Each worker has its own tiles, and takes the next task whenever it is free, or the next few if they are very many.
-template <typename Plan, typename Tiles>
-void run_tasks(const attnc_context& context, const Plan& plan, void (Plan::*task)(i64, Tiles&) const, i64 count) {
-  struct Job {
-    const Plan& plan;
-    void (Plan::*task)(i64, Tiles&) const;
-    i64 count, share;
-    alignas(64) i64 next;
+struct Job {
+  void (*task)(const void* plan, i64 index, i64 worker);
+  const void* plan;
+  i64 count, share;
+  alignas(64) i64 next;
 
-    static void work(void* closure, int64_t worker) {
-      Job& job = *(Job*)closure;
-      Tiles& tiles = ((Tiles*)job.plan.workers)[worker];
-      for (i64 first; (first = __atomic_fetch_add(&job.next, job.share, __ATOMIC_RELAXED)) < job.count;) {
-        for (i64 n = first; n < min(first + job.share, job.count); ++n) (job.plan.*job.task)(n, tiles);
-      }
+  __attribute__((noinline)) static void work(void* closure, int64_t worker) {
+    Job& job = *(Job*)closure;
+    for (i64 first; (first = __atomic_fetch_add(&job.next, job.share, __ATOMIC_RELAXED)) < job.count;) {
+      for (i64 n = first; n < min(first + job.share, job.count); ++n) job.task(job.plan, n, worker);
     }
-  } job = {plan, task, count, count / (512 * context.threads) + 1, 0};
+  }
+};
+__attribute__((noinline)) inline void run_tasks(const attnc_context& context, const void* plan, i64 count,
+                                                void (*task)(const void*, i64, i64)) {
+  Job job = {task, plan, count, count / (512 * context.threads) + 1, 0};
   const i64 workers = min(context.threads, count);
   if (workers > 1) return context.parallel_for(context.user, workers, Job::work, &job);
   Job::work(&job, 0);
+}
+template <auto kTask, typename Tiles, typename Plan>
+void run_tasks(const attnc_context& context, const Plan& plan, i64 count) {
+  run_tasks(context, &plan, count, [](const void* address, i64 index, i64 worker) {
+    const Plan& own = *(const Plan*)address;
+    (own.*kTask)(index, ((Tiles*)own.workers)[worker]);
+  });
 }
 
 inline int allocate(void** memory, size_t bytes, const attnc_context&) {
@@ -322,59 +356,41 @@ inline int release(void* memory, const attnc_context&) {
 inline bool is_extent(i64 n) { return n >= 0 && n <= 1ll << 48; }
 
 // `steps` has a letter for each stride: '1' or '0' if the kernel relies on that value, '*' for any, '+' for any but 0.
-// Elements have kBytes, and each row must start at a multiple of kAlignment.
-template <size_t kBytes, size_t kAlignment = kBytes, typename... Extents>
-__attribute__((noinline)) bool matches(const attnc_tensor& tensor, int dtype, const char* steps, Extents... extents) {
-  const i64 shape[] = {extents..., 0};
-  if (tensor.dtype != dtype || tensor.rank != int(sizeof...(extents))) return false;
+// Elements have `bytes`, and each row must start at a multiple of `alignment`. Both are powers of two.
+struct Extents { i64 at[8]; };
+__attribute__((noinline)) inline bool matches(const attnc_tensor& tensor, int dtype, size_t bytes, size_t alignment,
+                                              const char* steps, const Extents& shape) {
+  if (tensor.dtype != dtype) return false;
   bool is_empty = false;
-  bool is_usable = size_t(tensor.data) % kAlignment == 0;
-  for (int axis = 0; axis < tensor.rank; ++axis) {
-    if (tensor.shape[axis] != shape[axis]) return false;
-    is_empty |= shape[axis] == 0;
-    if (shape[axis] == 1) continue;
-    is_usable &= axis + 1 == tensor.rank || tensor.strides[axis] * kBytes % kAlignment == 0;
+  bool is_usable = (size_t(tensor.data) & (alignment - 1)) == 0;
+  int axis = 0;
+  for (; steps[axis] != 0; ++axis) {
+    if (axis >= tensor.rank || tensor.shape[axis] != shape.at[axis]) return false;
+    is_empty |= shape.at[axis] == 0;
+    if (shape.at[axis] == 1) continue;
+    is_usable &= axis + 1 == tensor.rank || (tensor.strides[axis] * bytes & (alignment - 1)) == 0;
     if (steps[axis] == '*') continue;
     is_usable &= steps[axis] == '+' ? tensor.strides[axis] != 0 : tensor.strides[axis] == steps[axis] - '0';
   }
-  return is_empty || is_usable;
+  return axis == tensor.rank && (is_empty || is_usable);
 }
-
-// Hands out aligned pieces of the workspace, and counts them. With no memory, it only counts.
-class Workspace {
- public:
-  explicit Workspace(void* memory) : start_((size_t(memory) + 63) / 64 * 64) {}
-
-  template <typename T>
-  T* take(i64 count) {
-    const size_t offset = used_;
-    used_ += (count * sizeof(T) + 63) / 64 * 64;
-    return (T*)(start_ + offset);
-  }
-  size_t bytes() const { return used_ + 64; }
-  bool is_empty() const { return used_ == 0; }
-
- private:
-  size_t start_;
-  size_t used_ = 0;
-};
 
 // With `needed`, it stops once it knows the size of the workspace.
 template <typename Plan>
 int run_plan(Plan plan, const attnc_context& context, size_t* needed) {
-  Workspace sizes(nullptr);
-  plan.lay_out(sizes, context);
+  if (const int status = plan.check_limits()) return status;
+  const size_t used = plan.lay_out(0, context);
+  const size_t bytes = used + kWorkspaceAlignment;
   if (needed != nullptr) {
-    *needed = sizes.bytes();
+    *needed = bytes;
     return ATTNC_OK;
   }
-  if (context.workspace != nullptr && context.workspace_bytes < sizes.bytes()) return ATTNC_SMALL_WORKSPACE;
+  if (context.workspace != nullptr && context.workspace_bytes < bytes) return ATTNC_SMALL_WORKSPACE;
   void* own = nullptr;
-  if (context.workspace == nullptr && !sizes.is_empty()) {
-    if (const int status = allocate(&own, sizes.bytes(), context)) return status;
+  if (context.workspace == nullptr && used > 0) {
+    if (const int status = allocate(&own, bytes, context)) return status;
   }
-  Workspace workspace(own != nullptr ? own : context.workspace);
-  plan.lay_out(workspace, context);
+  plan.lay_out(round_up(i64(own != nullptr ? own : context.workspace), kWorkspaceAlignment), context);
   const int status = plan.run(context);
   const int released = own != nullptr ? release(own, context) : ATTNC_OK;
   return status != ATTNC_OK ? status : released;
@@ -413,21 +429,21 @@ struct Arguments {
   const i64 statistics_stride0 = args.statistics.strides[0];
   const i64 statistics_stride1 = args.statistics.strides[1];
 
-  int check_shapes() const {
+  __attribute__((noinline)) int check_shapes() const {
     if (!is_extent(batch)) return ATTNC_BAD_TENSOR + 0;
-    if (!matches<2>(args.q, ATTNC_F16, "**1", batch, 8, 64)) return ATTNC_BAD_TENSOR + 0;
+    if (!matches(args.q, ATTNC_F16, 2, 2, "**1", {{batch, 8, 64}})) return ATTNC_BAD_TENSOR + 0;
     if (!is_extent(kv_len)) return ATTNC_BAD_TENSOR + 1;
-    if (!matches<2>(args.k, ATTNC_F16, "***1", batch, 2, kv_len, 64)) return ATTNC_BAD_TENSOR + 1;
-    if (!matches<2>(args.v, ATTNC_F16, "***1", batch, 2, kv_len, 64)) return ATTNC_BAD_TENSOR + 2;
-    if (!matches<4>(args.kv_lengths, ATTNC_I32, "1", batch)) return ATTNC_BAD_TENSOR + 3;
-    if (!matches<2>(args.out, ATTNC_F16, "++1", batch, 8, 64)) return ATTNC_BAD_TENSOR + 4;
-    if (!matches<4>(args.lse, ATTNC_F32, "+1", batch, 8)) return ATTNC_BAD_TENSOR + 5;
-    if (!matches<4>(args.statistics, ATTNC_F32, "++1", batch, 8, 2)) return ATTNC_BAD_TENSOR + 6;
+    if (!matches(args.k, ATTNC_F16, 2, 2, "***1", {{batch, 2, kv_len, 64}})) return ATTNC_BAD_TENSOR + 1;
+    if (!matches(args.v, ATTNC_F16, 2, 2, "***1", {{batch, 2, kv_len, 64}})) return ATTNC_BAD_TENSOR + 2;
+    if (!matches(args.kv_lengths, ATTNC_I32, 4, 4, "1", {{batch}})) return ATTNC_BAD_TENSOR + 3;
+    if (!matches(args.out, ATTNC_F16, 2, 2, "++1", {{batch, 8, 64}})) return ATTNC_BAD_TENSOR + 4;
+    if (!matches(args.lse, ATTNC_F32, 4, 4, "+1", {{batch, 8}})) return ATTNC_BAD_TENSOR + 5;
+    if (!matches(args.statistics, ATTNC_F32, 4, 4, "++1", {{batch, 8, 2}})) return ATTNC_BAD_TENSOR + 6;
     if (!(-kInfinity < scale && scale < kInfinity)) return ATTNC_BAD_OPTION + 0;
     return ATTNC_OK;
   }
 
-  int check_values() const {
+  __attribute__((noinline)) int check_values() const {
     if (args.q.data == nullptr && 0 < batch) return ATTNC_BAD_TENSOR + 0;
     if (args.k.data == nullptr && 0 < batch && 0 < kv_len) return ATTNC_BAD_TENSOR + 1;
     if (args.v.data == nullptr && 0 < batch && 0 < kv_len) return ATTNC_BAD_TENSOR + 2;
@@ -444,21 +460,21 @@ struct Arguments {
 
 struct Plan1 : Arguments {
   i64 splits;
-  real* compute_out_peak_parts = nullptr;
-  real* compute_out_total_parts = nullptr;
   real* compute_out_acc_parts = nullptr;
+  real* compute_out_row_max_parts = nullptr;
+  real* compute_out_row_sum_parts = nullptr;
   char* workers = nullptr;
   i64 b_extent1 = 0;
   i64 split_extent1 = 0;
   i64 b_extent2 = 0;
 
   struct alignas(64) Tiles1 {
-    alignas(64) real peak[8];
-    alignas(64) real total[8];
+    alignas(64) real row_max[8];
+    alignas(64) real row_sum[8];
     alignas(64) real acc[4][64];
     alignas(64) real s[4][32];
     alignas(64) real q_tile[4][64];
-    alignas(64) real new_peak[8];
+    alignas(64) real new_max[8];
     alignas(64) real keep[8];
   };
 
@@ -466,18 +482,18 @@ struct Plan1 : Arguments {
     const i64 b = task / split_extent1 / 2;
     const i64 h_group = task / split_extent1 % 2;
     const i64 split = task % split_extent1;
-    auto& peak = tiles.peak;
-    auto& total = tiles.total;
+    auto& row_max = tiles.row_max;
+    auto& row_sum = tiles.row_sum;
     auto& acc = tiles.acc;
     auto& s = tiles.s;
     auto& q_tile = tiles.q_tile;
-    auto& new_peak = tiles.new_peak;
+    auto& new_max = tiles.new_max;
     auto& keep = tiles.keep;
 
-    // peak(row); total(row)
+    // row_max(row); row_sum(row)
     for (i64 row = 0; row < 4; row += 8) {
-      store(&peak[row], splat(-3.4028235e+38f));
-      store(&total[row], splat(0.0f));
+      store(&row_max[row], splat(-3.4028235e+38f));
+      store(&row_sum[row], splat(0.0f));
     }
 
     // acc(row, e)
@@ -507,101 +523,111 @@ struct Plan1 : Arguments {
       const i64 j_count = min(end - j0, 32);
 
       // s(row, j): dot over d
-      for (i64 j_block = 0; j_block < j_count; j_block += 2) {
-        for (i64 row_block = 0; row_block < 4; row_block += 4) {
-          if (row_block == 0) {
-            UNROLL for (i64 across = 0; across < 2; ++across) {
-              const i64 j = min(j_block + across, j_count - 1);
-              prefetch<64>(k + (k_base2 + min(j0 + j + 32, end - 1) * k_stride2));
+      {
+        const char* runs[32];
+        Lookahead<32, 128, 128> ahead{runs};
+        for (i64 j_run = 0; j_run < 32; ++j_run) {
+          const i64 j = min(j_run, j_count - 1);
+          ahead.add(k + (k_base2 + min(j0 + j + 32, end - 1) * k_stride2));
+        }
+        for (i64 j_block = 0; j_block < j_count; j_block += 2) {
+          for (i64 row_block = 0; row_block < 4; row_block += 4) {
+            vreal sums[kLanes] = {};
+            UNROLL
+            for (i64 d = 0; d < 64; d += 8) {
+              ahead.take_turn();
+              vreal vectors[2];
+              UNROLL for (i64 across = 0; across < 2; ++across) {
+                const i64 j = min(j_block + across, j_count - 1);
+                vectors[across] = load(k + (k_base + (j0 + j) * k_stride2 + d));
+              }
+              UNROLL for (i64 down = 0; down < 4; ++down) {
+                const i64 row = row_block + down;
+                const vreal factor = load(&q_tile[row][d]);
+                UNROLL for (i64 across = 0; across < 2; ++across) sums[down * 2 + across] += factor * vectors[across];
+              }
             }
-          }
-          vreal sums[kLanes] = {};
-          for (i64 d = 0; d < 64; d += 8) {
-            vreal vectors[2];
-            UNROLL for (i64 across = 0; across < 2; ++across) {
-              const i64 j = min(j_block + across, j_count - 1);
-              vectors[across] = load(k + (k_base + (j0 + j) * k_stride2 + d));
-            }
+            const vreal totals = sum_each(sums);
             UNROLL for (i64 down = 0; down < 4; ++down) {
               const i64 row = row_block + down;
-              const vreal factor = load(&q_tile[row][d]);
-              UNROLL for (i64 across = 0; across < 2; ++across) sums[down * 2 + across] += factor * vectors[across];
+              const i64 j = j_block;
+              __builtin_memcpy(&s[row][j], (const real*)&totals + down * 2, 2 * sizeof(real));
             }
-          }
-          const vreal totals = sum_each(sums);
-          UNROLL for (i64 down = 0; down < 4; ++down) {
-            const i64 row = row_block + down;
-            const i64 j = j_block;
-            __builtin_memcpy(&s[row][j], (const real*)&totals + down * 2, 2 * sizeof(real));
           }
         }
       }
 
-      // new_peak(row): max over j
+      // new_max(row): max over j
       for (i64 row = 0; row < 4; ++row) {
         vreal running = splat(-kInfinity);
         for (i64 j = 0; j < j_count; j += 8) {
           running = greater(positions(j) < real(j_count) ? load(&s[row][j]) : splat(-kInfinity), running);
         }
-        new_peak[row] = greater(peak[row], max_of_lanes(running));
+        new_max[row] = greater(row_max[row], max_of_lanes(running));
       }
 
-      // keep(row); peak(row)
+      // keep(row); row_max(row)
       for (i64 row = 0; row < 4; row += 8) {
-        store(&keep[row], decay(load(&peak[row]) - load(&new_peak[row])));
-        store(&peak[row], load(&new_peak[row]));
+        store(&keep[row], decay(load(&row_max[row]) - load(&new_max[row])));
+        store(&row_max[row], load(&new_max[row]));
       }
 
-      // s(row, j); total(row): sum over j
+      // s(row, j); row_sum(row): sum over j
       for (i64 row = 0; row < 4; ++row) {
         vreal running = {};
         for (i64 j = 0; j < j_count; j += 8) {
-          store(&s[row][j], decay(load(&s[row][j]) - new_peak[row]));
+          store(&s[row][j], decay(load(&s[row][j]) - new_max[row]));
           running += positions(j) < real(j_count) ? load(&s[row][j]) : splat(0.0f);
         }
-        total[row] = total[row] * keep[row] + sum_of_lanes(running);
+        row_sum[row] = row_sum[row] * keep[row] + sum_of_lanes(running);
       }
 
       // acc(row, e): dot over j
-      for (i64 e_block = 0; e_block < 64; e_block += 16) {
-        for (i64 row_block = 0; row_block < 4; row_block += 4) {
-          vreal sums[4][2] = {};
-          for (i64 j = 0; j < j_count; ++j) {
-            if (row_block == 0) {
-              prefetch<16>(v + (v_base2 + min(j0 + j + 32, end - 1) * v_stride2) + e_block);
-            }
-            vreal vectors[2];
-            UNROLL for (i64 across = 0; across < 2; ++across) {
-              const i64 e = e_block + across * kLanes;
-              vectors[across] = load(v + (v_base + (j0 + j) * v_stride2 + e));
+      {
+        const char* runs[32];
+        Lookahead<32, 128, 128> ahead{runs};
+        for (i64 j_run = 0; j_run < 32; ++j_run) {
+          const i64 j = min(j_run, j_count - 1);
+          ahead.add(v + (v_base2 + min(j0 + j + 32, end - 1) * v_stride2));
+        }
+        for (i64 e_block = 0; e_block < 64; e_block += 16) {
+          for (i64 row_block = 0; row_block < 4; row_block += 4) {
+            vreal sums[4][2] = {};
+            for (i64 j = 0; j < j_count; ++j) {
+              ahead.take_turn();
+              vreal vectors[2];
+              UNROLL for (i64 across = 0; across < 2; ++across) {
+                const i64 e = e_block + across * kLanes;
+                vectors[across] = load(v + (v_base + (j0 + j) * v_stride2 + e));
+              }
+              UNROLL for (i64 down = 0; down < 4; ++down) {
+                const i64 row = row_block + down;
+                const vreal factor = splat(s[row][j]);
+                UNROLL for (i64 across = 0; across < 2; ++across) sums[down][across] += factor * vectors[across];
+              }
             }
             UNROLL for (i64 down = 0; down < 4; ++down) {
               const i64 row = row_block + down;
-              const vreal factor = splat(s[row][j]);
-              UNROLL for (i64 across = 0; across < 2; ++across) sums[down][across] += factor * vectors[across];
-            }
-          }
-          UNROLL for (i64 down = 0; down < 4; ++down) {
-            const i64 row = row_block + down;
-            UNROLL for (i64 across = 0; across < 2; ++across) {
-              const i64 e = e_block + across * kLanes;
-              store(&acc[row][e], load(&acc[row][e]) * keep[row] + sums[down][across]);
+              UNROLL for (i64 across = 0; across < 2; ++across) {
+                const i64 e = e_block + across * kLanes;
+                store(&acc[row][e], load(&acc[row][e]) * keep[row] + sums[down][across]);
+              }
             }
           }
         }
       }
     }
-    const i64 compute_out_peak_parts_base = b * (splits * 8) + h_group * (splits * 4) + split * 4;
+    const i64 compute_out_row_max_parts_base = b * (splits * 8) + h_group * (splits * 4) + split * 4;
 
-    // compute_out_peak_parts(row)
+    // compute_out_row_max_parts(row)
     for (i64 row = 0; row < 4; row += 8) {
-      store(compute_out_peak_parts + (compute_out_peak_parts_base + row), load(&peak[row]), 4 - row);
+      store(compute_out_row_max_parts + (compute_out_row_max_parts_base + row), load(&row_max[row]), 4 - row);
     }
-    const i64 compute_out_total_parts_base = b * (splits * 8) + h_group * (splits * 4) + split * 4;
+    const i64 compute_out_row_sum_parts_base = b * (splits * 8) + h_group * (splits * 4) + split * 4;
 
-    // compute_out_total_parts(row)
+    // compute_out_row_sum_parts(row)
     for (i64 row = 0; row < 4; row += 8) {
-      store(compute_out_total_parts + (compute_out_total_parts_base + row), load(&total[row]), 4 - row);
+      store(compute_out_row_sum_parts + (compute_out_row_sum_parts_base + row), load(&row_sum[row]), 4 - row);
     }
     const i64 compute_out_acc_parts_base = b * (splits * 512) + h_group * (splits * 256) + split * 256;
 
@@ -614,32 +640,32 @@ struct Plan1 : Arguments {
   }
 
   struct alignas(64) Tiles2 {
-    alignas(64) real peak[8];
-    alignas(64) real total[8];
+    alignas(64) real row_max[8];
+    alignas(64) real row_sum[8];
     alignas(64) real acc[4][64];
-    alignas(64) real new_peak[8];
+    alignas(64) real new_max[8];
     alignas(64) real keep[8];
     alignas(64) real norm[8];
     alignas(64) real term_by_which[8];
-    alignas(64) real total_by_row[8];
+    alignas(64) real row_sum_by_row[8];
   };
 
   __attribute__((noinline)) void compute_out_merge(i64 task, Tiles2& __restrict tiles) const {
     const i64 b = task / 2;
     const i64 h_group = task % 2;
-    auto& peak = tiles.peak;
-    auto& total = tiles.total;
+    auto& row_max = tiles.row_max;
+    auto& row_sum = tiles.row_sum;
     auto& acc = tiles.acc;
-    auto& new_peak = tiles.new_peak;
+    auto& new_max = tiles.new_max;
     auto& keep = tiles.keep;
     auto& norm = tiles.norm;
     auto& term_by_which = tiles.term_by_which;
-    auto& total_by_row = tiles.total_by_row;
+    auto& row_sum_by_row = tiles.row_sum_by_row;
 
-    // peak(row); total(row)
+    // row_max(row); row_sum(row)
     for (i64 row = 0; row < 4; row += 8) {
-      store(&peak[row], splat(-3.4028235e+38f));
-      store(&total[row], splat(0.0f));
+      store(&row_max[row], splat(-3.4028235e+38f));
+      store(&row_sum[row], splat(0.0f));
     }
 
     // acc(row, e)
@@ -650,28 +676,28 @@ struct Plan1 : Arguments {
     }
 
     for (i64 split = 0; split < splits; split += 1) {
-      const i64 compute_out_peak_parts_base = b * (splits * 8) + h_group * (splits * 4) + split * 4;
+      const i64 compute_out_row_max_parts_base = b * (splits * 8) + h_group * (splits * 4) + split * 4;
 
-      // new_peak(row); keep(row); peak(row)
+      // new_max(row); keep(row); row_max(row)
       for (i64 row = 0; row < 4; row += 8) {
-        store(&new_peak[row], greater(load(&peak[row]),
-            load(compute_out_peak_parts + (compute_out_peak_parts_base + row), 4 - row)));
-        store(&keep[row], decay(load(&peak[row]) - load(&new_peak[row])));
-        store(&peak[row], load(&new_peak[row]));
+        store(&new_max[row], greater(load(&row_max[row]),
+            load(compute_out_row_max_parts + (compute_out_row_max_parts_base + row), 4 - row)));
+        store(&keep[row], decay(load(&row_max[row]) - load(&new_max[row])));
+        store(&row_max[row], load(&new_max[row]));
       }
-      const i64 compute_out_peak_parts_base2 = b * (splits * 8) + h_group * (splits * 4) + split * 4;
+      const i64 compute_out_row_max_parts_base2 = b * (splits * 8) + h_group * (splits * 4) + split * 4;
 
-      // new_peak(row)
+      // new_max(row)
       for (i64 row = 0; row < 4; row += 8) {
-        store(&new_peak[row], decay(load(compute_out_peak_parts + (compute_out_peak_parts_base2 + row), 4 - row) -
-            load(&new_peak[row])));
+        store(&new_max[row], decay(load(compute_out_row_max_parts + (compute_out_row_max_parts_base2 + row), 4 - row) -
+            load(&new_max[row])));
       }
-      const i64 compute_out_total_parts_base = b * (splits * 8) + h_group * (splits * 4) + split * 4;
+      const i64 compute_out_row_sum_parts_base = b * (splits * 8) + h_group * (splits * 4) + split * 4;
 
-      // total(row)
+      // row_sum(row)
       for (i64 row = 0; row < 4; row += 8) {
-        store(&total[row], load(&total[row]) * load(&keep[row]) +
-            load(compute_out_total_parts + (compute_out_total_parts_base + row), 4 - row) * load(&new_peak[row]));
+        store(&row_sum[row], load(&row_sum[row]) * load(&keep[row]) +
+            load(compute_out_row_sum_parts + (compute_out_row_sum_parts_base + row), 4 - row) * load(&new_max[row]));
       }
       const i64 compute_out_acc_parts_base = b * (splits * 512) + h_group * (splits * 256) + split * 256;
 
@@ -679,14 +705,14 @@ struct Plan1 : Arguments {
       for (i64 row = 0; row < 4; ++row) {
         for (i64 e = 0; e < 64; e += 8) {
           store(&acc[row][e], load(&acc[row][e]) * keep[row] +
-              load(compute_out_acc_parts + (compute_out_acc_parts_base + row * 64 + e)) * new_peak[row]);
+              load(compute_out_acc_parts + (compute_out_acc_parts_base + row * 64 + e)) * new_max[row]);
         }
       }
     }
 
     // norm(row)
     for (i64 row = 0; row < 4; row += 8) {
-      store(&norm[row], load(&total[row]) == 0.0f ? splat(0.0f) : 1.0f / load(&total[row]));
+      store(&norm[row], load(&row_sum[row]) == 0.0f ? splat(0.0f) : 1.0f / load(&row_sum[row]));
     }
     const i64 out_base = b * out_stride0;
 
@@ -701,8 +727,8 @@ struct Plan1 : Arguments {
 
     // lse(row)
     for (i64 row = 0; row < 4; row += 8) {
-      store(lse + (lse_base + row), (load(&total[row]) == 0.0f ? splat(-kInfinity) : load(&peak[row])) +
-          log(load(&total[row])), 4 - row);
+      store(lse + (lse_base + row), (load(&row_sum[row]) == 0.0f ? splat(-kInfinity) : load(&row_max[row])) +
+          log(load(&row_sum[row])), 4 - row);
     }
 
     // term_by_which(which)
@@ -710,9 +736,9 @@ struct Plan1 : Arguments {
       store(&term_by_which[which], positions(which) == 0.0f ? splat(1) : vreal{});
     }
 
-    // total_by_row(row)
+    // row_sum_by_row(row)
     for (i64 row = 0; row < 4; row += 8) {
-      store(&total_by_row[row], load(&total[row]) == 0.0f ? splat(-kInfinity) : load(&peak[row]));
+      store(&row_sum_by_row[row], load(&row_sum[row]) == 0.0f ? splat(-kInfinity) : load(&row_max[row]));
     }
     const i64 statistics_base = b * statistics_stride0;
 
@@ -720,25 +746,36 @@ struct Plan1 : Arguments {
     for (i64 row = 0; row < 4; ++row) {
       for (i64 which = 0; which < 2; which += 8) {
         store(statistics + (statistics_base + (h_group * 4 + row) * statistics_stride1 + which),
-            load(&term_by_which[which]) != 0.0f ? splat(total_by_row[row]) : splat(total[row]), 2 - which);
+            load(&term_by_which[which]) != 0.0f ? splat(row_sum_by_row[row]) : splat(row_sum[row]), 2 - which);
       }
     }
   }
 
-  void lay_out(Workspace& workspace, const attnc_context& context) {
-    workers = workspace.take<char>(context.threads * max(sizeof(Tiles1), sizeof(Tiles2)));
-    compute_out_peak_parts = workspace.take<real>(batch * 2 * splits * 4);
-    compute_out_total_parts = workspace.take<real>(batch * 2 * splits * 4);
-    compute_out_acc_parts = workspace.take<real>(batch * 2 * splits * 256);
+  int check_limits() const {
+    if (!(real(batch) * 2.0f * real(splits) * 4.0f * 64.0f <= 281474980000000.0f)) return ATTNC_OUT_OF_MEMORY;
+    if (!(real(batch) * 2.0f * real(splits) * 4.0f <= 281474980000000.0f)) return ATTNC_OUT_OF_MEMORY;
+    return ATTNC_OK;
   }
 
-  int run(const attnc_context& context) {
+  size_t lay_out([[maybe_unused]] size_t workspace, [[maybe_unused]] const attnc_context& context) {
+    compute_out_acc_parts = (real*)(workspace + 0);
+    const i64 compute_out_acc_parts_end = batch * 8 * splits * 256;
+    compute_out_row_max_parts = (real*)(workspace + compute_out_acc_parts_end);
+    const i64 compute_out_row_max_parts_end = compute_out_acc_parts_end + (batch * 8 * splits * 4 + 127) / 128 * 128;
+    compute_out_row_sum_parts = (real*)(workspace + compute_out_row_max_parts_end);
+    const i64 compute_out_row_sum_parts_end = compute_out_row_max_parts_end +
+        (batch * 8 * splits * 4 + 127) / 128 * 128;
+    workers = (char*)(workspace + compute_out_row_sum_parts_end);
+    return compute_out_row_sum_parts_end + context.threads * max(sizeof(Tiles1), sizeof(Tiles2));
+  }
+
+  __attribute__((noinline)) int run(const attnc_context& context) {
     b_extent1 = max(b_extent1, batch);
     split_extent1 = max(split_extent1, splits);
-    run_tasks(context, *this, &Plan1::compute_out_partial, b_extent1 * 2 * split_extent1);
+    run_tasks<&Plan1::compute_out_partial, Tiles1>(context, *this, b_extent1 * 2 * split_extent1);
 
     b_extent2 = max(b_extent2, batch);
-    run_tasks(context, *this, &Plan1::compute_out_merge, b_extent2 * 2);
+    run_tasks<&Plan1::compute_out_merge, Tiles2>(context, *this, b_extent2 * 2);
     return ATTNC_OK;
   }
 };

@@ -11,6 +11,8 @@ typedef float real;
 
 #define UNROLL _Pragma("unroll")
 
+#define UNROLL_PARTLY _Pragma("unroll 8")
+
 #define NO_UNROLL _Pragma("unroll 1")
 
 typedef unsigned char u8;
@@ -25,9 +27,9 @@ DEVICE i64 min(i64 a, i64 b) { return a < b ? a : b; }
 
 DEVICE i64 max(i64 a, i64 b) { return a > b ? a : b; }
 
-DEVICE i64 floor_div(i64 a, i64 b) { return b == 0 ? 0 : a / b - (a % b != 0 && (a < 0) != (b < 0)); }
+DEVICE i64 quotient(i64 a, i64 b) { return unsigned(a) / unsigned(b); }
 
-DEVICE real greater(real a, real b) { return a > b ? a : b; }
+DEVICE i64 floor_div(i64 a, i64 b) { return b == 0 ? 0 : a / b - (a % b != 0 && (a < 0) != (b < 0)); }
 
 // One instruction. It passes over a NaN, which a score's own exponential then brings back.
 DEVICE real larger(real a, real b) { return fmax(a, b); }
@@ -40,33 +42,6 @@ DEVICE float power_of_two(float x) {
   float power;
   asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(power) : "f"(x));
   return power;
-}
-
-// (x - peak) * scale in powers of two, as x * factor + offset. The offset's rounding error stays in every exponent.
-// Where that could pass 1, scores are themselves coarser, and the factor is cut to a power of two, which leaves none.
-struct Exponent {
-  DEVICE Exponent(float peak, float scale) {
-    const float exact = scale * 1.44269504f;
-    const float cut = __uint_as_float(__float_as_uint(exact) & 0x7f800000);
-    const bool is_fine = fabs(peak) < 0x1p24f / exact;
-    factor = is_fine ? exact : cut;
-    offset = fmin(__fmul_rn(peak, -factor), 0x1.fffffep127f);
-    const float left = fma(peak, factor, offset);
-    error = is_fine ? left : 0;
-  }
-  float factor, offset, error;
-};
-
-DEVICE float fused_decay(float x, float peak, float scale) {
-  const Exponent exponent(peak, scale);
-  return power_of_two(fma(x, exponent.factor, exponent.offset));
-}
-
-DEVICE float fused_excess(float peak, float scale) { return power_of_two(Exponent(peak, scale).error); }
-
-DEVICE float fused_rescaling(float peak, float new_peak, float scale) {
-  if (peak == new_peak) return 1;
-  return power_of_two((peak - new_peak) * (scale * 1.44269504f) + Exponent(new_peak, scale).error - Exponent(peak, scale).error);
 }
 
 DEVICE real decay(real x) { return power_of_two(x * 1.44269504f); }
@@ -149,6 +124,23 @@ DEVICE void store_if(int holds, void* to, T x) {
 template <typename T, int kCount>
 struct alignas(sizeof(T) * kCount) Run { T at[kCount]; };
 
+// The values in the type that `like` points to.
+template <typename T, int kCount>
+DEVICE auto run_of(const T* like, const real (&values)[kCount]) {
+  if constexpr (sizeof(T) == 2) {
+    Run<unsigned, kCount / 2> words;
+    UNROLL for (int n = 0; n < kCount; n += 2) words.at[n / 2] = pack(like, values[n], values[n + 1]);
+    return words;
+  } else {
+    Run<T, kCount> elements;
+    UNROLL for (int n = 0; n < kCount; ++n) elements.at[n] = values[n];
+    return elements;
+  }
+}
+
+template <typename T, int kCount>
+DEVICE void store_run(T* to, const real (&values)[kCount]) { *(decltype(run_of(to, values))*)to = run_of(to, values); }
+
 // What the lane holds whose number differs from this one's in `bit`.
 template <typename T>
 DEVICE T exchange(T x, int bit) { return __shfl_xor_sync(~0u, x, bit); }
@@ -158,10 +150,8 @@ DEVICE float exchange(float x, int bit) {
   return other;
 }
 
-// Over the lanes whose numbers differ in the bits from kFirst up to kEnd. They all get the same result.
-template <int kFirst, int kEnd>
-DEVICE real sum_across(real x) {
-  UNROLL for (int bit = kFirst; bit < kEnd; bit *= 2) x += exchange(x, bit);
+DEVICE real sum_of_lanes(real x, int lanes) {
+  UNROLL for (int bit = 1; bit < lanes; bit *= 2) x += exchange(x, bit);
   return x;
 }
 
@@ -171,10 +161,12 @@ DEVICE T max_across(T x) {
   return x;
 }
 
-// A warpgroup's dots read shared memory by another path, which ordinary writes must first be shown to.
+// Bulk copies and a warpgroup's dots read shared memory by another path, which ordinary writes must first be shown to.
+DEVICE void fence_shared() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
+
 template <bool kHasWarpgroupDots>
 DEVICE void barrier() {
-  if constexpr (kHasWarpgroupDots) asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+  if constexpr (kHasWarpgroupDots) fence_shared();
   __syncthreads();
 }
 
@@ -182,6 +174,7 @@ DEVICE void barrier() {
 // a row, the 16-byte chunks are permuted by the row's number, so a column of chunks meets every bank once in 8 rows.
 template <typename T, int kRows, int kColumns>
 struct Tile {
+  typedef T Element;
   static constexpr unsigned kChunk = 16 / sizeof(T);
   static constexpr unsigned kChunks = (kColumns + kChunk - 1) / kChunk;
   static constexpr unsigned kPanel = kChunks % 8 == 0 ? 8 : kChunks & -kChunks;
@@ -190,7 +183,9 @@ struct Tile {
     const unsigned chunk = column / kChunk;
     return chunk / kPanel * (kRows * kPanel) + row * kPanel + (chunk % kPanel ^ row / (8 / kPanel) % kPanel);
   }
-  DEVICE T& operator()(unsigned row, unsigned column) { return chunks[chunk_at(row, column)].at[column % kChunk]; }
+  DEVICE T& operator()(unsigned row, unsigned column) {
+    return kRows == 1 ? ((T*)chunks)[column] : chunks[chunk_at(row, column)].at[column % kChunk];
+  }
 
   DEVICE unsigned address() const { return __cvta_generic_to_shared(chunks); }
   // Of the chunk at (row + rows, column). Where `rows` is a constant, that is a constant past one of a few registers.
@@ -236,31 +231,19 @@ DEVICE bool report(int* status, int fault) {
   return __syncthreads_or(fault);
 }
 
-#define HALF "f16"
-
-typedef f16 Half;
-
-// A warp's 16 x 16 square of an operand.
+// A warp's part of an operand: 16 rows of 32 bytes.
+template <typename T>
 struct Fragment { unsigned words[4]; };
-
-template <typename Result, int kStrips, int kSquares>
-DEVICE void to_fragments(const Result& x, Fragment (&fragments)[kStrips][kSquares]) {
-  UNROLL for (int n = 0; n < kStrips * kSquares * 4; ++n) {
-    const int strip = n / 4 / kSquares, square = n / 4 % kSquares;
-    const real* pair = &x[2 * strip + n % 2][4 * square + n % 4 / 2 * 2];
-    fragments[strip][square].words[n % 4] = pack((Half*)nullptr, pair[0], pair[1]);
-  }
-}
 
 // The square that lies kRows down and kColumns along from the warp's first one. Each lane names one row of one of its
 // four 8 x 8 quarters.
 template <bool kTransposed, int kRows, int kColumns, typename Matrix>
-DEVICE Fragment load_fragment(const Matrix& tile, unsigned row, unsigned column) {
+DEVICE auto load_fragment(const Matrix& tile, unsigned row, unsigned column) {
   // The distance shares no bit with the lane's own column, so only a few addresses need registers.
   constexpr unsigned kGap = Matrix::chunk_at(kRows, kColumns);
   constexpr unsigned kWithin = kGap % Matrix::kPanel;
   const unsigned address = tile.address() + (Matrix::chunk_at(row, column) ^ kWithin) * 16;
-  Fragment x;
+  Fragment<typename Matrix::Element> x;
   if constexpr (kTransposed) {
     asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4 + %5];"
                  : "=r"(x.words[0]), "=r"(x.words[1]), "=r"(x.words[2]), "=r"(x.words[3])
@@ -275,17 +258,17 @@ DEVICE Fragment load_fragment(const Matrix& tile, unsigned row, unsigned column)
 
 // The warp's strip at the row kRow, from the column kDepth.
 template <int kStrip, int kRow, int kDepth, typename Matrix>
-DEVICE Fragment left_fragment(const Matrix& tile, unsigned warp_row) {
+DEVICE auto left_fragment(const Matrix& tile, unsigned warp_row) {
   return load_fragment<false, kRow, kDepth>(tile, warp_row + threadIdx.x % 16, threadIdx.x / 16 % 2 * 8);
 }
-template <int kStrip, int kRow, int kDepth, int kStrips, int kSquares>
-DEVICE Fragment left_fragment(const Fragment (&fragments)[kStrips][kSquares], unsigned) {
+template <int kStrip, int kRow, int kDepth, typename T, int kStrips, int kSquares>
+DEVICE auto left_fragment(const Fragment<T> (&fragments)[kStrips][kSquares], unsigned) {
   return fragments[kStrip][kDepth / 16];
 }
 
 // Unless it is transposed, the tile has a row for each column of the result.
 template <bool kTransposed, int kColumn, int kDepth, typename Matrix>
-DEVICE Fragment right_fragment(const Matrix& tile, unsigned warp_column) {
+DEVICE auto right_fragment(const Matrix& tile, unsigned warp_column) {
   const unsigned depth = threadIdx.x / 8 % 2 * 8;
   const unsigned column = warp_column + threadIdx.x / 16 % 2 * 8;
   if constexpr (kTransposed) {
@@ -296,16 +279,19 @@ DEVICE Fragment right_fragment(const Matrix& tile, unsigned warp_column) {
 }
 
 // One square of a result: a times b, added to what is there or not.
-template <bool kAdds>
-DEVICE void mma(real* top, real* bottom, const Fragment& a, const Fragment& b) {
-  UNROLL for (int n = 0; n < 4; n += 2) {
-    asm("mma.sync.aligned.m16n8k16.row.col.f32." HALF "." HALF ".f32 "
-        "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%10, %11, %12, %13};"
-        : "=f"(top[n]), "=f"(top[n + 1]), "=f"(bottom[n]), "=f"(bottom[n + 1])
-        : "r"(a.words[0]), "r"(a.words[1]), "r"(a.words[2]), "r"(a.words[3]), "r"(b.words[n]), "r"(b.words[n + 1]),
-          "f"(kAdds ? top[n] : 0), "f"(kAdds ? top[n + 1] : 0), "f"(kAdds ? bottom[n] : 0), "f"(kAdds ? bottom[n + 1] : 0));
+#define MMA(T) \
+  template <bool kAdds> \
+  DEVICE void mma(real* top, real* bottom, const Fragment<T>& a, const Fragment<T>& b) { \
+    UNROLL for (int n = 0; n < 4; n += 2) { \
+      asm("mma.sync.aligned.m16n8k16.row.col.f32." #T "." #T ".f32 " \
+          "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%10, %11, %12, %13};" \
+          : "=f"(top[n]), "=f"(top[n + 1]), "=f"(bottom[n]), "=f"(bottom[n + 1]) \
+          : "r"(a.words[0]), "r"(a.words[1]), "r"(a.words[2]), "r"(a.words[3]), "r"(b.words[n]), "r"(b.words[n + 1]), \
+            "f"(kAdds ? top[n] : 0), "f"(kAdds ? top[n + 1] : 0), "f"(kAdds ? bottom[n] : 0), "f"(kAdds ? bottom[n + 1] : 0)); \
+    } \
   }
-}
+MMA(f16)
+MMA(bf16)
 
 // A loop whose index is a constant in each trip, so that it can be part of an instruction.
 template <int kValue>
@@ -322,14 +308,14 @@ template <bool kAdds, bool kTransposed, int kDepth, int kRowPitch, int kColumnPi
 DEVICE void warp_dot(real (&result)[kRows][kColumns], const Left& left, const Right& right, int warp_row, int warp_column) {
   unrolled<kDepth / 16>([&](auto step) {
     constexpr int k = 16 * decltype(step)::value;
-    Fragment strips[kRows / 2];
+    Fragment<typename Right::Element> strips[kRows / 2];
     unrolled<kRows / 2>([&](auto strip) {
       constexpr int r = decltype(strip)::value;
       strips[r] = left_fragment<r, r * kRowPitch, k>(left, warp_row);
     });
     unrolled<kColumns / 4>([&](auto square) {
       constexpr int c = decltype(square)::value;
-      const Fragment b = right_fragment<kTransposed, c * kColumnPitch, k>(right, warp_column);
+      const auto b = right_fragment<kTransposed, c * kColumnPitch, k>(right, warp_column);
       UNROLL for (int r = 0; r < kRows / 2; ++r) {
         mma<kAdds || k != 0>(&result[2 * r][4 * c], &result[2 * r + 1][4 * c], strips[r], b);
       }
@@ -337,41 +323,32 @@ DEVICE void warp_dot(real (&result)[kRows][kColumns], const Left& left, const Ri
   });
 }
 
-// Whether any of a warp's factors is not 1.
-template <int kCount>
-DEVICE bool any_differs(const real (&factors)[kCount]) {
-  bool differs = false;
-  UNROLL for (const real factor : factors) differs |= factor != 1;
-  return __any_sync(~0u, differs);
-}
-
 extern "C" __global__ void __launch_bounds__(32)
 attnc_decode_f16_cuda_Plan1_compute_out_partial(const f16* __restrict__ q, i64 q_stride0, i64 q_stride1,
     const f16* __restrict__ k, i64 k_stride0, i64 k_stride1, i64 k_stride2, const f16* __restrict__ v, i64 v_stride0,
-    i64 v_stride1, i64 v_stride2, const int* __restrict__ kv_lengths, real* __restrict__ compute_out_peak_parts,
-    real* __restrict__ compute_out_total_parts, real* __restrict__ compute_out_acc_parts, i64 kv_len, real scale,
+    i64 v_stride1, i64 v_stride2, const int* __restrict__ kv_lengths, real* __restrict__ compute_out_row_max_parts,
+    real* __restrict__ compute_out_row_sum_parts, real* __restrict__ compute_out_acc_parts, i64 kv_len, real scale,
     i64 splits) {
   const int thread = threadIdx.x % 32;  // The remainder tells the optimiser its range.
   const int block_index = blockIdx.x;
   const int thread_row = thread / 4;
   const int thread_column = thread % 4 * 2;
-  real peak[2];
-  real highest[2];
-  real total[2];
+  real row_max[2];
+  real row_sum[2];
   real acc[2][16];
   real s[2][8];
   auto& q_tile = shared_tile<Tile<f16, 16, 64>>(16384);
-  real new_peak[2];
+  real new_max[2];
   real keep[2];
-  real keep2[2];
   auto& k_tile = shared_tile<Tile<f16, 32, 64>[2]>(0);
+  auto& s_shared = shared_tile<Tile<real, 16, 32>>(18432);
   auto& v_tile = shared_tile<Tile<f16, 32, 64>[2]>(8192);
-  Fragment s_rounded[1][2];
   int stage;
 
-  const i64 b = block_index / 2 / max(splits, 1);
-  const i64 split = block_index / 2 % max(splits, 1);
   const int h_group = block_index % 2;
+  const i64 quotient_ = quotient(block_index / 2, max(splits, 1));
+  const i64 split = block_index / 2 - quotient_ * max(splits, 1);
+  const i64 b = quotient_;
 
   // q_tile(row, d)
   {
@@ -382,19 +359,14 @@ attnc_decode_f16_cuda_Plan1_compute_out_partial(const f16* __restrict__ q, i64 q
     }
   }
 
-  // peak(row)
+  // row_max(row)
   UNROLL for (int r = 0; r < 2; ++r) {
-    peak[r] = -3.4028235e+38f;
+    row_max[r] = -3.4028235e+38f;
   }
 
-  // highest(row)
+  // row_sum(row)
   UNROLL for (int r = 0; r < 2; ++r) {
-    highest[r] = -3.4028235e+38f;
-  }
-
-  // total(row)
-  UNROLL for (int r = 0; r < 2; ++r) {
-    total[r] = 0.0f;
+    row_sum[r] = 0.0f;
   }
 
   // acc(row, e)
@@ -434,7 +406,7 @@ attnc_decode_f16_cuda_Plan1_compute_out_partial(const f16* __restrict__ q, i64 q
   commit_copies();
   stage = 0;
 
-  NO_UNROLL for (i64 j0 = begin; j0 < end; j0 += 32) {
+  NO_UNROLL for (i64 j0 = begin; j0 < end; j0 = j0 + 32) {
     await_copies<0>();
     barrier<false>();
 
@@ -470,12 +442,10 @@ attnc_decode_f16_cuda_Plan1_compute_out_partial(const f16* __restrict__ q, i64 q
     // s(row, j): dot over d
     warp_dot<false, false, 64, 16, 16>(s, q_tile, k_tile[stage], 0, 0);
 
-    if (!(7.888609e-31f < scale)) {
-      // s(row, j)
-      UNROLL for (int r = 0; r < 2; ++r) {
-        UNROLL for (int c = 0; c < 8; ++c) {
-          s[r][c] = s[r][c] * scale;
-        }
+    // s(row, j)
+    UNROLL for (int r = 0; r < 2; ++r) {
+      UNROLL for (int c = 0; c < 8; ++c) {
+        s[r][c] = s[r][c] * scale;
       }
     }
 
@@ -489,102 +459,94 @@ attnc_decode_f16_cuda_Plan1_compute_out_partial(const f16* __restrict__ q, i64 q
       }
     }
 
-    // highest(row): max over j
+    // new_max(row): max over j
     UNROLL for (int r = 0; r < 2; ++r) {
       real most = -kInfinity;
       UNROLL for (int c = 0; c < 8; ++c) {
         most = larger(most, s[r][c]);
       }
       most = max_across<1, 4>(most);
-      highest[r] = larger(highest[r], most);
-    }
-
-    // new_peak(row)
-    UNROLL for (int r = 0; r < 2; ++r) {
-      new_peak[r] = 4.0f < (highest[r] - peak[r]) * (7.888609e-31f < scale ? scale : 1.0f) ? highest[r] : peak[r];
+      new_max[r] = larger(row_max[r], most);
     }
 
     // keep(row)
     UNROLL for (int r = 0; r < 2; ++r) {
-      keep[r] = fused_rescaling(peak[r], new_peak[r], 7.888609e-31f < scale ? scale : 1.0f);
+      keep[r] = decay(row_max[r] - new_max[r]);
     }
 
-    // peak(row)
+    // row_max(row)
     UNROLL for (int r = 0; r < 2; ++r) {
-      peak[r] = new_peak[r];
+      row_max[r] = new_max[r];
     }
 
     // s(row, j)
     UNROLL for (int r = 0; r < 2; ++r) {
       UNROLL for (int c = 0; c < 8; ++c) {
-        s[r][c] = fused_decay(s[r][c], new_peak[r], 7.888609e-31f < scale ? scale : 1.0f);
+        s[r][c] = decay(s[r][c] - new_max[r]);
       }
     }
 
-    // total(row): sum over j
+    // row_sum(row): sum over j
     UNROLL for (int r = 0; r < 2; ++r) {
       real sum = 0.0f;
       UNROLL for (int c = 0; c < 8; ++c) {
         sum = sum + s[r][c];
       }
-      sum = sum_across<1, 4>(sum);
-      total[r] = total[r] * keep[r] + sum;
+      row_sum[r] = row_sum[r] * keep[r] + sum;
     }
 
-    // s_rounded(row, j)
-    to_fragments(s, s_rounded);
+    // s_shared(row, j)
+    UNROLL for (int r = 0; r < 2; ++r) {
+      const int row = r * 8;
+      UNROLL for (int c = 0; c < 8; c += 2) {
+        const int j = c / 2 * 8 + c % 2;
+        real run[2];
+        UNROLL for (int n = 0; n < 2; ++n) {
+          run[n] = s[r][c + n];
+        }
+        store_run(&s_shared(thread_row + row, thread_column + j), run);
+      }
+    }
+    barrier<false>();
 
-    // acc(row, e): dot over j
-    if (any_differs(keep)) {
+    // acc(row, e): sum over j
+    UNROLL for (int r = 0; r < 2; ++r) {
+      UNROLL for (int c = 0; c < 16; ++c) {
+        acc[r][c] = acc[r][c] * keep[r];
+      }
+    }
+    UNROLL_PARTLY for (int j = 0; j < j_count; ++j) {
       UNROLL for (int r = 0; r < 2; ++r) {
+        const int row = r * 8;
         UNROLL for (int c = 0; c < 16; ++c) {
-          acc[r][c] = acc[r][c] * keep[r];
+          const int e = c / 2 * 8 + c % 2;
+          acc[r][c] = acc[r][c] + s_shared(thread_row + row, j) * widen(v_tile[stage](j, thread_column + e));
         }
       }
     }
-    warp_dot<true, true, 32, 16, 16>(acc, s_rounded, v_tile[stage], 0, 0);
     stage = (stage == 1 ? 0 : stage + 1);
   }
 
-  // keep2(row)
+  // row_sum(row)
   UNROLL for (int r = 0; r < 2; ++r) {
-    const real value = 7.888609e-31f < scale ? scale : 1.0f;
-    keep2[r] = decay((peak[r] - highest[r]) * value) / fused_excess(peak[r], value);
+    row_sum[r] = sum_of_lanes(row_sum[r], 4);
   }
 
-  // peak(row)
-  UNROLL for (int r = 0; r < 2; ++r) {
-    peak[r] = highest[r] == -3.4028235e+38f ? -3.4028235e+38f :
-        greater(-3.4028235e+38f, highest[r] * (7.888609e-31f < scale ? scale : 1.0f));
-  }
-
-  // total(row)
-  UNROLL for (int r = 0; r < 2; ++r) {
-    total[r] = total[r] * keep2[r];
-  }
-
-  // acc(row, e)
-  UNROLL for (int r = 0; r < 2; ++r) {
-    UNROLL for (int c = 0; c < 16; ++c) {
-      acc[r][c] = acc[r][c] * keep2[r];
-    }
-  }
-
-  // compute_out_peak_parts(row)
+  // compute_out_row_max_parts(row)
   if (thread_column == 0) {
     UNROLL for (int r = 0; r < 2; ++r) {
       const int row = r * 8;
-      store_if(thread_row + row < 4, &compute_out_peak_parts[b * (splits * 8) + h_group * (splits * 4) + split * 4 +
-          thread_row + row], peak[r]);
+      store_if(thread_row + row < 4, &compute_out_row_max_parts[b * (splits * 8) + h_group * (splits * 4) + split * 4 +
+          thread_row + row], row_max[r]);
     }
   }
 
-  // compute_out_total_parts(row)
+  // compute_out_row_sum_parts(row)
   if (thread_column == 0) {
     UNROLL for (int r = 0; r < 2; ++r) {
       const int row = r * 8;
-      store_if(thread_row + row < 4, &compute_out_total_parts[b * (splits * 8) + h_group * (splits * 4) + split * 4 +
-          thread_row + row], total[r]);
+      store_if(thread_row + row < 4, &compute_out_row_sum_parts[b * (splits * 8) + h_group * (splits * 4) + split * 4 +
+          thread_row + row], row_sum[r]);
     }
   }
 
@@ -592,10 +554,14 @@ attnc_decode_f16_cuda_Plan1_compute_out_partial(const f16* __restrict__ q, i64 q
   UNROLL for (int r = 0; r < 2; ++r) {
     const int row = r * 8;
     if (thread_row + row < 4) {
-      UNROLL for (int c = 0; c < 16; ++c) {
+      UNROLL for (int c = 0; c < 16; c += 2) {
         const int e = c / 2 * 8 + c % 2;
-        compute_out_acc_parts[b * (splits * 512) + h_group * (splits * 256) + split * 256 + thread_row * 64 + row * 64 +
-            thread_column + e] = acc[r][c];
+        real run[2];
+        UNROLL for (int n = 0; n < 2; ++n) {
+          run[n] = acc[r][c + n];
+        }
+        store_run(&compute_out_acc_parts[b * (splits * 512) + h_group * (splits * 256) + split * 256 + thread_row * 64 +
+            row * 64 + thread_column + e], run);
       }
     }
   }
@@ -603,71 +569,99 @@ attnc_decode_f16_cuda_Plan1_compute_out_partial(const f16* __restrict__ q, i64 q
 }
 
 extern "C" __global__ void __launch_bounds__(32)
-attnc_decode_f16_cuda_Plan1_compute_out_merge(f16* __restrict__ out, i64 out_stride0, i64 out_stride1,
-    real* __restrict__ lse, i64 lse_stride0, real* __restrict__ statistics, i64 statistics_stride0,
-    i64 statistics_stride1, real* __restrict__ compute_out_peak_parts, real* __restrict__ compute_out_total_parts,
-    real* __restrict__ compute_out_acc_parts, i64 splits) {
+attnc_decode_f16_cuda_Plan1_compute_out_merge(int* status, const int* __restrict__ kv_lengths, f16* __restrict__ out,
+    i64 out_stride0, i64 out_stride1, real* __restrict__ lse, i64 lse_stride0, real* __restrict__ statistics,
+    i64 statistics_stride0, i64 statistics_stride1, real* __restrict__ compute_out_row_max_parts,
+    real* __restrict__ compute_out_row_sum_parts, real* __restrict__ compute_out_acc_parts, i64 batch, i64 kv_len,
+    i64 splits) {
   const int thread = threadIdx.x % 32;  // The remainder tells the optimiser its range.
   const int block_index = blockIdx.x;
+  if (i64(blockIdx.x) >= batch * 8) {
+    const int thread = threadIdx.x % 32;
+    const int block_index = blockIdx.x - (batch * 8);
+    if (block_index < batch) {
+      int fault = 0;
+      if (!(0 <= i64(kv_lengths[block_index]) && i64(kv_lengths[block_index]) <= kv_len)) fault =
+          0x2003;  // ATTNC_BAD_VALUES in kv_lengths
+      if (report(status, fault)) {
+        NO_UNROLL for (i64 h = 0, End = 8; h < End; h += 1) {
+          NO_UNROLL for (i64 e = thread, End = 64; e < End; e += 32) {
+            out[block_index * out_stride0 + h * out_stride1 + e] = f16(0.0f);
+          }
+        }
+        NO_UNROLL for (i64 h = thread, End = 8; h < End; h += 32) {
+          lse[block_index * lse_stride0 + h] = 0.0f;
+        }
+        NO_UNROLL for (i64 h = 0, End = 8; h < End; h += 1) {
+          NO_UNROLL for (i64 which = thread, End = 2; which < End; which += 32) {
+            statistics[block_index * statistics_stride0 + h * statistics_stride1 + which] = 0.0f;
+          }
+        }
+      }
+    }
+    return;
+  }
+
   const int thread_row = 0;
   const int thread_column = thread;
-  real peak;
-  real total;
+  real row_max;
+  real row_sum;
   real acc[2];
-  real new_peak;
+  real new_max;
   real keep;
   real weight[4];
   real norm;
 
-  const i64 b = block_index / 4 / 2;
-  const int h_group = block_index / 4 % 2;
   const int row_tile = block_index % 4;
+  const int h_group = block_index / 4 % 2;
+  const i64 b = block_index / 4 / 2;
+  if (!(0 <= i64(kv_lengths[b]) && i64(kv_lengths[b]) <= kv_len)) return;
   const int row0 = 3 - row_tile;
-  peak = -3.4028235e+38f;
-  total = 0.0f;
+  row_max = -3.4028235e+38f;
+  row_sum = 0.0f;
 
   // acc(e)
   UNROLL for (int c = 0; c < 2; ++c) {
     acc[c] = 0.0f;
   }
 
-  NO_UNROLL for (i64 split = 0; split < splits; split += 4) {
+  NO_UNROLL for (i64 split = 0; split < splits; split = split + 4) {
     const int part_count = min(splits - split, 4);
 
-    // new_peak: max over part
+    // new_max: max over part
     {
       real most = -kInfinity;
       UNROLL for (int r = 0; r < 4; ++r) {
         const int part = r;
         most = larger(most, thread_row + part < part_count ?
             load_if(thread_row + part < part_count,
-            &compute_out_peak_parts[b * (splits * 8) + h_group * (splits * 4) + split * 4 + thread_row * 4 + part * 4 +
-            row0]) : -kInfinity);
+            &compute_out_row_max_parts[b * (splits * 8) + h_group * (splits * 4) + split * 4 + thread_row * 4 +
+            part * 4 + row0]) : -kInfinity);
       }
-      new_peak = larger(peak, most);
+      new_max = larger(row_max, most);
     }
-    keep = decay(peak - new_peak);
-    peak = new_peak;
+    keep = decay(row_max - new_max);
+    row_max = new_max;
 
     // weight(part)
     UNROLL for (int r = 0; r < 4; ++r) {
       const int part = r;
       weight[r] = decay(load_if(thread_row + part < part_count,
-          &compute_out_peak_parts[b * (splits * 8) + h_group * (splits * 4) + split * 4 + thread_row * 4 + part * 4 +
-          row0]) - new_peak);
+          &compute_out_row_max_parts[b * (splits * 8) + h_group * (splits * 4) + split * 4 + thread_row * 4 + part * 4 +
+          row0]) - new_max);
     }
 
-    // total: sum over part
+    // row_sum: sum over part
     {
       real sum = 0.0f;
       UNROLL for (int r = 0; r < 4; ++r) {
         const int part = r;
         sum = sum + (thread_row + part < part_count ?
             load_if(thread_row + part < part_count,
-            &compute_out_total_parts[b * (splits * 8) + h_group * (splits * 4) + split * 4 + thread_row * 4 + part * 4 +
-            row0]) * weight[r] : 0.0f);
+            &compute_out_row_sum_parts[b * (splits * 8) + h_group * (splits * 4) + split * 4 + thread_row * 4 +
+            part * 4 + row0]) * weight[r] : 0.0f);
       }
-      total = total * keep + sum;
+      row_sum = row_sum * keep + sum;
     }
 
     // acc(e): sum over part
@@ -684,7 +678,7 @@ attnc_decode_f16_cuda_Plan1_compute_out_merge(f16* __restrict__ out, i64 out_str
       acc[c] = acc[c] * keep + sum;
     }
   }
-  norm = total == 0.0f ? 0.0f : 1.0f / total;
+  norm = row_sum == 0.0f ? 0.0f : 1.0f / row_sum;
 
   // out(e)
   UNROLL for (int c = 0; c < 2; ++c) {
@@ -694,7 +688,7 @@ attnc_decode_f16_cuda_Plan1_compute_out_merge(f16* __restrict__ out, i64 out_str
   }
   {
     if (thread < 1) {
-      lse[b * lse_stride0 + h_group * 4 + row0] = (total == 0.0f ? -kInfinity : peak) + log(total);
+      lse[b * lse_stride0 + h_group * 4 + row0] = (row_sum == 0.0f ? -kInfinity : row_max) + log(row_sum);
     }
   }
 
@@ -703,35 +697,7 @@ attnc_decode_f16_cuda_Plan1_compute_out_merge(f16* __restrict__ out, i64 out_str
     if (thread < 2) {
       const int which = thread;
       statistics[b * statistics_stride0 + (h_group * 4 + row0) * statistics_stride1 + which] = which == 0 ?
-          (total == 0.0f ? -kInfinity : peak) : total;
-    }
-  }
-}
-
-extern "C" __global__ void __launch_bounds__(512)
-attnc_decode_f16_cuda_Plan1_check_indices(int* status, const int* __restrict__ kv_lengths, f16* __restrict__ out,
-    i64 out_stride0, i64 out_stride1, real* __restrict__ lse, i64 lse_stride0, real* __restrict__ statistics,
-    i64 statistics_stride0, i64 statistics_stride1, i64 batch, i64 kv_len) {
-  const int thread = threadIdx.x % 512;  // The remainder tells the optimiser its range.
-  const int block_index = blockIdx.x;
-  if (block_index < batch) {
-    int fault = 0;
-    if (!(0 <= i64(kv_lengths[block_index]) && i64(kv_lengths[block_index]) <= kv_len)) fault =
-        0x2003;  // ATTNC_BAD_VALUES in kv_lengths
-    if (report(status, fault)) {
-      NO_UNROLL for (i64 h = 0; h < 8; h += 1) {
-        NO_UNROLL for (i64 e = thread; e < 64; e += 512) {
-          out[block_index * out_stride0 + h * out_stride1 + e] = f16(0.0f);
-        }
-      }
-      NO_UNROLL for (i64 h = thread; h < 8; h += 512) {
-        lse[block_index * lse_stride0 + h] = 0.0f;
-      }
-      NO_UNROLL for (i64 h = 0; h < 8; h += 1) {
-        NO_UNROLL for (i64 which = thread; which < 2; which += 512) {
-          statistics[block_index * statistics_stride0 + h * statistics_stride1 + which] = 0.0f;
-        }
-      }
+          (row_sum == 0.0f ? -kInfinity : row_max) : row_sum;
     }
   }
 }
@@ -828,6 +794,11 @@ typedef struct attnc_context {
 
 #endif
 
+/* Types that came later stand outside it, since an older header may have been included first. */
+#ifndef ATTNC_E5M2
+#define ATTNC_E5M2 10
+#endif
+
 /* Named dimensions may have any value, if the tensors agree on it. Outputs may not overlap any other tensor. */
 typedef struct decode_f16_cuda_args {
   attnc_tensor q; /* in: f16[batch, 8, 64], stride 1 on axis 2, rows aligned to 16 bytes */
@@ -846,9 +817,13 @@ namespace {
 typedef int64_t i64;
 typedef float real;
 
+constexpr i64 kWorkspaceAlignment = 128;
+
 constexpr real kInfinity = __builtin_inf();
 
 inline i64 max(i64 a, i64 b) { return a > b ? a : b; }
+
+inline i64 round_up(i64 a, i64 multiple) { return (a + multiple - 1) / multiple * multiple; }
 
 // The caller learns of an error from the status, so it is not left for their next cudaGetLastError.
 inline int status_of(cudaError_t error) {
@@ -871,29 +846,43 @@ struct Launch {
   i64 blocks;
   unsigned threads;
   int shared_bytes;
+  // Whether it may start while the launch before it still runs.
+  bool overlaps;
   std::initializer_list<const void*> parameters;
+  // Memory that is cleared before it.
+  void* zeroed = nullptr;
+  i64 zeroed_bytes = 0;
 
   // Each device needs the attribute, so every call sets it. That also finds a GPU that cannot run the kernel.
   int prepare() const {
-    if (blocks > INT32_MAX) return ATTNC_CUDA_ERROR + int(cudaErrorInvalidConfiguration);
     const cudaError_t error = cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, shared_bytes);
     const int status = status_of(error);
     const bool has_no_code = error == cudaErrorNoKernelImageForDevice || error == cudaErrorInvalidDeviceFunction;
     return has_no_code || error == cudaErrorInvalidValue ? ATTNC_UNSUPPORTED_GPU : status;
   }
 
-  int start(cudaStream_t stream) const {
+  int start(cudaStream_t stream, bool follows_launch) const {
+    if (const int status = zeroed_bytes > 0 ? status_of(cudaMemsetAsync(zeroed, 0, zeroed_bytes, stream)) : ATTNC_OK) return status;
     if (blocks <= 0) return ATTNC_OK;
-    return status_of(cudaLaunchKernel(kernel, unsigned(blocks), threads, (void**)parameters.begin(), shared_bytes, stream));
+    cudaLaunchAttribute early = {};
+    early.id = cudaLaunchAttributeProgrammaticStreamSerialization;
+    early.val.programmaticStreamSerializationAllowed = 1;
+    const cudaLaunchConfig_t config = {unsigned(blocks), threads, size_t(shared_bytes), stream, &early,
+                                       overlaps && follows_launch && zeroed_bytes == 0};
+    return status_of(cudaLaunchKernelExC(&config, kernel, (void**)parameters.begin()));
   }
 
-  // None starts unless all can.
-  static int run_all(const attnc_context& context, std::initializer_list<Launch> launches) {
+  // None starts unless all can. Preparing them gives the thread a context, which `encode_maps` needs.
+  template <typename Encode>
+  static int run_all(const attnc_context& context, std::initializer_list<Launch> launches, Encode encode_maps) {
     for (const Launch& launch : launches) {
       if (const int status = launch.prepare()) return status;
     }
+    if (const int status = encode_maps()) return status;
+    bool follows_launch = false;
     for (const Launch& launch : launches) {
-      if (const int status = launch.start(cudaStream_t(context.stream))) return status;
+      if (const int status = launch.start(cudaStream_t(context.stream), follows_launch)) return status;
+      follows_launch = launch.blocks > 0;
     }
     return ATTNC_OK;
   }
@@ -902,59 +891,41 @@ struct Launch {
 inline bool is_extent(i64 n) { return n >= 0 && n <= 1ll << 48; }
 
 // `steps` has a letter for each stride: '1' or '0' if the kernel relies on that value, '*' for any, '+' for any but 0.
-// Elements have kBytes, and each row must start at a multiple of kAlignment.
-template <size_t kBytes, size_t kAlignment = kBytes, typename... Extents>
-__attribute__((noinline)) bool matches(const attnc_tensor& tensor, int dtype, const char* steps, Extents... extents) {
-  const i64 shape[] = {extents..., 0};
-  if (tensor.dtype != dtype || tensor.rank != int(sizeof...(extents))) return false;
+// Elements have `bytes`, and each row must start at a multiple of `alignment`. Both are powers of two.
+struct Extents { i64 at[8]; };
+__attribute__((noinline)) inline bool matches(const attnc_tensor& tensor, int dtype, size_t bytes, size_t alignment,
+                                              const char* steps, const Extents& shape) {
+  if (tensor.dtype != dtype) return false;
   bool is_empty = false;
-  bool is_usable = size_t(tensor.data) % kAlignment == 0;
-  for (int axis = 0; axis < tensor.rank; ++axis) {
-    if (tensor.shape[axis] != shape[axis]) return false;
-    is_empty |= shape[axis] == 0;
-    if (shape[axis] == 1) continue;
-    is_usable &= axis + 1 == tensor.rank || tensor.strides[axis] * kBytes % kAlignment == 0;
+  bool is_usable = (size_t(tensor.data) & (alignment - 1)) == 0;
+  int axis = 0;
+  for (; steps[axis] != 0; ++axis) {
+    if (axis >= tensor.rank || tensor.shape[axis] != shape.at[axis]) return false;
+    is_empty |= shape.at[axis] == 0;
+    if (shape.at[axis] == 1) continue;
+    is_usable &= axis + 1 == tensor.rank || (tensor.strides[axis] * bytes & (alignment - 1)) == 0;
     if (steps[axis] == '*') continue;
     is_usable &= steps[axis] == '+' ? tensor.strides[axis] != 0 : tensor.strides[axis] == steps[axis] - '0';
   }
-  return is_empty || is_usable;
+  return axis == tensor.rank && (is_empty || is_usable);
 }
-
-// Hands out aligned pieces of the workspace, and counts them. With no memory, it only counts.
-class Workspace {
- public:
-  explicit Workspace(void* memory) : start_((size_t(memory) + 63) / 64 * 64) {}
-
-  template <typename T>
-  T* take(i64 count) {
-    const size_t offset = used_;
-    used_ += (count * sizeof(T) + 63) / 64 * 64;
-    return (T*)(start_ + offset);
-  }
-  size_t bytes() const { return used_ + 64; }
-  bool is_empty() const { return used_ == 0; }
-
- private:
-  size_t start_;
-  size_t used_ = 0;
-};
 
 // With `needed`, it stops once it knows the size of the workspace.
 template <typename Plan>
 int run_plan(Plan plan, const attnc_context& context, size_t* needed) {
-  Workspace sizes(nullptr);
-  plan.lay_out(sizes, context);
+  if (const int status = plan.check_limits()) return status;
+  const size_t used = plan.lay_out(0, context);
+  const size_t bytes = used + kWorkspaceAlignment;
   if (needed != nullptr) {
-    *needed = sizes.bytes();
+    *needed = bytes;
     return ATTNC_OK;
   }
-  if (context.workspace != nullptr && context.workspace_bytes < sizes.bytes()) return ATTNC_SMALL_WORKSPACE;
+  if (context.workspace != nullptr && context.workspace_bytes < bytes) return ATTNC_SMALL_WORKSPACE;
   void* own = nullptr;
-  if (context.workspace == nullptr && !sizes.is_empty()) {
-    if (const int status = allocate(&own, sizes.bytes(), context)) return status;
+  if (context.workspace == nullptr && used > 0) {
+    if (const int status = allocate(&own, bytes, context)) return status;
   }
-  Workspace workspace(own != nullptr ? own : context.workspace);
-  plan.lay_out(workspace, context);
+  plan.lay_out(round_up(i64(own != nullptr ? own : context.workspace), kWorkspaceAlignment), context);
   const int status = plan.run(context);
   const int released = own != nullptr ? release(own, context) : ATTNC_OK;
   return status != ATTNC_OK ? status : released;
@@ -966,16 +937,16 @@ struct Arguments {
   const i64 kv_len = args.k.shape[2];
   const real scale = real(args.scale);
 
-  int check_shapes() const {
+  __attribute__((noinline)) int check_shapes() const {
     if (!is_extent(batch)) return ATTNC_BAD_TENSOR + 0;
-    if (!matches<2, 16>(args.q, ATTNC_F16, "**1", batch, 8, 64)) return ATTNC_BAD_TENSOR + 0;
+    if (!matches(args.q, ATTNC_F16, 2, 16, "**1", {{batch, 8, 64}})) return ATTNC_BAD_TENSOR + 0;
     if (!is_extent(kv_len)) return ATTNC_BAD_TENSOR + 1;
-    if (!matches<2, 16>(args.k, ATTNC_F16, "***1", batch, 2, kv_len, 64)) return ATTNC_BAD_TENSOR + 1;
-    if (!matches<2, 16>(args.v, ATTNC_F16, "***1", batch, 2, kv_len, 64)) return ATTNC_BAD_TENSOR + 2;
-    if (!matches<4>(args.kv_lengths, ATTNC_I32, "1", batch)) return ATTNC_BAD_TENSOR + 3;
-    if (!matches<2, 16>(args.out, ATTNC_F16, "++1", batch, 8, 64)) return ATTNC_BAD_TENSOR + 4;
-    if (!matches<4, 16>(args.lse, ATTNC_F32, "+1", batch, 8)) return ATTNC_BAD_TENSOR + 5;
-    if (!matches<4>(args.statistics, ATTNC_F32, "++1", batch, 8, 2)) return ATTNC_BAD_TENSOR + 6;
+    if (!matches(args.k, ATTNC_F16, 2, 16, "***1", {{batch, 2, kv_len, 64}})) return ATTNC_BAD_TENSOR + 1;
+    if (!matches(args.v, ATTNC_F16, 2, 16, "***1", {{batch, 2, kv_len, 64}})) return ATTNC_BAD_TENSOR + 2;
+    if (!matches(args.kv_lengths, ATTNC_I32, 4, 4, "1", {{batch}})) return ATTNC_BAD_TENSOR + 3;
+    if (!matches(args.out, ATTNC_F16, 2, 16, "++1", {{batch, 8, 64}})) return ATTNC_BAD_TENSOR + 4;
+    if (!matches(args.lse, ATTNC_F32, 4, 16, "+1", {{batch, 8}})) return ATTNC_BAD_TENSOR + 5;
+    if (!matches(args.statistics, ATTNC_F32, 4, 4, "++1", {{batch, 8, 2}})) return ATTNC_BAD_TENSOR + 6;
     if (!(-kInfinity < scale && scale < kInfinity)) return ATTNC_BAD_OPTION + 0;
     return ATTNC_OK;
   }
@@ -995,31 +966,45 @@ struct Arguments {
 
 struct Plan1 : Arguments {
   i64 splits;
-  real* compute_out_peak_parts = nullptr;
-  real* compute_out_total_parts = nullptr;
   real* compute_out_acc_parts = nullptr;
+  real* compute_out_row_max_parts = nullptr;
+  real* compute_out_row_sum_parts = nullptr;
 
-  void lay_out([[maybe_unused]] Workspace& workspace, const attnc_context&) {
-    compute_out_peak_parts = workspace.take<real>(batch * 2 * splits * 4);
-    compute_out_total_parts = workspace.take<real>(batch * 2 * splits * 4);
-    compute_out_acc_parts = workspace.take<real>(batch * 2 * splits * 256);
+  int check_limits() const {
+    if (!(real(batch) * 2.0f * real(splits) * 4.0f * 64.0f <= 281474980000000.0f)) return ATTNC_OUT_OF_MEMORY;
+    if (!(real(batch) * 2.0f * real(splits) * 4.0f <= 281474980000000.0f)) return ATTNC_OUT_OF_MEMORY;
+    if (!(batch * splits * 2 <= 2147483647)) return ATTNC_CUDA_ERROR + int(cudaErrorInvalidConfiguration);
+    if (!(batch * 8 + max(batch, 1) <= 2147483647)) return ATTNC_CUDA_ERROR + int(cudaErrorInvalidConfiguration);
+    return ATTNC_OK;
+  }
+
+  size_t lay_out([[maybe_unused]] size_t workspace, [[maybe_unused]] const attnc_context& context) {
+    compute_out_acc_parts = (real*)(workspace + 0);
+    const i64 compute_out_acc_parts_end = batch * 8 * splits * 256;
+    compute_out_row_max_parts = (real*)(workspace + compute_out_acc_parts_end);
+    const i64 compute_out_row_max_parts_end = compute_out_acc_parts_end + (batch * 8 * splits * 4 + 127) / 128 * 128;
+    compute_out_row_sum_parts = (real*)(workspace + compute_out_row_max_parts_end);
+    const i64 compute_out_row_sum_parts_end = compute_out_row_max_parts_end +
+        (batch * 8 * splits * 4 + 127) / 128 * 128;
+    return compute_out_row_sum_parts_end;
   }
 
   int run(const attnc_context& context) const {
     return Launch::run_all(context, {
-      {(const void*)attnc_generated::attnc_decode_f16_cuda_Plan1_compute_out_partial, batch * splits * 2, 32, 18432,
+      {(const void*)attnc_generated::attnc_decode_f16_cuda_Plan1_compute_out_partial, batch * splits * 2, 32, 20480,
+        false,
         {&args.q.data, &args.q.strides[0], &args.q.strides[1], &args.k.data, &args.k.strides[0], &args.k.strides[1],
         &args.k.strides[2], &args.v.data, &args.v.strides[0], &args.v.strides[1], &args.v.strides[2],
-        &args.kv_lengths.data, &compute_out_peak_parts, &compute_out_total_parts, &compute_out_acc_parts, &kv_len,
+        &args.kv_lengths.data, &compute_out_row_max_parts, &compute_out_row_sum_parts, &compute_out_acc_parts, &kv_len,
         &scale, &splits}},
-      {(const void*)attnc_generated::attnc_decode_f16_cuda_Plan1_compute_out_merge, batch * 8, 32, 0,
-        {&args.out.data, &args.out.strides[0], &args.out.strides[1], &args.lse.data, &args.lse.strides[0],
-        &args.statistics.data, &args.statistics.strides[0], &args.statistics.strides[1], &compute_out_peak_parts,
-        &compute_out_total_parts, &compute_out_acc_parts, &splits}},
-      {(const void*)attnc_generated::attnc_decode_f16_cuda_Plan1_check_indices, max(batch, 1), 512, 0,
+      {(const void*)attnc_generated::attnc_decode_f16_cuda_Plan1_compute_out_merge, batch * 8 + max(batch, 1), 32, 0,
+        false,
         {&context.status, &args.kv_lengths.data, &args.out.data, &args.out.strides[0], &args.out.strides[1],
         &args.lse.data, &args.lse.strides[0], &args.statistics.data, &args.statistics.strides[0],
-        &args.statistics.strides[1], &batch, &kv_len}},
+        &args.statistics.strides[1], &compute_out_row_max_parts, &compute_out_row_sum_parts, &compute_out_acc_parts,
+        &batch, &kv_len, &splits}},
+    }, [&]() -> int {
+      return ATTNC_OK;
     });
   }
 };

@@ -99,6 +99,11 @@ typedef struct attnc_context {
 
 #endif
 
+/* Types that came later stand outside it, since an older header may have been included first. */
+#ifndef ATTNC_E5M2
+#define ATTNC_E5M2 10
+#endif
+
 /* Named dimensions may have any value, if the tensors agree on it. Outputs may not overlap any other tensor. */
 typedef struct decode_f16_cuda_args {
   attnc_tensor q; /* in: f16[batch, 8, 64], stride 1 on axis 2, rows aligned to 16 bytes */

@@ -94,6 +94,11 @@ typedef struct attnc_context {
 
 #endif
 
+/* Types that came later stand outside it, since an older header may have been included first. */
+#ifndef ATTNC_E5M2
+#define ATTNC_E5M2 10
+#endif
+
 /* Named dimensions may have any value, if the tensors agree on it. Outputs may not overlap any other tensor. */
 typedef struct gated_delta_avx2_args {
   attnc_tensor q; /* in: f32[batch, q_len, 2, 64], stride 1 on axis 3 */
@@ -123,11 +128,15 @@ typedef int64_t i64;
 typedef float real;
 constexpr int kLanes = 8;
 
+constexpr i64 kWorkspaceAlignment = 128;
+
 constexpr real kInfinity = __builtin_inf();
 
 inline i64 min(i64 a, i64 b) { return a < b ? a : b; }
 
 inline i64 max(i64 a, i64 b) { return a > b ? a : b; }
+
+inline i64 round_up(i64 a, i64 multiple) { return (a + multiple - 1) / multiple * multiple; }
 
 template <typename T>
 inline T lesser(T a, T b) { return a < b ? a : b; }
@@ -249,25 +258,32 @@ inline vreal exp(vreal x) {
 inline vreal sqrt(vreal x) { return per_lane(0, kLanes, [&](i64 n) { return real(__builtin_sqrt(x[n])); }); }
 
 // Each worker has its own tiles, and takes the next task whenever it is free, or the next few if they are very many.
-template <typename Plan, typename Tiles>
-void run_tasks(const attnc_context& context, const Plan& plan, void (Plan::*task)(i64, Tiles&) const, i64 count) {
-  struct Job {
-    const Plan& plan;
-    void (Plan::*task)(i64, Tiles&) const;
-    i64 count, share;
-    alignas(64) i64 next;
+struct Job {
+  void (*task)(const void* plan, i64 index, i64 worker);
+  const void* plan;
+  i64 count, share;
+  alignas(64) i64 next;
 
-    static void work(void* closure, int64_t worker) {
-      Job& job = *(Job*)closure;
-      Tiles& tiles = ((Tiles*)job.plan.workers)[worker];
-      for (i64 first; (first = __atomic_fetch_add(&job.next, job.share, __ATOMIC_RELAXED)) < job.count;) {
-        for (i64 n = first; n < min(first + job.share, job.count); ++n) (job.plan.*job.task)(n, tiles);
-      }
+  __attribute__((noinline)) static void work(void* closure, int64_t worker) {
+    Job& job = *(Job*)closure;
+    for (i64 first; (first = __atomic_fetch_add(&job.next, job.share, __ATOMIC_RELAXED)) < job.count;) {
+      for (i64 n = first; n < min(first + job.share, job.count); ++n) job.task(job.plan, n, worker);
     }
-  } job = {plan, task, count, count / (512 * context.threads) + 1, 0};
+  }
+};
+__attribute__((noinline)) inline void run_tasks(const attnc_context& context, const void* plan, i64 count,
+                                                void (*task)(const void*, i64, i64)) {
+  Job job = {task, plan, count, count / (512 * context.threads) + 1, 0};
   const i64 workers = min(context.threads, count);
   if (workers > 1) return context.parallel_for(context.user, workers, Job::work, &job);
   Job::work(&job, 0);
+}
+template <auto kTask, typename Tiles, typename Plan>
+void run_tasks(const attnc_context& context, const Plan& plan, i64 count) {
+  run_tasks(context, &plan, count, [](const void* address, i64 index, i64 worker) {
+    const Plan& own = *(const Plan*)address;
+    (own.*kTask)(index, ((Tiles*)own.workers)[worker]);
+  });
 }
 
 inline int allocate(void** memory, size_t bytes, const attnc_context&) {
@@ -283,59 +299,41 @@ inline int release(void* memory, const attnc_context&) {
 inline bool is_extent(i64 n) { return n >= 0 && n <= 1ll << 48; }
 
 // `steps` has a letter for each stride: '1' or '0' if the kernel relies on that value, '*' for any, '+' for any but 0.
-// Elements have kBytes, and each row must start at a multiple of kAlignment.
-template <size_t kBytes, size_t kAlignment = kBytes, typename... Extents>
-__attribute__((noinline)) bool matches(const attnc_tensor& tensor, int dtype, const char* steps, Extents... extents) {
-  const i64 shape[] = {extents..., 0};
-  if (tensor.dtype != dtype || tensor.rank != int(sizeof...(extents))) return false;
+// Elements have `bytes`, and each row must start at a multiple of `alignment`. Both are powers of two.
+struct Extents { i64 at[8]; };
+__attribute__((noinline)) inline bool matches(const attnc_tensor& tensor, int dtype, size_t bytes, size_t alignment,
+                                              const char* steps, const Extents& shape) {
+  if (tensor.dtype != dtype) return false;
   bool is_empty = false;
-  bool is_usable = size_t(tensor.data) % kAlignment == 0;
-  for (int axis = 0; axis < tensor.rank; ++axis) {
-    if (tensor.shape[axis] != shape[axis]) return false;
-    is_empty |= shape[axis] == 0;
-    if (shape[axis] == 1) continue;
-    is_usable &= axis + 1 == tensor.rank || tensor.strides[axis] * kBytes % kAlignment == 0;
+  bool is_usable = (size_t(tensor.data) & (alignment - 1)) == 0;
+  int axis = 0;
+  for (; steps[axis] != 0; ++axis) {
+    if (axis >= tensor.rank || tensor.shape[axis] != shape.at[axis]) return false;
+    is_empty |= shape.at[axis] == 0;
+    if (shape.at[axis] == 1) continue;
+    is_usable &= axis + 1 == tensor.rank || (tensor.strides[axis] * bytes & (alignment - 1)) == 0;
     if (steps[axis] == '*') continue;
     is_usable &= steps[axis] == '+' ? tensor.strides[axis] != 0 : tensor.strides[axis] == steps[axis] - '0';
   }
-  return is_empty || is_usable;
+  return axis == tensor.rank && (is_empty || is_usable);
 }
-
-// Hands out aligned pieces of the workspace, and counts them. With no memory, it only counts.
-class Workspace {
- public:
-  explicit Workspace(void* memory) : start_((size_t(memory) + 63) / 64 * 64) {}
-
-  template <typename T>
-  T* take(i64 count) {
-    const size_t offset = used_;
-    used_ += (count * sizeof(T) + 63) / 64 * 64;
-    return (T*)(start_ + offset);
-  }
-  size_t bytes() const { return used_ + 64; }
-  bool is_empty() const { return used_ == 0; }
-
- private:
-  size_t start_;
-  size_t used_ = 0;
-};
 
 // With `needed`, it stops once it knows the size of the workspace.
 template <typename Plan>
 int run_plan(Plan plan, const attnc_context& context, size_t* needed) {
-  Workspace sizes(nullptr);
-  plan.lay_out(sizes, context);
+  if (const int status = plan.check_limits()) return status;
+  const size_t used = plan.lay_out(0, context);
+  const size_t bytes = used + kWorkspaceAlignment;
   if (needed != nullptr) {
-    *needed = sizes.bytes();
+    *needed = bytes;
     return ATTNC_OK;
   }
-  if (context.workspace != nullptr && context.workspace_bytes < sizes.bytes()) return ATTNC_SMALL_WORKSPACE;
+  if (context.workspace != nullptr && context.workspace_bytes < bytes) return ATTNC_SMALL_WORKSPACE;
   void* own = nullptr;
-  if (context.workspace == nullptr && !sizes.is_empty()) {
-    if (const int status = allocate(&own, sizes.bytes(), context)) return status;
+  if (context.workspace == nullptr && used > 0) {
+    if (const int status = allocate(&own, bytes, context)) return status;
   }
-  Workspace workspace(own != nullptr ? own : context.workspace);
-  plan.lay_out(workspace, context);
+  plan.lay_out(round_up(i64(own != nullptr ? own : context.workspace), kWorkspaceAlignment), context);
   const int status = plan.run(context);
   const int released = own != nullptr ? release(own, context) : ATTNC_OK;
   return status != ATTNC_OK ? status : released;
@@ -385,22 +383,22 @@ struct Arguments {
   const i64 next_state_stride1 = args.next_state.strides[1];
   const i64 next_state_stride2 = args.next_state.strides[2];
 
-  int check_shapes() const {
+  __attribute__((noinline)) int check_shapes() const {
     if (!is_extent(batch)) return ATTNC_BAD_TENSOR + 0;
     if (!is_extent(q_len)) return ATTNC_BAD_TENSOR + 0;
-    if (!matches<4>(args.q, ATTNC_F32, "***1", batch, q_len, 2, 64)) return ATTNC_BAD_TENSOR + 0;
-    if (!matches<4>(args.k, ATTNC_F32, "***1", batch, q_len, 2, 64)) return ATTNC_BAD_TENSOR + 1;
-    if (!matches<4>(args.v, ATTNC_F32, "***1", batch, q_len, 4, 64)) return ATTNC_BAD_TENSOR + 2;
-    if (!matches<4>(args.gate, ATTNC_F32, "**1", batch, q_len, 4)) return ATTNC_BAD_TENSOR + 3;
-    if (!matches<4>(args.beta, ATTNC_F32, "**1", batch, q_len, 4)) return ATTNC_BAD_TENSOR + 4;
-    if (!matches<4>(args.state, ATTNC_F32, "***1", batch, 4, 64, 64)) return ATTNC_BAD_TENSOR + 5;
-    if (!matches<4>(args.out, ATTNC_F32, "+++1", batch, q_len, 4, 64)) return ATTNC_BAD_TENSOR + 6;
-    if (!matches<4>(args.next_state, ATTNC_F32, "+++1", batch, 4, 64, 64)) return ATTNC_BAD_TENSOR + 7;
+    if (!matches(args.q, ATTNC_F32, 4, 4, "***1", {{batch, q_len, 2, 64}})) return ATTNC_BAD_TENSOR + 0;
+    if (!matches(args.k, ATTNC_F32, 4, 4, "***1", {{batch, q_len, 2, 64}})) return ATTNC_BAD_TENSOR + 1;
+    if (!matches(args.v, ATTNC_F32, 4, 4, "***1", {{batch, q_len, 4, 64}})) return ATTNC_BAD_TENSOR + 2;
+    if (!matches(args.gate, ATTNC_F32, 4, 4, "**1", {{batch, q_len, 4}})) return ATTNC_BAD_TENSOR + 3;
+    if (!matches(args.beta, ATTNC_F32, 4, 4, "**1", {{batch, q_len, 4}})) return ATTNC_BAD_TENSOR + 4;
+    if (!matches(args.state, ATTNC_F32, 4, 4, "***1", {{batch, 4, 64, 64}})) return ATTNC_BAD_TENSOR + 5;
+    if (!matches(args.out, ATTNC_F32, 4, 4, "+++1", {{batch, q_len, 4, 64}})) return ATTNC_BAD_TENSOR + 6;
+    if (!matches(args.next_state, ATTNC_F32, 4, 4, "+++1", {{batch, 4, 64, 64}})) return ATTNC_BAD_TENSOR + 7;
     if (!(-kInfinity < scale && scale < kInfinity)) return ATTNC_BAD_OPTION + 0;
     return ATTNC_OK;
   }
 
-  int check_values() const {
+  __attribute__((noinline)) int check_values() const {
     if (args.q.data == nullptr && 0 < batch && 0 < q_len) return ATTNC_BAD_TENSOR + 0;
     if (args.k.data == nullptr && 0 < batch && 0 < q_len) return ATTNC_BAD_TENSOR + 1;
     if (args.v.data == nullptr && 0 < batch && 0 < q_len) return ATTNC_BAD_TENSOR + 2;
@@ -603,13 +601,18 @@ struct Plan1 : Arguments {
     }
   }
 
-  void lay_out(Workspace& workspace, const attnc_context& context) {
-    workers = workspace.take<char>(context.threads * sizeof(Tiles1));
+  int check_limits() const {
+    return ATTNC_OK;
   }
 
-  int run(const attnc_context& context) {
+  size_t lay_out([[maybe_unused]] size_t workspace, [[maybe_unused]] const attnc_context& context) {
+    workers = (char*)(workspace + 0);
+    return 0 + context.threads * sizeof(Tiles1);
+  }
+
+  __attribute__((noinline)) int run(const attnc_context& context) {
     b_extent1 = max(b_extent1, batch);
-    run_tasks(context, *this, &Plan1::compute_out, b_extent1 * 8);
+    run_tasks<&Plan1::compute_out, Tiles1>(context, *this, b_extent1 * 8);
     return ATTNC_OK;
   }
 };

@@ -94,6 +94,11 @@ typedef struct attnc_context {
 
 #endif
 
+/* Types that came later stand outside it, since an older header may have been included first. */
+#ifndef ATTNC_E5M2
+#define ATTNC_E5M2 10
+#endif
+
 /* Named dimensions may have any value, if the tensors agree on it. Outputs may not overlap any other tensor. */
 typedef struct paged_neon_args {
   attnc_tensor q; /* in: f32[total_q, 8, 64], stride 1 on axis 2 */
@@ -116,6 +121,8 @@ typedef int64_t i64;
 typedef float real;
 constexpr int kLanes = 4;
 
+constexpr i64 kWorkspaceAlignment = 128;
+
 constexpr real kInfinity = __builtin_inf();
 
 inline i64 min(i64 a, i64 b) { return a < b ? a : b; }
@@ -125,6 +132,8 @@ inline i64 max(i64 a, i64 b) { return a > b ? a : b; }
 inline i64 floor_div(i64 a, i64 b) { return b == 0 ? 0 : a / b - (a % b != 0 && (a < 0) != (b < 0)); }
 
 inline i64 floor_mod(i64 a, i64 b) { return b == 0 ? 0 : a - floor_div(a, b) * b; }
+
+inline i64 round_up(i64 a, i64 multiple) { return (a + multiple - 1) / multiple * multiple; }
 
 template <typename T>
 inline T lesser(T a, T b) { return a < b ? a : b; }
@@ -235,11 +244,26 @@ inline void scatter(i64 first, i64 count, vreal x, Function address_of) {
   }
 }
 
-// Into the second-level cache, which can have far more misses in flight than the first.
-template <i64 kCount, typename T>
-inline void prefetch(const T* from) {
-  UNROLL for (i64 n = 0; n < kCount; n += 64 / sizeof(T)) __builtin_prefetch(from + n, 0, 2);
-}
+// Prefetches kRuns runs of kBytes each, in order, an even share at each of kTurns turns.
+template <i64 kRuns, i64 kBytes, i64 kTurns>
+struct Lookahead {
+  static constexpr unsigned kPerRun = (kBytes + 63) / 64, kLines = kRuns * kPerRun;
+  static constexpr unsigned kPerTurn = (kLines + kTurns - 1) / kTurns, kTurnsPerLine = kTurns > kLines ? kTurns / kLines : 1;
+
+  void add(const void* run) { runs[added++] = (const char*)run; }
+  void mark() { marked = turn; }
+  void rewind() { turn = marked; }
+  void take_turn() {
+    const unsigned first = turn++ / kTurnsPerLine * kPerTurn;
+    UNROLL for (unsigned n = 0; n < kPerTurn; ++n) {
+      const unsigned line = kTurns * kPerTurn == kLines * kTurnsPerLine ? first + n : lesser(first + n, kLines - 1);
+      __builtin_prefetch(runs[line / kPerRun] + line % kPerRun * 64, 0, 2);
+    }
+  }
+
+  const char* (&runs)[kRuns];
+  unsigned added = 0, turn = 0, marked = 0;
+};
 
 constexpr int kFractionBits = sizeof(real) == 4 ? 23 : 52;
 
@@ -284,25 +308,32 @@ inline vreal log(vreal x) {
 }
 
 // Each worker has its own tiles, and takes the next task whenever it is free, or the next few if they are very many.
-template <typename Plan, typename Tiles>
-void run_tasks(const attnc_context& context, const Plan& plan, void (Plan::*task)(i64, Tiles&) const, i64 count) {
-  struct Job {
-    const Plan& plan;
-    void (Plan::*task)(i64, Tiles&) const;
-    i64 count, share;
-    alignas(64) i64 next;
+struct Job {
+  void (*task)(const void* plan, i64 index, i64 worker);
+  const void* plan;
+  i64 count, share;
+  alignas(64) i64 next;
 
-    static void work(void* closure, int64_t worker) {
-      Job& job = *(Job*)closure;
-      Tiles& tiles = ((Tiles*)job.plan.workers)[worker];
-      for (i64 first; (first = __atomic_fetch_add(&job.next, job.share, __ATOMIC_RELAXED)) < job.count;) {
-        for (i64 n = first; n < min(first + job.share, job.count); ++n) (job.plan.*job.task)(n, tiles);
-      }
+  __attribute__((noinline)) static void work(void* closure, int64_t worker) {
+    Job& job = *(Job*)closure;
+    for (i64 first; (first = __atomic_fetch_add(&job.next, job.share, __ATOMIC_RELAXED)) < job.count;) {
+      for (i64 n = first; n < min(first + job.share, job.count); ++n) job.task(job.plan, n, worker);
     }
-  } job = {plan, task, count, count / (512 * context.threads) + 1, 0};
+  }
+};
+__attribute__((noinline)) inline void run_tasks(const attnc_context& context, const void* plan, i64 count,
+                                                void (*task)(const void*, i64, i64)) {
+  Job job = {task, plan, count, count / (512 * context.threads) + 1, 0};
   const i64 workers = min(context.threads, count);
   if (workers > 1) return context.parallel_for(context.user, workers, Job::work, &job);
   Job::work(&job, 0);
+}
+template <auto kTask, typename Tiles, typename Plan>
+void run_tasks(const attnc_context& context, const Plan& plan, i64 count) {
+  run_tasks(context, &plan, count, [](const void* address, i64 index, i64 worker) {
+    const Plan& own = *(const Plan*)address;
+    (own.*kTask)(index, ((Tiles*)own.workers)[worker]);
+  });
 }
 
 inline int allocate(void** memory, size_t bytes, const attnc_context&) {
@@ -318,59 +349,41 @@ inline int release(void* memory, const attnc_context&) {
 inline bool is_extent(i64 n) { return n >= 0 && n <= 1ll << 48; }
 
 // `steps` has a letter for each stride: '1' or '0' if the kernel relies on that value, '*' for any, '+' for any but 0.
-// Elements have kBytes, and each row must start at a multiple of kAlignment.
-template <size_t kBytes, size_t kAlignment = kBytes, typename... Extents>
-__attribute__((noinline)) bool matches(const attnc_tensor& tensor, int dtype, const char* steps, Extents... extents) {
-  const i64 shape[] = {extents..., 0};
-  if (tensor.dtype != dtype || tensor.rank != int(sizeof...(extents))) return false;
+// Elements have `bytes`, and each row must start at a multiple of `alignment`. Both are powers of two.
+struct Extents { i64 at[8]; };
+__attribute__((noinline)) inline bool matches(const attnc_tensor& tensor, int dtype, size_t bytes, size_t alignment,
+                                              const char* steps, const Extents& shape) {
+  if (tensor.dtype != dtype) return false;
   bool is_empty = false;
-  bool is_usable = size_t(tensor.data) % kAlignment == 0;
-  for (int axis = 0; axis < tensor.rank; ++axis) {
-    if (tensor.shape[axis] != shape[axis]) return false;
-    is_empty |= shape[axis] == 0;
-    if (shape[axis] == 1) continue;
-    is_usable &= axis + 1 == tensor.rank || tensor.strides[axis] * kBytes % kAlignment == 0;
+  bool is_usable = (size_t(tensor.data) & (alignment - 1)) == 0;
+  int axis = 0;
+  for (; steps[axis] != 0; ++axis) {
+    if (axis >= tensor.rank || tensor.shape[axis] != shape.at[axis]) return false;
+    is_empty |= shape.at[axis] == 0;
+    if (shape.at[axis] == 1) continue;
+    is_usable &= axis + 1 == tensor.rank || (tensor.strides[axis] * bytes & (alignment - 1)) == 0;
     if (steps[axis] == '*') continue;
     is_usable &= steps[axis] == '+' ? tensor.strides[axis] != 0 : tensor.strides[axis] == steps[axis] - '0';
   }
-  return is_empty || is_usable;
+  return axis == tensor.rank && (is_empty || is_usable);
 }
-
-// Hands out aligned pieces of the workspace, and counts them. With no memory, it only counts.
-class Workspace {
- public:
-  explicit Workspace(void* memory) : start_((size_t(memory) + 63) / 64 * 64) {}
-
-  template <typename T>
-  T* take(i64 count) {
-    const size_t offset = used_;
-    used_ += (count * sizeof(T) + 63) / 64 * 64;
-    return (T*)(start_ + offset);
-  }
-  size_t bytes() const { return used_ + 64; }
-  bool is_empty() const { return used_ == 0; }
-
- private:
-  size_t start_;
-  size_t used_ = 0;
-};
 
 // With `needed`, it stops once it knows the size of the workspace.
 template <typename Plan>
 int run_plan(Plan plan, const attnc_context& context, size_t* needed) {
-  Workspace sizes(nullptr);
-  plan.lay_out(sizes, context);
+  if (const int status = plan.check_limits()) return status;
+  const size_t used = plan.lay_out(0, context);
+  const size_t bytes = used + kWorkspaceAlignment;
   if (needed != nullptr) {
-    *needed = sizes.bytes();
+    *needed = bytes;
     return ATTNC_OK;
   }
-  if (context.workspace != nullptr && context.workspace_bytes < sizes.bytes()) return ATTNC_SMALL_WORKSPACE;
+  if (context.workspace != nullptr && context.workspace_bytes < bytes) return ATTNC_SMALL_WORKSPACE;
   void* own = nullptr;
-  if (context.workspace == nullptr && !sizes.is_empty()) {
-    if (const int status = allocate(&own, sizes.bytes(), context)) return status;
+  if (context.workspace == nullptr && used > 0) {
+    if (const int status = allocate(&own, bytes, context)) return status;
   }
-  Workspace workspace(own != nullptr ? own : context.workspace);
-  plan.lay_out(workspace, context);
+  plan.lay_out(round_up(i64(own != nullptr ? own : context.workspace), kWorkspaceAlignment), context);
   const int status = plan.run(context);
   const int released = own != nullptr ? release(own, context) : ATTNC_OK;
   return status != ATTNC_OK ? status : released;
@@ -412,24 +425,24 @@ struct Arguments {
   real* const lse = (real*)args.lse.data;
   const i64 lse_stride0 = args.lse.strides[0];
 
-  int check_shapes() const {
+  __attribute__((noinline)) int check_shapes() const {
     if (!is_extent(total_q)) return ATTNC_BAD_TENSOR + 0;
-    if (!matches<4>(args.q, ATTNC_F32, "**1", total_q, 8, 64)) return ATTNC_BAD_TENSOR + 0;
+    if (!matches(args.q, ATTNC_F32, 4, 4, "**1", {{total_q, 8, 64}})) return ATTNC_BAD_TENSOR + 0;
     if (!is_extent(batch)) return ATTNC_BAD_TENSOR + 1;
-    if (!matches<4>(args.q_offsets, ATTNC_I32, "1", batch + 1)) return ATTNC_BAD_TENSOR + 1;
-    if (!matches<4>(args.kv_lengths, ATTNC_I32, "1", batch)) return ATTNC_BAD_TENSOR + 2;
+    if (!matches(args.q_offsets, ATTNC_I32, 4, 4, "1", {{batch + 1}})) return ATTNC_BAD_TENSOR + 1;
+    if (!matches(args.kv_lengths, ATTNC_I32, 4, 4, "1", {{batch}})) return ATTNC_BAD_TENSOR + 2;
     if (!is_extent(table_width)) return ATTNC_BAD_TENSOR + 3;
-    if (!matches<4>(args.page_table, ATTNC_I32, "*1", batch, table_width)) return ATTNC_BAD_TENSOR + 3;
+    if (!matches(args.page_table, ATTNC_I32, 4, 4, "*1", {{batch, table_width}})) return ATTNC_BAD_TENSOR + 3;
     if (!is_extent(pages)) return ATTNC_BAD_TENSOR + 4;
-    if (!matches<4>(args.k_pages, ATTNC_F32, "***1", pages, 16, 2, 64)) return ATTNC_BAD_TENSOR + 4;
-    if (!matches<4>(args.v_pages, ATTNC_F32, "***1", pages, 16, 2, 64)) return ATTNC_BAD_TENSOR + 5;
-    if (!matches<4>(args.out, ATTNC_F32, "++1", total_q, 8, 64)) return ATTNC_BAD_TENSOR + 6;
-    if (!matches<4>(args.lse, ATTNC_F32, "+1", total_q, 8)) return ATTNC_BAD_TENSOR + 7;
+    if (!matches(args.k_pages, ATTNC_F32, 4, 4, "***1", {{pages, 16, 2, 64}})) return ATTNC_BAD_TENSOR + 4;
+    if (!matches(args.v_pages, ATTNC_F32, 4, 4, "***1", {{pages, 16, 2, 64}})) return ATTNC_BAD_TENSOR + 5;
+    if (!matches(args.out, ATTNC_F32, 4, 4, "++1", {{total_q, 8, 64}})) return ATTNC_BAD_TENSOR + 6;
+    if (!matches(args.lse, ATTNC_F32, 4, 4, "+1", {{total_q, 8}})) return ATTNC_BAD_TENSOR + 7;
     if (!(-kInfinity < scale && scale < kInfinity)) return ATTNC_BAD_OPTION + 0;
     return ATTNC_OK;
   }
 
-  int check_values() const {
+  __attribute__((noinline)) int check_values() const {
     if (args.q.data == nullptr && 0 < total_q) return ATTNC_BAD_TENSOR + 0;
     if (args.q_offsets.data == nullptr) return ATTNC_BAD_TENSOR + 1;
     if (args.kv_lengths.data == nullptr && 0 < batch) return ATTNC_BAD_TENSOR + 2;
@@ -458,9 +471,9 @@ struct Arguments {
 
 struct Plan1 : Arguments {
   i64 splits;
-  real* compute_out_peak_parts = nullptr;
-  real* compute_out_total_parts = nullptr;
   real* compute_out_acc_parts = nullptr;
+  real* compute_out_row_max_parts = nullptr;
+  real* compute_out_row_sum_parts = nullptr;
   char* workers = nullptr;
   i64 row_tile_extent1 = 0;
   i64 row_tile_extent2 = 0;
@@ -519,12 +532,12 @@ struct Plan1 : Arguments {
   }
 
   struct alignas(64) Tiles3 {
-    alignas(64) real peak[2][16];
-    alignas(64) real total[2][16];
+    alignas(64) real row_max[2][16];
+    alignas(64) real row_sum[2][16];
     alignas(64) real acc[2][16][64];
     alignas(64) real s[2][16][32];
     alignas(64) real q_tile[2][16][64];
-    alignas(64) real new_peak[2][16];
+    alignas(64) real new_max[2][16];
     alignas(64) real keep[2][16];
     alignas(64) i64 q_at[16];
     alignas(64) i64 q_at2[2][16];
@@ -542,12 +555,12 @@ struct Plan1 : Arguments {
     const i64 row_tile = task / split_extent3 % row_tile_extent3;
     if ((max(i64(q_offsets[b + 1]) * 4 - i64(q_offsets[b]) * 4, 0) + 15) / 16 <= row_tile) return;
     const i64 split = task % split_extent3;
-    auto& peak = tiles.peak;
-    auto& total = tiles.total;
+    auto& row_max = tiles.row_max;
+    auto& row_sum = tiles.row_sum;
     auto& acc = tiles.acc;
     auto& s = tiles.s;
     auto& q_tile = tiles.q_tile;
-    auto& new_peak = tiles.new_peak;
+    auto& new_max = tiles.new_max;
     auto& keep = tiles.keep;
     auto& q_at = tiles.q_at;
     auto& q_at2 = tiles.q_at2;
@@ -561,11 +574,11 @@ struct Plan1 : Arguments {
     const i64 row0 = floor_div(i64(q_offsets[b + 1]) * 4 - i64(q_offsets[b]) * 4 + 15, 16) * 16 - row_tile * 16 - 16;
     const i64 row_count = min(i64(q_offsets[b + 1]) * 4 - i64(q_offsets[b]) * 4 - row0, 16);
 
-    // peak(h_group, row); total(h_group, row)
+    // row_max(h_group, row); row_sum(h_group, row)
     for (i64 h_group = 0; h_group < 2; ++h_group) {
       for (i64 row = 0; row < row_count; row += 4) {
-        store(&peak[h_group][row], splat(-3.4028235e+38f));
-        store(&total[h_group][row], splat(0.0f));
+        store(&row_max[h_group][row], splat(-3.4028235e+38f));
+        store(&row_sum[h_group][row], splat(0.0f));
       }
     }
 
@@ -623,33 +636,42 @@ struct Plan1 : Arguments {
       }
 
       // s(h_group, row, j): dot over d
-      for (i64 h_group = 0; h_group < 2; ++h_group) {
-        for (i64 j_block = 0; j_block < j_count; j_block += 1) {
-          for (i64 row_block = 0; row_block < row_count; row_block += 4) {
-            if (row_block == 0) {
-              UNROLL for (i64 across = 0; across < 1; ++across) {
-                const i64 j = j_block + across;
-                prefetch<64>(k_pages + (k_pages_at2[j] + h_group * k_pages_stride2));
+      {
+        const char* runs[64];
+        Lookahead<64, 256, 1024> ahead{runs};
+        for (i64 j_run = 0; j_run < 32; ++j_run) {
+          const i64 j = min(j_run, j_count - 1);
+          for (i64 h_group_run = 0; h_group_run < 2; ++h_group_run) {
+            const i64 h_group = min(h_group_run, 2 - 1);
+            ahead.add(k_pages + (k_pages_at2[j] + h_group * k_pages_stride2));
+          }
+        }
+        for (i64 h_group = 0; h_group < 2; ++h_group) {
+          for (i64 j_block = 0; j_block < j_count; j_block += 1) {
+            ahead.mark();
+            for (i64 row_block = 0; row_block < row_count; row_block += 4) {
+              ahead.rewind();
+              vreal sums[kLanes] = {};
+              UNROLL
+              for (i64 d = 0; d < 64; d += 4) {
+                ahead.take_turn();
+                vreal vectors[1];
+                UNROLL for (i64 across = 0; across < 1; ++across) {
+                  const i64 j = j_block + across;
+                  vectors[across] = load(k_pages + (k_pages_at[j] + h_group * k_pages_stride2 + d));
+                }
+                UNROLL for (i64 down = 0; down < 4; ++down) {
+                  const i64 row = row_block + down;
+                  const vreal factor = load(&q_tile[h_group][row][d]);
+                  UNROLL for (i64 across = 0; across < 1; ++across) sums[down * 1 + across] += factor * vectors[across];
+                }
               }
-            }
-            vreal sums[kLanes] = {};
-            for (i64 d = 0; d < 64; d += 4) {
-              vreal vectors[1];
-              UNROLL for (i64 across = 0; across < 1; ++across) {
-                const i64 j = j_block + across;
-                vectors[across] = load(k_pages + (k_pages_at[j] + h_group * k_pages_stride2 + d));
-              }
+              const vreal totals = sum_each(sums);
               UNROLL for (i64 down = 0; down < 4; ++down) {
                 const i64 row = row_block + down;
-                const vreal factor = load(&q_tile[h_group][row][d]);
-                UNROLL for (i64 across = 0; across < 1; ++across) sums[down * 1 + across] += factor * vectors[across];
+                const i64 j = j_block;
+                __builtin_memcpy(&s[h_group][row][j], (const real*)&totals + down * 1, 1 * sizeof(real));
               }
-            }
-            const vreal totals = sum_each(sums);
-            UNROLL for (i64 down = 0; down < 4; ++down) {
-              const i64 row = row_block + down;
-              const i64 j = j_block;
-              __builtin_memcpy(&s[h_group][row][j], (const real*)&totals + down * 1, 1 * sizeof(real));
             }
           }
         }
@@ -683,34 +705,34 @@ struct Plan1 : Arguments {
         }
       }
 
-      // new_peak(h_group, row): max over j
+      // new_max(h_group, row): max over j
       for (i64 h_group = 0; h_group < 2; ++h_group) {
         for (i64 row = 0; row < row_count; ++row) {
           vreal running = splat(-kInfinity);
           for (i64 j = 0; j < j_count; j += 4) {
             running = greater(positions(j) < real(j_count) ? load(&s[h_group][row][j]) : splat(-kInfinity), running);
           }
-          new_peak[h_group][row] = greater(peak[h_group][row], max_of_lanes(running));
+          new_max[h_group][row] = greater(row_max[h_group][row], max_of_lanes(running));
         }
       }
 
-      // keep(h_group, row); peak(h_group, row)
+      // keep(h_group, row); row_max(h_group, row)
       for (i64 h_group = 0; h_group < 2; ++h_group) {
         for (i64 row = 0; row < row_count; row += 4) {
-          store(&keep[h_group][row], decay(load(&peak[h_group][row]) - load(&new_peak[h_group][row])));
-          store(&peak[h_group][row], load(&new_peak[h_group][row]));
+          store(&keep[h_group][row], decay(load(&row_max[h_group][row]) - load(&new_max[h_group][row])));
+          store(&row_max[h_group][row], load(&new_max[h_group][row]));
         }
       }
 
-      // s(h_group, row, j); total(h_group, row): sum over j
+      // s(h_group, row, j); row_sum(h_group, row): sum over j
       for (i64 h_group = 0; h_group < 2; ++h_group) {
         for (i64 row = 0; row < row_count; ++row) {
           vreal running = {};
           for (i64 j = 0; j < j_count; j += 4) {
-            store(&s[h_group][row][j], decay(load(&s[h_group][row][j]) - new_peak[h_group][row]));
+            store(&s[h_group][row][j], decay(load(&s[h_group][row][j]) - new_max[h_group][row]));
             running += positions(j) < real(j_count) ? load(&s[h_group][row][j]) : splat(0.0f);
           }
-          total[h_group][row] = total[h_group][row] * keep[h_group][row] + sum_of_lanes(running);
+          row_sum[h_group][row] = row_sum[h_group][row] * keep[h_group][row] + sum_of_lanes(running);
         }
       }
 
@@ -723,61 +745,72 @@ struct Plan1 : Arguments {
       }
 
       // acc(h_group, row, e): dot over j
-      for (i64 h_group = 0; h_group < 2; ++h_group) {
-        for (i64 e_block = 0; e_block < 64; e_block += 16) {
-          for (i64 row_block = 0; row_block < row_count; row_block += 4) {
-            vreal sums[4][4] = {};
-            for (i64 j = 0; j < j_count; ++j) {
-              if (row_block == 0) {
-                prefetch<16>(v_pages + (v_pages_at2[j] + h_group * v_pages_stride2) + e_block);
-              }
-              vreal vectors[4];
-              UNROLL for (i64 across = 0; across < 4; ++across) {
-                const i64 e = e_block + across * kLanes;
-                vectors[across] = load(v_pages + (v_pages_at[j] + h_group * v_pages_stride2 + e));
+      {
+        const char* runs[64];
+        Lookahead<64, 256, 256> ahead{runs};
+        for (i64 j_run = 0; j_run < 32; ++j_run) {
+          const i64 j = min(j_run, j_count - 1);
+          for (i64 h_group_run = 0; h_group_run < 2; ++h_group_run) {
+            const i64 h_group = min(h_group_run, 2 - 1);
+            ahead.add(v_pages + (v_pages_at2[j] + h_group * v_pages_stride2));
+          }
+        }
+        for (i64 h_group = 0; h_group < 2; ++h_group) {
+          for (i64 e_block = 0; e_block < 64; e_block += 16) {
+            ahead.mark();
+            for (i64 row_block = 0; row_block < row_count; row_block += 4) {
+              ahead.rewind();
+              vreal sums[4][4] = {};
+              for (i64 j = 0; j < j_count; ++j) {
+                ahead.take_turn();
+                vreal vectors[4];
+                UNROLL for (i64 across = 0; across < 4; ++across) {
+                  const i64 e = e_block + across * kLanes;
+                  vectors[across] = load(v_pages + (v_pages_at[j] + h_group * v_pages_stride2 + e));
+                }
+                UNROLL for (i64 down = 0; down < 4; ++down) {
+                  const i64 row = row_block + down;
+                  const vreal factor = splat(s[h_group][row][j]);
+                  UNROLL for (i64 across = 0; across < 4; ++across) sums[down][across] += factor * vectors[across];
+                }
               }
               UNROLL for (i64 down = 0; down < 4; ++down) {
                 const i64 row = row_block + down;
-                const vreal factor = splat(s[h_group][row][j]);
-                UNROLL for (i64 across = 0; across < 4; ++across) sums[down][across] += factor * vectors[across];
-              }
-            }
-            UNROLL for (i64 down = 0; down < 4; ++down) {
-              const i64 row = row_block + down;
-              UNROLL for (i64 across = 0; across < 4; ++across) {
-                const i64 e = e_block + across * kLanes;
-                store(&acc[h_group][row][e], load(&acc[h_group][row][e]) * keep[h_group][row] + sums[down][across]);
+                UNROLL for (i64 across = 0; across < 4; ++across) {
+                  const i64 e = e_block + across * kLanes;
+                  store(&acc[h_group][row][e], load(&acc[h_group][row][e]) * keep[h_group][row] + sums[down][across]);
+                }
               }
             }
           }
         }
       }
     }
-    const i64 compute_out_peak_parts_base = b * (splits * 2 * (total_q * 4)) + split * (total_q * 4) + row0;
+    const i64 compute_out_row_max_parts_base = split * (total_q * 4) + i64(q_offsets[b]) * 4 + row0;
 
-    // compute_out_peak_parts(h_group, row)
+    // compute_out_row_max_parts(h_group, row)
     for (i64 h_group = 0; h_group < 2; ++h_group) {
       for (i64 row = 0; row < row_count; row += 4) {
-        store(compute_out_peak_parts + (compute_out_peak_parts_base + h_group * (splits * (total_q * 4)) + row),
-            load(&peak[h_group][row]), row_count - row);
+        store(compute_out_row_max_parts + (h_group * (splits * (total_q * 4)) + compute_out_row_max_parts_base + row),
+            load(&row_max[h_group][row]), row_count - row);
       }
     }
-    const i64 compute_out_total_parts_base = b * (splits * 2 * (total_q * 4)) + split * (total_q * 4) + row0;
+    const i64 compute_out_row_sum_parts_base = split * (total_q * 4) + i64(q_offsets[b]) * 4 + row0;
 
-    // compute_out_total_parts(h_group, row)
+    // compute_out_row_sum_parts(h_group, row)
     for (i64 h_group = 0; h_group < 2; ++h_group) {
       for (i64 row = 0; row < row_count; row += 4) {
-        store(compute_out_total_parts + (compute_out_total_parts_base + h_group * (splits * (total_q * 4)) + row),
-            load(&total[h_group][row]), row_count - row);
+        store(compute_out_row_sum_parts + (h_group * (splits * (total_q * 4)) + compute_out_row_sum_parts_base + row),
+            load(&row_sum[h_group][row]), row_count - row);
       }
     }
-    const i64 compute_out_acc_parts_base = b * (splits * 2 * (total_q * 4) * 64) + split * (total_q * 256) + row0 * 64;
+    const i64 compute_out_acc_parts_base = split * (total_q * 256) + i64(q_offsets[b]) * 256 + row0 * 64;
 
     // compute_out_acc_parts(h_group, row, e)
     for (i64 h_group = 0; h_group < 2; ++h_group) {
       for (i64 row = 0; row < row_count; ++row) {
         for (i64 e = 0; e < 64; e += 4) {
-          store(compute_out_acc_parts + (compute_out_acc_parts_base + h_group * (splits * (total_q * 4) * 64) +
+          store(compute_out_acc_parts + (h_group * (splits * (total_q * 4) * 64) + compute_out_acc_parts_base +
               row * 64 + e), load(&acc[h_group][row][e]));
         }
       }
@@ -785,10 +818,10 @@ struct Plan1 : Arguments {
   }
 
   struct alignas(64) Tiles4 {
-    alignas(64) real peak[2][16];
-    alignas(64) real total[2][16];
+    alignas(64) real row_max[2][16];
+    alignas(64) real row_sum[2][16];
     alignas(64) real acc[2][16][64];
-    alignas(64) real new_peak[2][16];
+    alignas(64) real new_max[2][16];
     alignas(64) real keep[2][16];
     alignas(64) real norm[2][16];
     alignas(64) i64 out_at[16];
@@ -801,10 +834,10 @@ struct Plan1 : Arguments {
     const i64 b = task / row_tile_extent4;
     const i64 row_tile = task % row_tile_extent4;
     if ((max(i64(q_offsets[b + 1]) * 4 - i64(q_offsets[b]) * 4, 0) + 15) / 16 <= row_tile) return;
-    auto& peak = tiles.peak;
-    auto& total = tiles.total;
+    auto& row_max = tiles.row_max;
+    auto& row_sum = tiles.row_sum;
     auto& acc = tiles.acc;
-    auto& new_peak = tiles.new_peak;
+    auto& new_max = tiles.new_max;
     auto& keep = tiles.keep;
     auto& norm = tiles.norm;
     auto& out_at = tiles.out_at;
@@ -814,11 +847,11 @@ struct Plan1 : Arguments {
     const i64 row0 = floor_div(i64(q_offsets[b + 1]) * 4 - i64(q_offsets[b]) * 4 + 15, 16) * 16 - row_tile * 16 - 16;
     const i64 row_count = min(i64(q_offsets[b + 1]) * 4 - i64(q_offsets[b]) * 4 - row0, 16);
 
-    // peak(h_group, row); total(h_group, row)
+    // row_max(h_group, row); row_sum(h_group, row)
     for (i64 h_group = 0; h_group < 2; ++h_group) {
       for (i64 row = 0; row < row_count; row += 4) {
-        store(&peak[h_group][row], splat(-3.4028235e+38f));
-        store(&total[h_group][row], splat(0.0f));
+        store(&row_max[h_group][row], splat(-3.4028235e+38f));
+        store(&row_sum[h_group][row], splat(0.0f));
       }
     }
 
@@ -832,48 +865,47 @@ struct Plan1 : Arguments {
     }
 
     for (i64 split = 0; split < splits; split += 1) {
-      const i64 compute_out_peak_parts_base = b * (splits * 2 * (total_q * 4)) + split * (total_q * 4) + row0;
+      const i64 compute_out_row_max_parts_base = split * (total_q * 4) + i64(q_offsets[b]) * 4 + row0;
 
-      // new_peak(h_group, row); keep(h_group, row); peak(h_group, row)
+      // new_max(h_group, row); keep(h_group, row); row_max(h_group, row)
       for (i64 h_group = 0; h_group < 2; ++h_group) {
         for (i64 row = 0; row < row_count; row += 4) {
-          store(&new_peak[h_group][row], greater(load(&peak[h_group][row]),
-              load(compute_out_peak_parts + (compute_out_peak_parts_base + h_group * (splits * (total_q * 4)) + row),
-              row_count - row)));
-          store(&keep[h_group][row], decay(load(&peak[h_group][row]) - load(&new_peak[h_group][row])));
-          store(&peak[h_group][row], load(&new_peak[h_group][row]));
+          store(&new_max[h_group][row], greater(load(&row_max[h_group][row]),
+              load(compute_out_row_max_parts + (h_group * (splits * (total_q * 4)) + compute_out_row_max_parts_base +
+              row), row_count - row)));
+          store(&keep[h_group][row], decay(load(&row_max[h_group][row]) - load(&new_max[h_group][row])));
+          store(&row_max[h_group][row], load(&new_max[h_group][row]));
         }
       }
-      const i64 compute_out_peak_parts_base2 = b * (splits * 2 * (total_q * 4)) + split * (total_q * 4) + row0;
+      const i64 compute_out_row_max_parts_base2 = split * (total_q * 4) + i64(q_offsets[b]) * 4 + row0;
 
-      // new_peak(h_group, row)
+      // new_max(h_group, row)
       for (i64 h_group = 0; h_group < 2; ++h_group) {
         for (i64 row = 0; row < row_count; row += 4) {
-          store(&new_peak[h_group][row], decay(load(compute_out_peak_parts +
-              (compute_out_peak_parts_base2 + h_group * (splits * (total_q * 4)) + row), row_count - row) -
-              load(&new_peak[h_group][row])));
+          store(&new_max[h_group][row], decay(load(compute_out_row_max_parts +
+              (h_group * (splits * (total_q * 4)) + compute_out_row_max_parts_base2 + row), row_count - row) -
+              load(&new_max[h_group][row])));
         }
       }
-      const i64 compute_out_total_parts_base = b * (splits * 2 * (total_q * 4)) + split * (total_q * 4) + row0;
+      const i64 compute_out_row_sum_parts_base = split * (total_q * 4) + i64(q_offsets[b]) * 4 + row0;
 
-      // total(h_group, row)
+      // row_sum(h_group, row)
       for (i64 h_group = 0; h_group < 2; ++h_group) {
         for (i64 row = 0; row < row_count; row += 4) {
-          store(&total[h_group][row], load(&total[h_group][row]) * load(&keep[h_group][row]) +
-              load(compute_out_total_parts + (compute_out_total_parts_base + h_group * (splits * (total_q * 4)) + row),
-              row_count - row) * load(&new_peak[h_group][row]));
+          store(&row_sum[h_group][row], load(&row_sum[h_group][row]) * load(&keep[h_group][row]) +
+              load(compute_out_row_sum_parts + (h_group * (splits * (total_q * 4)) + compute_out_row_sum_parts_base +
+              row), row_count - row) * load(&new_max[h_group][row]));
         }
       }
-      const i64 compute_out_acc_parts_base = b * (splits * 2 * (total_q * 4) * 64) + split * (total_q * 256) +
-          row0 * 64;
+      const i64 compute_out_acc_parts_base = split * (total_q * 256) + i64(q_offsets[b]) * 256 + row0 * 64;
 
       // acc(h_group, row, e)
       for (i64 h_group = 0; h_group < 2; ++h_group) {
         for (i64 row = 0; row < row_count; ++row) {
           for (i64 e = 0; e < 64; e += 4) {
             store(&acc[h_group][row][e], load(&acc[h_group][row][e]) * keep[h_group][row] +
-                load(compute_out_acc_parts + (compute_out_acc_parts_base + h_group * (splits * (total_q * 4) * 64) +
-                row * 64 + e)) * new_peak[h_group][row]);
+                load(compute_out_acc_parts + (h_group * (splits * (total_q * 4) * 64) + compute_out_acc_parts_base +
+                row * 64 + e)) * new_max[h_group][row]);
           }
         }
       }
@@ -882,8 +914,8 @@ struct Plan1 : Arguments {
     // norm(h_group, row)
     for (i64 h_group = 0; h_group < 2; ++h_group) {
       for (i64 row = 0; row < row_count; row += 4) {
-        store(&norm[h_group][row], load(&total[h_group][row]) == 0.0f ? splat(0.0f) :
-            1.0f / load(&total[h_group][row]));
+        store(&norm[h_group][row], load(&row_sum[h_group][row]) == 0.0f ? splat(0.0f) :
+            1.0f / load(&row_sum[h_group][row]));
       }
     }
     const i64 q_offsets_value = i64(q_offsets[b]);
@@ -920,40 +952,52 @@ struct Plan1 : Arguments {
     // lse(row, h_group)
     for (i64 h_group = 0; h_group < 2; ++h_group) {
       for (i64 row = 0; row < row_count; row += 4) {
-        scatter<real>(row, row_count, (load(&total[h_group][row]) == 0.0f ? splat(-kInfinity) :
-            load(&peak[h_group][row])) + log(load(&total[h_group][row])), [&](i64 row) { return lse +
+        scatter<real>(row, row_count, (load(&row_sum[h_group][row]) == 0.0f ? splat(-kInfinity) :
+            load(&row_max[h_group][row])) + log(load(&row_sum[h_group][row])), [&](i64 row) { return lse +
             (lse_at[row] + h_group * 4); });
       }
     }
   }
 
-  void lay_out(Workspace& workspace, const attnc_context& context) {
-    workers = workspace.take<char>(context.threads * max(max(max(sizeof(Tiles1), sizeof(Tiles2)), sizeof(Tiles3)),
-        sizeof(Tiles4)));
-    compute_out_peak_parts = workspace.take<real>(batch * 2 * splits * (total_q * 4));
-    compute_out_total_parts = workspace.take<real>(batch * 2 * splits * (total_q * 4));
-    compute_out_acc_parts = workspace.take<real>(batch * 2 * splits * (total_q * 4) * 64);
+  int check_limits() const {
+    if (!(2.0f * real(splits) * real(total_q * 4) * 64.0f <= 281474980000000.0f)) return ATTNC_OUT_OF_MEMORY;
+    if (!(2.0f * real(splits) * real(total_q * 4) <= 281474980000000.0f)) return ATTNC_OUT_OF_MEMORY;
+    return ATTNC_OK;
   }
 
-  int run(const attnc_context& context) {
+  size_t lay_out([[maybe_unused]] size_t workspace, [[maybe_unused]] const attnc_context& context) {
+    compute_out_acc_parts = (real*)(workspace + 0);
+    const i64 compute_out_acc_parts_end = (splits * 8 * (total_q * 4) * 64 + 127) / 128 * 128;
+    compute_out_row_max_parts = (real*)(workspace + compute_out_acc_parts_end);
+    const i64 compute_out_row_max_parts_end = compute_out_acc_parts_end +
+        (splits * 8 * (total_q * 4) + 127) / 128 * 128;
+    compute_out_row_sum_parts = (real*)(workspace + compute_out_row_max_parts_end);
+    const i64 compute_out_row_sum_parts_end = compute_out_row_max_parts_end +
+        (splits * 8 * (total_q * 4) + 127) / 128 * 128;
+    workers = (char*)(workspace + compute_out_row_sum_parts_end);
+    return compute_out_row_sum_parts_end +
+        context.threads * max(max(max(sizeof(Tiles1), sizeof(Tiles2)), sizeof(Tiles3)), sizeof(Tiles4));
+  }
+
+  __attribute__((noinline)) int run(const attnc_context& context) {
     row_tile_extent1 = max(row_tile_extent1, (max(total_q * 8 - i64(q_offsets[batch]) * 8, 0) + 15) / 16);
-    run_tasks(context, *this, &Plan1::pad_out, row_tile_extent1);
+    run_tasks<&Plan1::pad_out, Tiles1>(context, *this, row_tile_extent1);
 
     row_tile_extent2 = max(row_tile_extent2, (max(total_q - i64(q_offsets[batch]), 0) + 15) / 16);
-    run_tasks(context, *this, &Plan1::pad_lse, row_tile_extent2);
+    run_tasks<&Plan1::pad_lse, Tiles2>(context, *this, row_tile_extent2);
 
     b_extent3 = max(b_extent3, batch);
     for (i64 b = 0; b < batch; ++b) {
       row_tile_extent3 = max(row_tile_extent3, (max(i64(q_offsets[b + 1]) * 4 - i64(q_offsets[b]) * 4, 0) + 15) / 16);
     }
     split_extent3 = max(split_extent3, splits);
-    run_tasks(context, *this, &Plan1::compute_out_partial, b_extent3 * row_tile_extent3 * split_extent3);
+    run_tasks<&Plan1::compute_out_partial, Tiles3>(context, *this, b_extent3 * row_tile_extent3 * split_extent3);
 
     b_extent4 = max(b_extent4, batch);
     for (i64 b = 0; b < batch; ++b) {
       row_tile_extent4 = max(row_tile_extent4, (max(i64(q_offsets[b + 1]) * 4 - i64(q_offsets[b]) * 4, 0) + 15) / 16);
     }
-    run_tasks(context, *this, &Plan1::compute_out_merge, b_extent4 * row_tile_extent4);
+    run_tasks<&Plan1::compute_out_merge, Tiles4>(context, *this, b_extent4 * row_tile_extent4);
     return ATTNC_OK;
   }
 };

@@ -2,6 +2,7 @@
  *
  * It runs on neon processors. Build paged_neon.cpp as C++17 at -O2, with GCC 12 or Clang 14 or later.
  * Compiled with causal = true.
+ * Compiled with page_bits = auto.
  * Compiled with q_offset = none.
  * Compiled with softcap = none.
  * Compiled with window_left = none.
@@ -96,6 +97,11 @@ typedef struct attnc_context {
   void* reserved[3];
 } attnc_context;
 
+#endif
+
+/* Types that came later stand outside it, since an older header may have been included first. */
+#ifndef ATTNC_E5M2
+#define ATTNC_E5M2 10
 #endif
 
 /* Named dimensions may have any value, if the tensors agree on it. Outputs may not overlap any other tensor. */

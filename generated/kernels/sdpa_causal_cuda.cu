@@ -25,6 +25,8 @@ DEVICE i64 min(i64 a, i64 b) { return a < b ? a : b; }
 
 DEVICE i64 max(i64 a, i64 b) { return a > b ? a : b; }
 
+DEVICE i64 quotient(i64 a, i64 b) { return unsigned(a) / unsigned(b); }
+
 DEVICE real greater(real a, real b) { return a > b ? a : b; }
 
 // One instruction. It passes over a NaN, which a score's own exponential then brings back.
@@ -40,31 +42,31 @@ DEVICE float power_of_two(float x) {
   return power;
 }
 
-// (x - peak) * scale in powers of two, as x * factor + offset. The offset's rounding error stays in every exponent.
+// (x - row_max) * scale in powers of two, as x * factor + offset. The offset's rounding error stays in every exponent.
 // Where that could pass 1, scores are themselves coarser, and the factor is cut to a power of two, which leaves none.
 struct Exponent {
-  DEVICE Exponent(float peak, float scale) {
+  DEVICE Exponent(float row_max, float scale) {
     const float exact = scale * 1.44269504f;
     const float cut = __uint_as_float(__float_as_uint(exact) & 0x7f800000);
-    const bool is_fine = fabs(peak) < 0x1p24f / exact;
+    const bool is_fine = fabs(row_max) < 0x1p24f / exact;
     factor = is_fine ? exact : cut;
-    offset = fmin(__fmul_rn(peak, -factor), 0x1.fffffep127f);
-    const float left = fma(peak, factor, offset);
+    offset = fmin(__fmul_rn(row_max, -factor), 0x1.fffffep127f);
+    const float left = fma(row_max, factor, offset);
     error = is_fine ? left : 0;
   }
   float factor, offset, error;
 };
 
-DEVICE float fused_decay(float x, float peak, float scale) {
-  const Exponent exponent(peak, scale);
+DEVICE float fused_decay(float x, float row_max, float scale) {
+  const Exponent exponent(row_max, scale);
   return power_of_two(fma(x, exponent.factor, exponent.offset));
 }
 
-DEVICE float fused_excess(float peak, float scale) { return power_of_two(Exponent(peak, scale).error); }
+DEVICE float fused_excess(float row_max, float scale) { return power_of_two(Exponent(row_max, scale).error); }
 
-DEVICE float fused_rescaling(float peak, float new_peak, float scale) {
-  if (peak == new_peak) return 1;
-  return power_of_two((peak - new_peak) * (scale * 1.44269504f) + Exponent(new_peak, scale).error - Exponent(peak, scale).error);
+DEVICE float fused_rescaling(float row_max, float new_max, float scale) {
+  if (row_max == new_max) return 1;
+  return power_of_two((row_max - new_max) * (scale * 1.44269504f) + Exponent(new_max, scale).error - Exponent(row_max, scale).error);
 }
 
 DEVICE real decay(real x) { return power_of_two(x * 1.44269504f); }
@@ -160,10 +162,8 @@ DEVICE float exchange(float x, int bit) {
   return other;
 }
 
-// Over the lanes whose numbers differ in the bits from kFirst up to kEnd. They all get the same result.
-template <int kFirst, int kEnd>
-DEVICE real sum_across(real x) {
-  UNROLL for (int bit = kFirst; bit < kEnd; bit *= 2) x += exchange(x, bit);
+DEVICE real sum_of_lanes(real x, int lanes) {
+  UNROLL for (int bit = 1; bit < lanes; bit *= 2) x += exchange(x, bit);
   return x;
 }
 
@@ -173,10 +173,12 @@ DEVICE T max_across(T x) {
   return x;
 }
 
-// A warpgroup's dots read shared memory by another path, which ordinary writes must first be shown to.
+// Bulk copies and a warpgroup's dots read shared memory by another path, which ordinary writes must first be shown to.
+DEVICE void fence_shared() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
+
 template <bool kHasWarpgroupDots>
 DEVICE void barrier() {
-  if constexpr (kHasWarpgroupDots) asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+  if constexpr (kHasWarpgroupDots) fence_shared();
   __syncthreads();
 }
 
@@ -184,6 +186,7 @@ DEVICE void barrier() {
 // a row, the 16-byte chunks are permuted by the row's number, so a column of chunks meets every bank once in 8 rows.
 template <typename T, int kRows, int kColumns>
 struct Tile {
+  typedef T Element;
   static constexpr unsigned kChunk = 16 / sizeof(T);
   static constexpr unsigned kChunks = (kColumns + kChunk - 1) / kChunk;
   static constexpr unsigned kPanel = kChunks % 8 == 0 ? 8 : kChunks & -kChunks;
@@ -192,7 +195,9 @@ struct Tile {
     const unsigned chunk = column / kChunk;
     return chunk / kPanel * (kRows * kPanel) + row * kPanel + (chunk % kPanel ^ row / (8 / kPanel) % kPanel);
   }
-  DEVICE T& operator()(unsigned row, unsigned column) { return chunks[chunk_at(row, column)].at[column % kChunk]; }
+  DEVICE T& operator()(unsigned row, unsigned column) {
+    return kRows == 1 ? ((T*)chunks)[column] : chunks[chunk_at(row, column)].at[column % kChunk];
+  }
 
   DEVICE unsigned address() const { return __cvta_generic_to_shared(chunks); }
   // Of the chunk at (row + rows, column). Where `rows` is a constant, that is a constant past one of a few registers.
@@ -232,31 +237,28 @@ DEVICE void await_copies() { asm volatile("cp.async.wait_group %0;" ::"n"(kPendi
 
 DEVICE void await_all_copies() { asm volatile("cp.async.wait_all;" ::: "memory"); }
 
-#define HALF "f16"
-
-typedef f16 Half;
-
-// A warp's 16 x 16 square of an operand.
+// A warp's part of an operand: 16 rows of 32 bytes.
+template <typename T>
 struct Fragment { unsigned words[4]; };
 
-template <typename Result, int kStrips, int kSquares>
-DEVICE void to_fragments(const Result& x, Fragment (&fragments)[kStrips][kSquares]) {
+template <typename Result, typename T, int kStrips, int kSquares>
+DEVICE void to_fragments(const Result& x, Fragment<T> (&fragments)[kStrips][kSquares]) {
   UNROLL for (int n = 0; n < kStrips * kSquares * 4; ++n) {
     const int strip = n / 4 / kSquares, square = n / 4 % kSquares;
     const real* pair = &x[2 * strip + n % 2][4 * square + n % 4 / 2 * 2];
-    fragments[strip][square].words[n % 4] = pack((Half*)nullptr, pair[0], pair[1]);
+    fragments[strip][square].words[n % 4] = pack((T*)nullptr, pair[0], pair[1]);
   }
 }
 
 // The square that lies kRows down and kColumns along from the warp's first one. Each lane names one row of one of its
 // four 8 x 8 quarters.
 template <bool kTransposed, int kRows, int kColumns, typename Matrix>
-DEVICE Fragment load_fragment(const Matrix& tile, unsigned row, unsigned column) {
+DEVICE auto load_fragment(const Matrix& tile, unsigned row, unsigned column) {
   // The distance shares no bit with the lane's own column, so only a few addresses need registers.
   constexpr unsigned kGap = Matrix::chunk_at(kRows, kColumns);
   constexpr unsigned kWithin = kGap % Matrix::kPanel;
   const unsigned address = tile.address() + (Matrix::chunk_at(row, column) ^ kWithin) * 16;
-  Fragment x;
+  Fragment<typename Matrix::Element> x;
   if constexpr (kTransposed) {
     asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4 + %5];"
                  : "=r"(x.words[0]), "=r"(x.words[1]), "=r"(x.words[2]), "=r"(x.words[3])
@@ -271,17 +273,17 @@ DEVICE Fragment load_fragment(const Matrix& tile, unsigned row, unsigned column)
 
 // The warp's strip at the row kRow, from the column kDepth.
 template <int kStrip, int kRow, int kDepth, typename Matrix>
-DEVICE Fragment left_fragment(const Matrix& tile, unsigned warp_row) {
+DEVICE auto left_fragment(const Matrix& tile, unsigned warp_row) {
   return load_fragment<false, kRow, kDepth>(tile, warp_row + threadIdx.x % 16, threadIdx.x / 16 % 2 * 8);
 }
-template <int kStrip, int kRow, int kDepth, int kStrips, int kSquares>
-DEVICE Fragment left_fragment(const Fragment (&fragments)[kStrips][kSquares], unsigned) {
+template <int kStrip, int kRow, int kDepth, typename T, int kStrips, int kSquares>
+DEVICE auto left_fragment(const Fragment<T> (&fragments)[kStrips][kSquares], unsigned) {
   return fragments[kStrip][kDepth / 16];
 }
 
 // Unless it is transposed, the tile has a row for each column of the result.
 template <bool kTransposed, int kColumn, int kDepth, typename Matrix>
-DEVICE Fragment right_fragment(const Matrix& tile, unsigned warp_column) {
+DEVICE auto right_fragment(const Matrix& tile, unsigned warp_column) {
   const unsigned depth = threadIdx.x / 8 % 2 * 8;
   const unsigned column = warp_column + threadIdx.x / 16 % 2 * 8;
   if constexpr (kTransposed) {
@@ -292,16 +294,19 @@ DEVICE Fragment right_fragment(const Matrix& tile, unsigned warp_column) {
 }
 
 // One square of a result: a times b, added to what is there or not.
-template <bool kAdds>
-DEVICE void mma(real* top, real* bottom, const Fragment& a, const Fragment& b) {
-  UNROLL for (int n = 0; n < 4; n += 2) {
-    asm("mma.sync.aligned.m16n8k16.row.col.f32." HALF "." HALF ".f32 "
-        "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%10, %11, %12, %13};"
-        : "=f"(top[n]), "=f"(top[n + 1]), "=f"(bottom[n]), "=f"(bottom[n + 1])
-        : "r"(a.words[0]), "r"(a.words[1]), "r"(a.words[2]), "r"(a.words[3]), "r"(b.words[n]), "r"(b.words[n + 1]),
-          "f"(kAdds ? top[n] : 0), "f"(kAdds ? top[n + 1] : 0), "f"(kAdds ? bottom[n] : 0), "f"(kAdds ? bottom[n + 1] : 0));
+#define MMA(T) \
+  template <bool kAdds> \
+  DEVICE void mma(real* top, real* bottom, const Fragment<T>& a, const Fragment<T>& b) { \
+    UNROLL for (int n = 0; n < 4; n += 2) { \
+      asm("mma.sync.aligned.m16n8k16.row.col.f32." #T "." #T ".f32 " \
+          "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%10, %11, %12, %13};" \
+          : "=f"(top[n]), "=f"(top[n + 1]), "=f"(bottom[n]), "=f"(bottom[n + 1]) \
+          : "r"(a.words[0]), "r"(a.words[1]), "r"(a.words[2]), "r"(a.words[3]), "r"(b.words[n]), "r"(b.words[n + 1]), \
+            "f"(kAdds ? top[n] : 0), "f"(kAdds ? top[n + 1] : 0), "f"(kAdds ? bottom[n] : 0), "f"(kAdds ? bottom[n + 1] : 0)); \
+    } \
   }
-}
+MMA(f16)
+MMA(bf16)
 
 // A loop whose index is a constant in each trip, so that it can be part of an instruction.
 template <int kValue>
@@ -318,14 +323,14 @@ template <bool kAdds, bool kTransposed, int kDepth, int kRowPitch, int kColumnPi
 DEVICE void warp_dot(real (&result)[kRows][kColumns], const Left& left, const Right& right, int warp_row, int warp_column) {
   unrolled<kDepth / 16>([&](auto step) {
     constexpr int k = 16 * decltype(step)::value;
-    Fragment strips[kRows / 2];
+    Fragment<typename Right::Element> strips[kRows / 2];
     unrolled<kRows / 2>([&](auto strip) {
       constexpr int r = decltype(strip)::value;
       strips[r] = left_fragment<r, r * kRowPitch, k>(left, warp_row);
     });
     unrolled<kColumns / 4>([&](auto square) {
       constexpr int c = decltype(square)::value;
-      const Fragment b = right_fragment<kTransposed, c * kColumnPitch, k>(right, warp_column);
+      const auto b = right_fragment<kTransposed, c * kColumnPitch, k>(right, warp_column);
       UNROLL for (int r = 0; r < kRows / 2; ++r) {
         mma<kAdds || k != 0>(&result[2 * r][4 * c], &result[2 * r + 1][4 * c], strips[r], b);
       }
@@ -345,28 +350,37 @@ extern "C" __global__ void __launch_bounds__(128)
 attnc_sdpa_causal_cuda_Plan1_compute_out(const f16* __restrict__ q, i64 q_stride0, i64 q_stride1, i64 q_stride2,
     const f16* __restrict__ k, i64 k_stride0, i64 k_stride1, i64 k_stride2, const f16* __restrict__ v, i64 v_stride0,
     i64 v_stride1, i64 v_stride2, f16* __restrict__ out, i64 out_stride0, i64 out_stride1, i64 out_stride2,
-    real* __restrict__ lse, i64 lse_stride0, i64 lse_stride1, i64 q_len, i64 kv_len, real scale) {
+    real* __restrict__ lse, i64 lse_stride0, i64 lse_stride1, i64 batch, i64 q_len, i64 kv_len, real scale) {
   const int thread = threadIdx.x % 128;  // The remainder tells the optimiser its range.
   const int block_index = blockIdx.x;
   const int thread_row = thread / 32 * 16 + thread % 32 / 4;
   const int thread_column = thread % 4 * 2;
-  real peak[4];
+  real row_max[4];
   real highest[4];
-  real total[4];
+  real row_sum[4];
   real acc[4][16];
   real s[4][16];
-  auto& q_tile = shared_tile<Tile<f16, 128, 64>>(16384);
-  real new_peak[4];
+  auto& q_tile = shared_tile<Tile<f16, 128, 64>>(0);
+  real new_max[4];
   real keep[4];
   real keep2[4];
-  auto& k_tile = shared_tile<Tile<f16, 64, 64>[2]>(0);
+  auto& k_tile = shared_tile<Tile<f16, 64, 64>[2]>(16384);
   auto& v_tile = shared_tile<Tile<f16, 64, 64>[2]>(32768);
-  Fragment s_rounded[2][4];
+  Fragment<f16> s_rounded[2][4];
   int stage;
 
-  const i64 b = block_index / 8 / max((q_len + 127) / 128, 1);
-  const i64 row_tile = block_index / 8 % max((q_len + 127) / 128, 1);
-  const int h = block_index % 8;
+  const i64 quotient_ = quotient(512, max((q_len + 127) / 128, 1));
+  const i64 most_in_section = max(quotient_, 1);
+  const i64 quotient2 = quotient(batch * 8 + most_in_section - 1, max(most_in_section, 1));
+  const i64 quotient3 = quotient(batch * 8 + quotient2 - 1, max(quotient2, 1));
+  const i64 quotient4 = quotient(block_index, max(quotient3 * ((q_len + 127) / 128), 1));
+  const i64 within_section = block_index - quotient4 * max(quotient3 * ((q_len + 127) / 128), 1);
+  const i64 members = max(min(quotient3, batch * 8 - quotient4 * quotient3), 1);
+  const i64 quotient5 = quotient(within_section, max(members, 1));
+  const i64 row_tile = quotient5;
+  const i64 member = quotient4 * quotient3 + within_section - row_tile * max(members, 1);
+  const int h = member % 8;
+  const i64 b = member / 8;
   const i64 row0 = (q_len + 127) / 128 * 128 - row_tile * 128 - 128;
   const int row_count = min(q_len - row0, 128);
 
@@ -379,9 +393,9 @@ attnc_sdpa_causal_cuda_Plan1_compute_out(const f16* __restrict__ q, i64 q_stride
     }
   }
 
-  // peak(row)
+  // row_max(row)
   UNROLL for (int r = 0; r < 4; ++r) {
-    peak[r] = -3.4028235e+38f;
+    row_max[r] = -3.4028235e+38f;
   }
 
   // highest(row)
@@ -389,9 +403,9 @@ attnc_sdpa_causal_cuda_Plan1_compute_out(const f16* __restrict__ q, i64 q_stride
     highest[r] = -3.4028235e+38f;
   }
 
-  // total(row)
+  // row_sum(row)
   UNROLL for (int r = 0; r < 4; ++r) {
-    total[r] = 0.0f;
+    row_sum[r] = 0.0f;
   }
 
   // acc(row, e)
@@ -427,7 +441,7 @@ attnc_sdpa_causal_cuda_Plan1_compute_out(const f16* __restrict__ q, i64 q_stride
   commit_copies();
   stage = 0;
 
-  NO_UNROLL for (i64 j0 = 0; j0 < end; j0 += 64) {
+  NO_UNROLL for (i64 j0 = 0; j0 < end; j0 = j0 + 64) {
     await_copies<0>();
     barrier<false>();
 
@@ -502,73 +516,79 @@ attnc_sdpa_causal_cuda_Plan1_compute_out(const f16* __restrict__ q, i64 q_stride
       highest[r] = larger(highest[r], most);
     }
 
-    // new_peak(row)
+    // new_max(row)
     UNROLL for (int r = 0; r < 4; ++r) {
-      new_peak[r] = 4.0f < (highest[r] - peak[r]) * (7.888609e-31f < scale ? scale : 1.0f) ? highest[r] : peak[r];
+      new_max[r] = 4.0f < (highest[r] - row_max[r]) * (7.888609e-31f < scale ? scale : 1.0f) ? highest[r] : row_max[r];
     }
 
     // keep(row)
     UNROLL for (int r = 0; r < 4; ++r) {
-      keep[r] = fused_rescaling(peak[r], new_peak[r], 7.888609e-31f < scale ? scale : 1.0f);
+      keep[r] = fused_rescaling(row_max[r], new_max[r], 7.888609e-31f < scale ? scale : 1.0f);
     }
 
-    // peak(row)
+    // row_max(row)
     UNROLL for (int r = 0; r < 4; ++r) {
-      peak[r] = new_peak[r];
+      row_max[r] = new_max[r];
     }
 
     // s(row, j)
     UNROLL for (int r = 0; r < 4; ++r) {
       UNROLL for (int c = 0; c < 16; ++c) {
-        s[r][c] = fused_decay(s[r][c], new_peak[r], 7.888609e-31f < scale ? scale : 1.0f);
+        s[r][c] = fused_decay(s[r][c], new_max[r], 7.888609e-31f < scale ? scale : 1.0f);
       }
     }
 
-    // total(row): sum over j
+    // row_sum(row): sum over j
     UNROLL for (int r = 0; r < 4; ++r) {
       real sum = 0.0f;
       UNROLL for (int c = 0; c < 16; ++c) {
         sum = sum + s[r][c];
       }
-      sum = sum_across<1, 4>(sum);
-      total[r] = total[r] * keep[r] + sum;
+      row_sum[r] = row_sum[r] * keep[r] + sum;
     }
 
     // s_rounded(row, j)
     to_fragments(s, s_rounded);
 
-    // acc(row, e): dot over j
     if (any_differs(keep)) {
+      // acc(row, e)
       UNROLL for (int r = 0; r < 4; ++r) {
         UNROLL for (int c = 0; c < 16; ++c) {
           acc[r][c] = acc[r][c] * keep[r];
         }
       }
     }
+
+    // acc(row, e): dot over j
     warp_dot<true, true, 64, 64, 16>(acc, s_rounded, v_tile[stage], thread_row / 16 * 16, 0);
     stage = (stage == 1 ? 0 : stage + 1);
+  }
+
+  // row_sum(row)
+  UNROLL for (int r = 0; r < 4; ++r) {
+    row_sum[r] = sum_of_lanes(row_sum[r], 4);
   }
 
   // keep2(row)
   UNROLL for (int r = 0; r < 4; ++r) {
     const real value = 7.888609e-31f < scale ? scale : 1.0f;
-    keep2[r] = decay((peak[r] - highest[r]) * value) / fused_excess(peak[r], value);
+    keep2[r] = decay((row_max[r] - highest[r]) * value) / fused_excess(row_max[r], value);
   }
 
-  // peak(row)
+  // row_max(row)
   UNROLL for (int r = 0; r < 4; ++r) {
-    peak[r] = highest[r] == -3.4028235e+38f ? -3.4028235e+38f :
+    row_max[r] = highest[r] == -3.4028235e+38f ? -3.4028235e+38f :
         greater(-3.4028235e+38f, highest[r] * (7.888609e-31f < scale ? scale : 1.0f));
   }
 
-  // total(row)
+  // row_sum(row)
   UNROLL for (int r = 0; r < 4; ++r) {
-    total[r] = total[r] * keep2[r];
+    row_sum[r] = row_sum[r] * keep2[r];
   }
 
   // keep2(row)
   UNROLL for (int r = 0; r < 4; ++r) {
-    keep2[r] = total[r] == 0.0f ? 0.0f : keep2[r] / total[r];
+    keep2[r] = row_sum[r] == 0.0f ? 0.0f : keep2[r] / row_sum[r];
   }
 
   // out(row, e)
@@ -592,7 +612,7 @@ attnc_sdpa_causal_cuda_Plan1_compute_out(const f16* __restrict__ q, i64 q_stride
     UNROLL for (int r = 0; r < 4; ++r) {
       const int row = r / 2 * 64 + r % 2 * 8;
       store_if(thread_row + row < row_count, &lse[b * lse_stride0 + h * lse_stride1 + row0 + thread_row + row],
-          (total[r] == 0.0f ? -kInfinity : peak[r]) + log(total[r]));
+          (row_sum[r] == 0.0f ? -kInfinity : row_max[r]) + log(row_sum[r]));
     }
   }
   await_all_copies();
@@ -690,6 +710,11 @@ typedef struct attnc_context {
 
 #endif
 
+/* Types that came later stand outside it, since an older header may have been included first. */
+#ifndef ATTNC_E5M2
+#define ATTNC_E5M2 10
+#endif
+
 /* Named dimensions may have any value, if the tensors agree on it. Outputs may not overlap any other tensor. */
 typedef struct sdpa_causal_cuda_args {
   attnc_tensor q; /* in: f16[batch, 8, q_len, 64], stride 1 on axis 3, rows aligned to 16 bytes */
@@ -706,7 +731,11 @@ namespace {
 typedef int64_t i64;
 typedef float real;
 
+constexpr i64 kWorkspaceAlignment = 128;
+
 constexpr real kInfinity = __builtin_inf();
+
+inline i64 round_up(i64 a, i64 multiple) { return (a + multiple - 1) / multiple * multiple; }
 
 // The caller learns of an error from the status, so it is not left for their next cudaGetLastError.
 inline int status_of(cudaError_t error) {
@@ -729,29 +758,43 @@ struct Launch {
   i64 blocks;
   unsigned threads;
   int shared_bytes;
+  // Whether it may start while the launch before it still runs.
+  bool overlaps;
   std::initializer_list<const void*> parameters;
+  // Memory that is cleared before it.
+  void* zeroed = nullptr;
+  i64 zeroed_bytes = 0;
 
   // Each device needs the attribute, so every call sets it. That also finds a GPU that cannot run the kernel.
   int prepare() const {
-    if (blocks > INT32_MAX) return ATTNC_CUDA_ERROR + int(cudaErrorInvalidConfiguration);
     const cudaError_t error = cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, shared_bytes);
     const int status = status_of(error);
     const bool has_no_code = error == cudaErrorNoKernelImageForDevice || error == cudaErrorInvalidDeviceFunction;
     return has_no_code || error == cudaErrorInvalidValue ? ATTNC_UNSUPPORTED_GPU : status;
   }
 
-  int start(cudaStream_t stream) const {
+  int start(cudaStream_t stream, bool follows_launch) const {
+    if (const int status = zeroed_bytes > 0 ? status_of(cudaMemsetAsync(zeroed, 0, zeroed_bytes, stream)) : ATTNC_OK) return status;
     if (blocks <= 0) return ATTNC_OK;
-    return status_of(cudaLaunchKernel(kernel, unsigned(blocks), threads, (void**)parameters.begin(), shared_bytes, stream));
+    cudaLaunchAttribute early = {};
+    early.id = cudaLaunchAttributeProgrammaticStreamSerialization;
+    early.val.programmaticStreamSerializationAllowed = 1;
+    const cudaLaunchConfig_t config = {unsigned(blocks), threads, size_t(shared_bytes), stream, &early,
+                                       overlaps && follows_launch && zeroed_bytes == 0};
+    return status_of(cudaLaunchKernelExC(&config, kernel, (void**)parameters.begin()));
   }
 
-  // None starts unless all can.
-  static int run_all(const attnc_context& context, std::initializer_list<Launch> launches) {
+  // None starts unless all can. Preparing them gives the thread a context, which `encode_maps` needs.
+  template <typename Encode>
+  static int run_all(const attnc_context& context, std::initializer_list<Launch> launches, Encode encode_maps) {
     for (const Launch& launch : launches) {
       if (const int status = launch.prepare()) return status;
     }
+    if (const int status = encode_maps()) return status;
+    bool follows_launch = false;
     for (const Launch& launch : launches) {
-      if (const int status = launch.start(cudaStream_t(context.stream))) return status;
+      if (const int status = launch.start(cudaStream_t(context.stream), follows_launch)) return status;
+      follows_launch = launch.blocks > 0;
     }
     return ATTNC_OK;
   }
@@ -760,59 +803,41 @@ struct Launch {
 inline bool is_extent(i64 n) { return n >= 0 && n <= 1ll << 48; }
 
 // `steps` has a letter for each stride: '1' or '0' if the kernel relies on that value, '*' for any, '+' for any but 0.
-// Elements have kBytes, and each row must start at a multiple of kAlignment.
-template <size_t kBytes, size_t kAlignment = kBytes, typename... Extents>
-__attribute__((noinline)) bool matches(const attnc_tensor& tensor, int dtype, const char* steps, Extents... extents) {
-  const i64 shape[] = {extents..., 0};
-  if (tensor.dtype != dtype || tensor.rank != int(sizeof...(extents))) return false;
+// Elements have `bytes`, and each row must start at a multiple of `alignment`. Both are powers of two.
+struct Extents { i64 at[8]; };
+__attribute__((noinline)) inline bool matches(const attnc_tensor& tensor, int dtype, size_t bytes, size_t alignment,
+                                              const char* steps, const Extents& shape) {
+  if (tensor.dtype != dtype) return false;
   bool is_empty = false;
-  bool is_usable = size_t(tensor.data) % kAlignment == 0;
-  for (int axis = 0; axis < tensor.rank; ++axis) {
-    if (tensor.shape[axis] != shape[axis]) return false;
-    is_empty |= shape[axis] == 0;
-    if (shape[axis] == 1) continue;
-    is_usable &= axis + 1 == tensor.rank || tensor.strides[axis] * kBytes % kAlignment == 0;
+  bool is_usable = (size_t(tensor.data) & (alignment - 1)) == 0;
+  int axis = 0;
+  for (; steps[axis] != 0; ++axis) {
+    if (axis >= tensor.rank || tensor.shape[axis] != shape.at[axis]) return false;
+    is_empty |= shape.at[axis] == 0;
+    if (shape.at[axis] == 1) continue;
+    is_usable &= axis + 1 == tensor.rank || (tensor.strides[axis] * bytes & (alignment - 1)) == 0;
     if (steps[axis] == '*') continue;
     is_usable &= steps[axis] == '+' ? tensor.strides[axis] != 0 : tensor.strides[axis] == steps[axis] - '0';
   }
-  return is_empty || is_usable;
+  return axis == tensor.rank && (is_empty || is_usable);
 }
-
-// Hands out aligned pieces of the workspace, and counts them. With no memory, it only counts.
-class Workspace {
- public:
-  explicit Workspace(void* memory) : start_((size_t(memory) + 63) / 64 * 64) {}
-
-  template <typename T>
-  T* take(i64 count) {
-    const size_t offset = used_;
-    used_ += (count * sizeof(T) + 63) / 64 * 64;
-    return (T*)(start_ + offset);
-  }
-  size_t bytes() const { return used_ + 64; }
-  bool is_empty() const { return used_ == 0; }
-
- private:
-  size_t start_;
-  size_t used_ = 0;
-};
 
 // With `needed`, it stops once it knows the size of the workspace.
 template <typename Plan>
 int run_plan(Plan plan, const attnc_context& context, size_t* needed) {
-  Workspace sizes(nullptr);
-  plan.lay_out(sizes, context);
+  if (const int status = plan.check_limits()) return status;
+  const size_t used = plan.lay_out(0, context);
+  const size_t bytes = used + kWorkspaceAlignment;
   if (needed != nullptr) {
-    *needed = sizes.bytes();
+    *needed = bytes;
     return ATTNC_OK;
   }
-  if (context.workspace != nullptr && context.workspace_bytes < sizes.bytes()) return ATTNC_SMALL_WORKSPACE;
+  if (context.workspace != nullptr && context.workspace_bytes < bytes) return ATTNC_SMALL_WORKSPACE;
   void* own = nullptr;
-  if (context.workspace == nullptr && !sizes.is_empty()) {
-    if (const int status = allocate(&own, sizes.bytes(), context)) return status;
+  if (context.workspace == nullptr && used > 0) {
+    if (const int status = allocate(&own, bytes, context)) return status;
   }
-  Workspace workspace(own != nullptr ? own : context.workspace);
-  plan.lay_out(workspace, context);
+  plan.lay_out(round_up(i64(own != nullptr ? own : context.workspace), kWorkspaceAlignment), context);
   const int status = plan.run(context);
   const int released = own != nullptr ? release(own, context) : ATTNC_OK;
   return status != ATTNC_OK ? status : released;
@@ -825,15 +850,15 @@ struct Arguments {
   const i64 kv_len = args.k.shape[2];
   const real scale = real(args.scale);
 
-  int check_shapes() const {
+  __attribute__((noinline)) int check_shapes() const {
     if (!is_extent(batch)) return ATTNC_BAD_TENSOR + 0;
     if (!is_extent(q_len)) return ATTNC_BAD_TENSOR + 0;
-    if (!matches<2, 16>(args.q, ATTNC_F16, "***1", batch, 8, q_len, 64)) return ATTNC_BAD_TENSOR + 0;
+    if (!matches(args.q, ATTNC_F16, 2, 16, "***1", {{batch, 8, q_len, 64}})) return ATTNC_BAD_TENSOR + 0;
     if (!is_extent(kv_len)) return ATTNC_BAD_TENSOR + 1;
-    if (!matches<2, 16>(args.k, ATTNC_F16, "***1", batch, 8, kv_len, 64)) return ATTNC_BAD_TENSOR + 1;
-    if (!matches<2, 16>(args.v, ATTNC_F16, "***1", batch, 8, kv_len, 64)) return ATTNC_BAD_TENSOR + 2;
-    if (!matches<2, 16>(args.out, ATTNC_F16, "+++1", batch, 8, q_len, 64)) return ATTNC_BAD_TENSOR + 3;
-    if (!matches<4>(args.lse, ATTNC_F32, "++1", batch, 8, q_len)) return ATTNC_BAD_TENSOR + 4;
+    if (!matches(args.k, ATTNC_F16, 2, 16, "***1", {{batch, 8, kv_len, 64}})) return ATTNC_BAD_TENSOR + 1;
+    if (!matches(args.v, ATTNC_F16, 2, 16, "***1", {{batch, 8, kv_len, 64}})) return ATTNC_BAD_TENSOR + 2;
+    if (!matches(args.out, ATTNC_F16, 2, 16, "+++1", {{batch, 8, q_len, 64}})) return ATTNC_BAD_TENSOR + 3;
+    if (!matches(args.lse, ATTNC_F32, 4, 4, "++1", {{batch, 8, q_len}})) return ATTNC_BAD_TENSOR + 4;
     if (!(-kInfinity < scale && scale < kInfinity)) return ATTNC_BAD_OPTION + 0;
     return ATTNC_OK;
   }
@@ -850,17 +875,26 @@ struct Arguments {
 };
 
 struct Plan1 : Arguments {
-  void lay_out([[maybe_unused]] Workspace& workspace, const attnc_context&) {
+  int check_limits() const {
+    if (!(batch * ((q_len + 127) / 128) * 8 <= 2147483647)) return ATTNC_CUDA_ERROR +
+        int(cudaErrorInvalidConfiguration);
+    return ATTNC_OK;
+  }
+
+  size_t lay_out([[maybe_unused]] size_t workspace, [[maybe_unused]] const attnc_context& context) {
+    return 0;
   }
 
   int run(const attnc_context& context) const {
     return Launch::run_all(context, {
       {(const void*)attnc_generated::attnc_sdpa_causal_cuda_Plan1_compute_out, batch * ((q_len + 127) / 128) * 8, 128,
-        49152,
+        49152, false,
         {&args.q.data, &args.q.strides[0], &args.q.strides[1], &args.q.strides[2], &args.k.data, &args.k.strides[0],
         &args.k.strides[1], &args.k.strides[2], &args.v.data, &args.v.strides[0], &args.v.strides[1],
         &args.v.strides[2], &args.out.data, &args.out.strides[0], &args.out.strides[1], &args.out.strides[2],
-        &args.lse.data, &args.lse.strides[0], &args.lse.strides[1], &q_len, &kv_len, &scale}},
+        &args.lse.data, &args.lse.strides[0], &args.lse.strides[1], &batch, &q_len, &kv_len, &scale}},
+    }, [&]() -> int {
+      return ATTNC_OK;
     });
   }
 };

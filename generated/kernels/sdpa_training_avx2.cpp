@@ -94,6 +94,11 @@ typedef struct attnc_context {
 
 #endif
 
+/* Types that came later stand outside it, since an older header may have been included first. */
+#ifndef ATTNC_E5M2
+#define ATTNC_E5M2 10
+#endif
+
 /* Named dimensions may have any value, if the tensors agree on it. Outputs may not overlap any other tensor. */
 typedef struct sdpa_training_avx2_args {
   attnc_tensor q; /* in: f32[batch, 8, q_len, 64], stride 1 on axis 3 */
@@ -123,6 +128,8 @@ namespace {
 typedef int64_t i64;
 typedef float real;
 constexpr int kLanes = 8;
+
+constexpr i64 kWorkspaceAlignment = 128;
 
 constexpr real kInfinity = __builtin_inf();
 
@@ -165,12 +172,15 @@ inline real sum_of_lanes(vreal x) {
   return x[0];
 }
 
-// Lane n of the result is the sum of x[n]. Each round halves the vectors, so there are kLanes - 1 additions in all.
+// Lane n of the result is the sum of x[n]. Only the last round crosses the halves of a register, which is slow.
 inline vreal sum_each(vreal (&x)[kLanes]) {
-  UNROLL for (int count = kLanes / 2; count > 0; count /= 2) {
-    UNROLL for (int n = 0; n < count; ++n) x[n] = even_lanes(x[2 * n], x[2 * n + 1]) + odd_lanes(x[2 * n], x[2 * n + 1]);
+  UNROLL for (int count = 4; count > 1; count /= 2) {
+    UNROLL for (int n = 0; n < count; ++n) {
+      const vreal a = x[2 * n], b = x[2 * n + 1];
+      x[n] = __builtin_shufflevector(a, b, 0, 2, 8, 10, 4, 6, 12, 14) + __builtin_shufflevector(a, b, 1, 3, 9, 11, 5, 7, 13, 15);
+    }
   }
-  return x[0];
+  return __builtin_shufflevector(x[0], x[1], 0, 1, 2, 3, 12, 13, 14, 15) + __builtin_shufflevector(x[0], x[1], 4, 5, 6, 7, 8, 9, 10, 11);
 }
 
 // Only the last round crosses the halves of a register, which is slow.
@@ -242,6 +252,27 @@ inline void prefetch(const T* from) {
   UNROLL for (i64 n = 0; n < kCount; n += 64 / sizeof(T)) __builtin_prefetch(from + n, 0, 2);
 }
 
+// Prefetches kRuns runs of kBytes each, in order, an even share at each of kTurns turns.
+template <i64 kRuns, i64 kBytes, i64 kTurns>
+struct Lookahead {
+  static constexpr unsigned kPerRun = (kBytes + 63) / 64, kLines = kRuns * kPerRun;
+  static constexpr unsigned kPerTurn = (kLines + kTurns - 1) / kTurns, kTurnsPerLine = kTurns > kLines ? kTurns / kLines : 1;
+
+  void add(const void* run) { runs[added++] = (const char*)run; }
+  void mark() { marked = turn; }
+  void rewind() { turn = marked; }
+  void take_turn() {
+    const unsigned first = turn++ / kTurnsPerLine * kPerTurn;
+    UNROLL for (unsigned n = 0; n < kPerTurn; ++n) {
+      const unsigned line = kTurns * kPerTurn == kLines * kTurnsPerLine ? first + n : lesser(first + n, kLines - 1);
+      __builtin_prefetch(runs[line / kPerRun] + line % kPerRun * 64, 0, 2);
+    }
+  }
+
+  const char* (&runs)[kRuns];
+  unsigned added = 0, turn = 0, marked = 0;
+};
+
 constexpr int kFractionBits = sizeof(real) == 4 ? 23 : 52;
 
 constexpr int kExponentBias = sizeof(real) == 4 ? 127 : 1023;
@@ -285,25 +316,32 @@ inline vreal log(vreal x) {
 }
 
 // Each worker has its own tiles, and takes the next task whenever it is free, or the next few if they are very many.
-template <typename Plan, typename Tiles>
-void run_tasks(const attnc_context& context, const Plan& plan, void (Plan::*task)(i64, Tiles&) const, i64 count) {
-  struct Job {
-    const Plan& plan;
-    void (Plan::*task)(i64, Tiles&) const;
-    i64 count, share;
-    alignas(64) i64 next;
+struct Job {
+  void (*task)(const void* plan, i64 index, i64 worker);
+  const void* plan;
+  i64 count, share;
+  alignas(64) i64 next;
 
-    static void work(void* closure, int64_t worker) {
-      Job& job = *(Job*)closure;
-      Tiles& tiles = ((Tiles*)job.plan.workers)[worker];
-      for (i64 first; (first = __atomic_fetch_add(&job.next, job.share, __ATOMIC_RELAXED)) < job.count;) {
-        for (i64 n = first; n < min(first + job.share, job.count); ++n) (job.plan.*job.task)(n, tiles);
-      }
+  __attribute__((noinline)) static void work(void* closure, int64_t worker) {
+    Job& job = *(Job*)closure;
+    for (i64 first; (first = __atomic_fetch_add(&job.next, job.share, __ATOMIC_RELAXED)) < job.count;) {
+      for (i64 n = first; n < min(first + job.share, job.count); ++n) job.task(job.plan, n, worker);
     }
-  } job = {plan, task, count, count / (512 * context.threads) + 1, 0};
+  }
+};
+__attribute__((noinline)) inline void run_tasks(const attnc_context& context, const void* plan, i64 count,
+                                                void (*task)(const void*, i64, i64)) {
+  Job job = {task, plan, count, count / (512 * context.threads) + 1, 0};
   const i64 workers = min(context.threads, count);
   if (workers > 1) return context.parallel_for(context.user, workers, Job::work, &job);
   Job::work(&job, 0);
+}
+template <auto kTask, typename Tiles, typename Plan>
+void run_tasks(const attnc_context& context, const Plan& plan, i64 count) {
+  run_tasks(context, &plan, count, [](const void* address, i64 index, i64 worker) {
+    const Plan& own = *(const Plan*)address;
+    (own.*kTask)(index, ((Tiles*)own.workers)[worker]);
+  });
 }
 
 inline int allocate(void** memory, size_t bytes, const attnc_context&) {
@@ -319,59 +357,41 @@ inline int release(void* memory, const attnc_context&) {
 inline bool is_extent(i64 n) { return n >= 0 && n <= 1ll << 48; }
 
 // `steps` has a letter for each stride: '1' or '0' if the kernel relies on that value, '*' for any, '+' for any but 0.
-// Elements have kBytes, and each row must start at a multiple of kAlignment.
-template <size_t kBytes, size_t kAlignment = kBytes, typename... Extents>
-__attribute__((noinline)) bool matches(const attnc_tensor& tensor, int dtype, const char* steps, Extents... extents) {
-  const i64 shape[] = {extents..., 0};
-  if (tensor.dtype != dtype || tensor.rank != int(sizeof...(extents))) return false;
+// Elements have `bytes`, and each row must start at a multiple of `alignment`. Both are powers of two.
+struct Extents { i64 at[8]; };
+__attribute__((noinline)) inline bool matches(const attnc_tensor& tensor, int dtype, size_t bytes, size_t alignment,
+                                              const char* steps, const Extents& shape) {
+  if (tensor.dtype != dtype) return false;
   bool is_empty = false;
-  bool is_usable = size_t(tensor.data) % kAlignment == 0;
-  for (int axis = 0; axis < tensor.rank; ++axis) {
-    if (tensor.shape[axis] != shape[axis]) return false;
-    is_empty |= shape[axis] == 0;
-    if (shape[axis] == 1) continue;
-    is_usable &= axis + 1 == tensor.rank || tensor.strides[axis] * kBytes % kAlignment == 0;
+  bool is_usable = (size_t(tensor.data) & (alignment - 1)) == 0;
+  int axis = 0;
+  for (; steps[axis] != 0; ++axis) {
+    if (axis >= tensor.rank || tensor.shape[axis] != shape.at[axis]) return false;
+    is_empty |= shape.at[axis] == 0;
+    if (shape.at[axis] == 1) continue;
+    is_usable &= axis + 1 == tensor.rank || (tensor.strides[axis] * bytes & (alignment - 1)) == 0;
     if (steps[axis] == '*') continue;
     is_usable &= steps[axis] == '+' ? tensor.strides[axis] != 0 : tensor.strides[axis] == steps[axis] - '0';
   }
-  return is_empty || is_usable;
+  return axis == tensor.rank && (is_empty || is_usable);
 }
-
-// Hands out aligned pieces of the workspace, and counts them. With no memory, it only counts.
-class Workspace {
- public:
-  explicit Workspace(void* memory) : start_((size_t(memory) + 63) / 64 * 64) {}
-
-  template <typename T>
-  T* take(i64 count) {
-    const size_t offset = used_;
-    used_ += (count * sizeof(T) + 63) / 64 * 64;
-    return (T*)(start_ + offset);
-  }
-  size_t bytes() const { return used_ + 64; }
-  bool is_empty() const { return used_ == 0; }
-
- private:
-  size_t start_;
-  size_t used_ = 0;
-};
 
 // With `needed`, it stops once it knows the size of the workspace.
 template <typename Plan>
 int run_plan(Plan plan, const attnc_context& context, size_t* needed) {
-  Workspace sizes(nullptr);
-  plan.lay_out(sizes, context);
+  if (const int status = plan.check_limits()) return status;
+  const size_t used = plan.lay_out(0, context);
+  const size_t bytes = used + kWorkspaceAlignment;
   if (needed != nullptr) {
-    *needed = sizes.bytes();
+    *needed = bytes;
     return ATTNC_OK;
   }
-  if (context.workspace != nullptr && context.workspace_bytes < sizes.bytes()) return ATTNC_SMALL_WORKSPACE;
+  if (context.workspace != nullptr && context.workspace_bytes < bytes) return ATTNC_SMALL_WORKSPACE;
   void* own = nullptr;
-  if (context.workspace == nullptr && !sizes.is_empty()) {
-    if (const int status = allocate(&own, sizes.bytes(), context)) return status;
+  if (context.workspace == nullptr && used > 0) {
+    if (const int status = allocate(&own, bytes, context)) return status;
   }
-  Workspace workspace(own != nullptr ? own : context.workspace);
-  plan.lay_out(workspace, context);
+  plan.lay_out(round_up(i64(own != nullptr ? own : context.workspace), kWorkspaceAlignment), context);
   const int status = plan.run(context);
   const int released = own != nullptr ? release(own, context) : ATTNC_OK;
   return status != ATTNC_OK ? status : released;
@@ -428,24 +448,24 @@ struct Arguments {
   const i64 grad_v_stride1 = args.grad_v.strides[1];
   const i64 grad_v_stride2 = args.grad_v.strides[2];
 
-  int check_shapes() const {
+  __attribute__((noinline)) int check_shapes() const {
     if (!is_extent(batch)) return ATTNC_BAD_TENSOR + 0;
     if (!is_extent(q_len)) return ATTNC_BAD_TENSOR + 0;
-    if (!matches<4>(args.q, ATTNC_F32, "***1", batch, 8, q_len, 64)) return ATTNC_BAD_TENSOR + 0;
+    if (!matches(args.q, ATTNC_F32, 4, 4, "***1", {{batch, 8, q_len, 64}})) return ATTNC_BAD_TENSOR + 0;
     if (!is_extent(kv_len)) return ATTNC_BAD_TENSOR + 1;
-    if (!matches<4>(args.k, ATTNC_F32, "***1", batch, 8, kv_len, 64)) return ATTNC_BAD_TENSOR + 1;
-    if (!matches<4>(args.v, ATTNC_F32, "***1", batch, 8, kv_len, 64)) return ATTNC_BAD_TENSOR + 2;
-    if (!matches<4>(args.grad_out, ATTNC_F32, "***1", batch, 8, q_len, 64)) return ATTNC_BAD_TENSOR + 3;
-    if (!matches<4>(args.out, ATTNC_F32, "+++1", batch, 8, q_len, 64)) return ATTNC_BAD_TENSOR + 4;
-    if (!matches<4>(args.lse, ATTNC_F32, "++1", batch, 8, q_len)) return ATTNC_BAD_TENSOR + 5;
-    if (!matches<4>(args.grad_q, ATTNC_F32, "+++1", batch, 8, q_len, 64)) return ATTNC_BAD_TENSOR + 6;
-    if (!matches<4>(args.grad_k, ATTNC_F32, "+++1", batch, 8, kv_len, 64)) return ATTNC_BAD_TENSOR + 7;
-    if (!matches<4>(args.grad_v, ATTNC_F32, "+++1", batch, 8, kv_len, 64)) return ATTNC_BAD_TENSOR + 8;
+    if (!matches(args.k, ATTNC_F32, 4, 4, "***1", {{batch, 8, kv_len, 64}})) return ATTNC_BAD_TENSOR + 1;
+    if (!matches(args.v, ATTNC_F32, 4, 4, "***1", {{batch, 8, kv_len, 64}})) return ATTNC_BAD_TENSOR + 2;
+    if (!matches(args.grad_out, ATTNC_F32, 4, 4, "***1", {{batch, 8, q_len, 64}})) return ATTNC_BAD_TENSOR + 3;
+    if (!matches(args.out, ATTNC_F32, 4, 4, "+++1", {{batch, 8, q_len, 64}})) return ATTNC_BAD_TENSOR + 4;
+    if (!matches(args.lse, ATTNC_F32, 4, 4, "++1", {{batch, 8, q_len}})) return ATTNC_BAD_TENSOR + 5;
+    if (!matches(args.grad_q, ATTNC_F32, 4, 4, "+++1", {{batch, 8, q_len, 64}})) return ATTNC_BAD_TENSOR + 6;
+    if (!matches(args.grad_k, ATTNC_F32, 4, 4, "+++1", {{batch, 8, kv_len, 64}})) return ATTNC_BAD_TENSOR + 7;
+    if (!matches(args.grad_v, ATTNC_F32, 4, 4, "+++1", {{batch, 8, kv_len, 64}})) return ATTNC_BAD_TENSOR + 8;
     if (!(-kInfinity < scale && scale < kInfinity)) return ATTNC_BAD_OPTION + 0;
     return ATTNC_OK;
   }
 
-  int check_values() const {
+  __attribute__((noinline)) int check_values() const {
     if (args.q.data == nullptr && 0 < batch && 0 < q_len) return ATTNC_BAD_TENSOR + 0;
     if (args.k.data == nullptr && 0 < batch && 0 < kv_len) return ATTNC_BAD_TENSOR + 1;
     if (args.v.data == nullptr && 0 < batch && 0 < kv_len) return ATTNC_BAD_TENSOR + 2;
@@ -460,10 +480,10 @@ struct Arguments {
 };
 
 struct Plan1 : Arguments {
+  real* grad_q_sum = nullptr;
   real* saved_peak = nullptr;
   real* saved_norm = nullptr;
   real* delta = nullptr;
-  real* grad_q_sum = nullptr;
   char* workers = nullptr;
   i64 b_extent1 = 0;
   i64 row_tile_extent1 = 0;
@@ -477,12 +497,12 @@ struct Plan1 : Arguments {
   i64 row_tile_extent6 = 0;
 
   struct alignas(64) Tiles1 {
-    alignas(64) real peak[48];
-    alignas(64) real total[48];
+    alignas(64) real row_max[48];
+    alignas(64) real row_sum[48];
     alignas(64) real acc[64][48];
     alignas(64) real s[128][48];
     alignas(64) real q_tile[64][48];
-    alignas(64) real new_peak[48];
+    alignas(64) real new_max[48];
     alignas(64) real keep[48];
     alignas(64) real norm[48];
     alignas(64) real term_by_row[48];
@@ -493,12 +513,12 @@ struct Plan1 : Arguments {
     const i64 b = task / row_tile_extent1 / 8;
     const i64 h = task / row_tile_extent1 % 8;
     const i64 row_tile = task % row_tile_extent1;
-    auto& peak = tiles.peak;
-    auto& total = tiles.total;
+    auto& row_max = tiles.row_max;
+    auto& row_sum = tiles.row_sum;
     auto& acc = tiles.acc;
     auto& s = tiles.s;
     auto& q_tile = tiles.q_tile;
-    auto& new_peak = tiles.new_peak;
+    auto& new_max = tiles.new_max;
     auto& keep = tiles.keep;
     auto& norm = tiles.norm;
     auto& term_by_row = tiles.term_by_row;
@@ -506,10 +526,10 @@ struct Plan1 : Arguments {
     const i64 row0 = (q_len + 47) / 48 * 48 - row_tile * 48 - 48;
     const i64 row_count = min(q_len - row0, 48);
 
-    // peak(row); total(row)
+    // row_max(row); row_sum(row)
     for (i64 row = 0; row < round_up(row_count, 24); row += 8) {
-      store(&peak[row], splat(-3.4028235e+38f));
-      store(&total[row], splat(0.0f));
+      store(&row_max[row], splat(-3.4028235e+38f));
+      store(&row_sum[row], splat(0.0f));
     }
 
     // acc(e, row)
@@ -597,29 +617,29 @@ struct Plan1 : Arguments {
         }
       }
 
-      // new_peak(row): max over j
+      // new_max(row): max over j
       for (i64 row = 0; row < round_up(row_count, 24); row += 8) {
         vreal running = splat(-kInfinity);
         for (i64 j = 0; j < j_count; ++j) {
           running = greater(load(&s[j][row]), running);
         }
-        store(&new_peak[row], greater(load(&peak[row]), running));
+        store(&new_max[row], greater(load(&row_max[row]), running));
       }
 
-      // keep(row); peak(row)
+      // keep(row); row_max(row)
       for (i64 row = 0; row < round_up(row_count, 24); row += 8) {
-        store(&keep[row], decay(load(&peak[row]) - load(&new_peak[row])));
-        store(&peak[row], load(&new_peak[row]));
+        store(&keep[row], decay(load(&row_max[row]) - load(&new_max[row])));
+        store(&row_max[row], load(&new_max[row]));
       }
 
-      // s(j, row); total(row): sum over j
+      // s(j, row); row_sum(row): sum over j
       for (i64 row = 0; row < round_up(row_count, 24); row += 8) {
         vreal running = {};
         for (i64 j = 0; j < j_count; ++j) {
-          store(&s[j][row], decay(load(&s[j][row]) - load(&new_peak[row])));
+          store(&s[j][row], decay(load(&s[j][row]) - load(&new_max[row])));
           running += load(&s[j][row]);
         }
-        store(&total[row], load(&total[row]) * load(&keep[row]) + running);
+        store(&row_sum[row], load(&row_sum[row]) * load(&keep[row]) + running);
       }
 
       // acc(e, row): dot over j
@@ -651,22 +671,22 @@ struct Plan1 : Arguments {
 
     // norm(row)
     for (i64 row = 0; row < round_up(row_count, 24); row += 8) {
-      store(&norm[row], load(&total[row]) == 0.0f ? splat(0.0f) : 1.0f / load(&total[row]));
+      store(&norm[row], load(&row_sum[row]) == 0.0f ? splat(0.0f) : 1.0f / load(&row_sum[row]));
     }
     const i64 saved_peak_base = b * (q_len * 8) + h * q_len + row0;
 
     // saved_peak(row)
     for (i64 row = 0; row < round_up(row_count, 24); row += 8) {
-      const vmask value = load(&total[row]) == 0.0f;
-      store(saved_peak + (saved_peak_base + row), value ? splat(0.0f) : (value ? splat(-kInfinity) : load(&peak[row])),
-          row_count - row);
+      const vmask value = load(&row_sum[row]) == 0.0f;
+      store(saved_peak + (saved_peak_base + row), value ? splat(0.0f) :
+          (value ? splat(-kInfinity) : load(&row_max[row])), row_count - row);
     }
     const i64 saved_norm_base = b * (q_len * 8) + h * q_len + row0;
 
     // saved_norm(row)
     for (i64 row = 0; row < round_up(row_count, 24); row += 8) {
-      store(saved_norm + (saved_norm_base + row), load(&total[row]) == 0.0f ? splat(0.0f) : 1.0f / load(&total[row]),
-          row_count - row);
+      store(saved_norm + (saved_norm_base + row), load(&row_sum[row]) == 0.0f ? splat(0.0f) :
+          1.0f / load(&row_sum[row]), row_count - row);
     }
     const i64 out_base = b * out_stride0 + h * out_stride1;
 
@@ -689,8 +709,8 @@ struct Plan1 : Arguments {
 
     // lse(row)
     for (i64 row = 0; row < round_up(row_count, 24); row += 8) {
-      store(lse + (lse_base + row), (load(&total[row]) == 0.0f ? splat(-kInfinity) : load(&peak[row])) +
-          log(load(&total[row])), row_count - row);
+      store(lse + (lse_base + row), (load(&row_sum[row]) == 0.0f ? splat(-kInfinity) : load(&row_max[row])) +
+          log(load(&row_sum[row])), row_count - row);
     }
   }
 
@@ -1191,57 +1211,66 @@ struct Plan1 : Arguments {
         }
 
         // s(row, i): dot over d
-        for (i64 i_block = 0; i_block < i_count; i_block += 8) {
-          for (i64 row_block = 0; row_block < row_count; row_block += 1) {
-            vreal sums[kLanes] = {};
-            for (i64 d = 0; d < 64; d += 8) {
-              vreal vectors[8];
-              UNROLL for (i64 across = 0; across < 8; ++across) {
-                const i64 i = min(i_block + across, i_count - 1);
-                vectors[across] = load(&q_tile[i][d]);
+        {
+          for (i64 i_block = 0; i_block < i_count; i_block += 8) {
+            for (i64 row_block = 0; row_block < row_count; row_block += 1) {
+              vreal sums[kLanes] = {};
+              UNROLL
+              for (i64 d = 0; d < 64; d += 8) {
+                vreal vectors[8];
+                UNROLL for (i64 across = 0; across < 8; ++across) {
+                  const i64 i = min(i_block + across, i_count - 1);
+                  vectors[across] = load(&q_tile[i][d]);
+                }
+                UNROLL for (i64 down = 0; down < 1; ++down) {
+                  const i64 row = row_block + down;
+                  const vreal factor = load(&k_tile[row][d]);
+                  UNROLL for (i64 across = 0; across < 8; ++across) sums[down * 8 + across] += factor * vectors[across];
+                }
               }
+              const vreal totals = sum_each(sums);
               UNROLL for (i64 down = 0; down < 1; ++down) {
                 const i64 row = row_block + down;
-                const vreal factor = load(&k_tile[row][d]);
-                UNROLL for (i64 across = 0; across < 8; ++across) sums[down * 8 + across] += factor * vectors[across];
+                const i64 i = i_block;
+                __builtin_memcpy(&s[row][i], (const real*)&totals + down * 8, 8 * sizeof(real));
               }
-            }
-            const vreal totals = sum_each(sums);
-            UNROLL for (i64 down = 0; down < 1; ++down) {
-              const i64 row = row_block + down;
-              const i64 i = i_block;
-              __builtin_memcpy(&s[row][i], (const real*)&totals + down * 8, 8 * sizeof(real));
             }
           }
         }
 
         // s2(row, i): dot over e
-        for (i64 i_block = 0; i_block < i_count; i_block += 8) {
-          for (i64 row_block = 0; row_block < row_count; row_block += 1) {
-            if (row_block == 0) {
-              UNROLL for (i64 across = 0; across < 8; ++across) {
-                const i64 i = min(i_block + across, i_count - 1);
-                prefetch<64>(grad_out + (grad_out_base2 + min(i0 + i + 32, q_len - 1) * grad_out_stride2));
+        {
+          const char* runs[32];
+          Lookahead<32, 256, 32> ahead{runs};
+          for (i64 i_run = 0; i_run < 32; ++i_run) {
+            const i64 i = min(i_run, i_count - 1);
+            ahead.add(grad_out + (grad_out_base2 + min(i0 + i + 32, q_len - 1) * grad_out_stride2));
+          }
+          for (i64 i_block = 0; i_block < i_count; i_block += 8) {
+            ahead.mark();
+            for (i64 row_block = 0; row_block < row_count; row_block += 1) {
+              ahead.rewind();
+              vreal sums[kLanes] = {};
+              UNROLL
+              for (i64 e = 0; e < 64; e += 8) {
+                ahead.take_turn();
+                vreal vectors[8];
+                UNROLL for (i64 across = 0; across < 8; ++across) {
+                  const i64 i = min(i_block + across, i_count - 1);
+                  vectors[across] = load(grad_out + (grad_out_base + (i0 + i) * grad_out_stride2 + e));
+                }
+                UNROLL for (i64 down = 0; down < 1; ++down) {
+                  const i64 row = row_block + down;
+                  const vreal factor = load(&v_tile[row][e]);
+                  UNROLL for (i64 across = 0; across < 8; ++across) sums[down * 8 + across] += factor * vectors[across];
+                }
               }
-            }
-            vreal sums[kLanes] = {};
-            for (i64 e = 0; e < 64; e += 8) {
-              vreal vectors[8];
-              UNROLL for (i64 across = 0; across < 8; ++across) {
-                const i64 i = min(i_block + across, i_count - 1);
-                vectors[across] = load(grad_out + (grad_out_base + (i0 + i) * grad_out_stride2 + e));
-              }
+              const vreal totals = sum_each(sums);
               UNROLL for (i64 down = 0; down < 1; ++down) {
                 const i64 row = row_block + down;
-                const vreal factor = load(&v_tile[row][e]);
-                UNROLL for (i64 across = 0; across < 8; ++across) sums[down * 8 + across] += factor * vectors[across];
+                const i64 i = i_block;
+                __builtin_memcpy(&s2[row][i], (const real*)&totals + down * 8, 8 * sizeof(real));
               }
-            }
-            const vreal totals = sum_each(sums);
-            UNROLL for (i64 down = 0; down < 1; ++down) {
-              const i64 row = row_block + down;
-              const i64 i = i_block;
-              __builtin_memcpy(&s2[row][i], (const real*)&totals + down * 8, 8 * sizeof(real));
             }
           }
         }
@@ -1316,58 +1345,74 @@ struct Plan1 : Arguments {
         }
 
         // acc(row, d): dot over i
-        for (i64 d_block = 0; d_block < 64; d_block += 32) {
-          for (i64 row_block = 0; row_block < row_count; row_block += 1) {
-            vreal sums[1][4] = {};
-            for (i64 i = 0; i < i_count; ++i) {
-              if (row_block == 0) {
-                prefetch<32>(q + (q_base3 + min(i0 + i + 32, q_len - 1) * q_stride2) + d_block);
-              }
-              vreal vectors[4];
-              UNROLL for (i64 across = 0; across < 4; ++across) {
-                const i64 d = d_block + across * kLanes;
-                vectors[across] = load(q + (q_base2 + (i0 + i) * q_stride2 + d));
+        {
+          const char* runs[32];
+          Lookahead<32, 256, 64> ahead{runs};
+          for (i64 i_run = 0; i_run < 32; ++i_run) {
+            const i64 i = min(i_run, i_count - 1);
+            ahead.add(q + (q_base3 + min(i0 + i + 32, q_len - 1) * q_stride2));
+          }
+          for (i64 d_block = 0; d_block < 64; d_block += 32) {
+            ahead.mark();
+            for (i64 row_block = 0; row_block < row_count; row_block += 1) {
+              ahead.rewind();
+              vreal sums[1][4] = {};
+              for (i64 i = 0; i < i_count; ++i) {
+                ahead.take_turn();
+                vreal vectors[4];
+                UNROLL for (i64 across = 0; across < 4; ++across) {
+                  const i64 d = d_block + across * kLanes;
+                  vectors[across] = load(q + (q_base2 + (i0 + i) * q_stride2 + d));
+                }
+                UNROLL for (i64 down = 0; down < 1; ++down) {
+                  const i64 row = row_block + down;
+                  const vreal factor = splat(s2[row][i]);
+                  UNROLL for (i64 across = 0; across < 4; ++across) sums[down][across] += factor * vectors[across];
+                }
               }
               UNROLL for (i64 down = 0; down < 1; ++down) {
                 const i64 row = row_block + down;
-                const vreal factor = splat(s2[row][i]);
-                UNROLL for (i64 across = 0; across < 4; ++across) sums[down][across] += factor * vectors[across];
-              }
-            }
-            UNROLL for (i64 down = 0; down < 1; ++down) {
-              const i64 row = row_block + down;
-              UNROLL for (i64 across = 0; across < 4; ++across) {
-                const i64 d = d_block + across * kLanes;
-                store(&acc[row][d], load(&acc[row][d]) + sums[down][across]);
+                UNROLL for (i64 across = 0; across < 4; ++across) {
+                  const i64 d = d_block + across * kLanes;
+                  store(&acc[row][d], load(&acc[row][d]) + sums[down][across]);
+                }
               }
             }
           }
         }
 
         // acc2(row, e): dot over i
-        for (i64 e_block = 0; e_block < 64; e_block += 32) {
-          for (i64 row_block = 0; row_block < row_count; row_block += 1) {
-            vreal sums[1][4] = {};
-            for (i64 i = 0; i < i_count; ++i) {
-              if (row_block == 0) {
-                prefetch<32>(grad_out + (grad_out_base4 + min(i0 + i + 32, q_len - 1) * grad_out_stride2) + e_block);
-              }
-              vreal vectors[4];
-              UNROLL for (i64 across = 0; across < 4; ++across) {
-                const i64 e = e_block + across * kLanes;
-                vectors[across] = load(grad_out + (grad_out_base3 + (i0 + i) * grad_out_stride2 + e));
+        {
+          const char* runs[32];
+          Lookahead<32, 256, 64> ahead{runs};
+          for (i64 i_run = 0; i_run < 32; ++i_run) {
+            const i64 i = min(i_run, i_count - 1);
+            ahead.add(grad_out + (grad_out_base4 + min(i0 + i + 32, q_len - 1) * grad_out_stride2));
+          }
+          for (i64 e_block = 0; e_block < 64; e_block += 32) {
+            ahead.mark();
+            for (i64 row_block = 0; row_block < row_count; row_block += 1) {
+              ahead.rewind();
+              vreal sums[1][4] = {};
+              for (i64 i = 0; i < i_count; ++i) {
+                ahead.take_turn();
+                vreal vectors[4];
+                UNROLL for (i64 across = 0; across < 4; ++across) {
+                  const i64 e = e_block + across * kLanes;
+                  vectors[across] = load(grad_out + (grad_out_base3 + (i0 + i) * grad_out_stride2 + e));
+                }
+                UNROLL for (i64 down = 0; down < 1; ++down) {
+                  const i64 row = row_block + down;
+                  const vreal factor = splat(s[row][i]);
+                  UNROLL for (i64 across = 0; across < 4; ++across) sums[down][across] += factor * vectors[across];
+                }
               }
               UNROLL for (i64 down = 0; down < 1; ++down) {
                 const i64 row = row_block + down;
-                const vreal factor = splat(s[row][i]);
-                UNROLL for (i64 across = 0; across < 4; ++across) sums[down][across] += factor * vectors[across];
-              }
-            }
-            UNROLL for (i64 down = 0; down < 1; ++down) {
-              const i64 row = row_block + down;
-              UNROLL for (i64 across = 0; across < 4; ++across) {
-                const i64 e = e_block + across * kLanes;
-                store(&acc2[row][e], load(&acc2[row][e]) + sums[down][across]);
+                UNROLL for (i64 across = 0; across < 4; ++across) {
+                  const i64 e = e_block + across * kLanes;
+                  store(&acc2[row][e], load(&acc2[row][e]) + sums[down][across]);
+                }
               }
             }
           }
@@ -1448,37 +1493,48 @@ struct Plan1 : Arguments {
     }
   }
 
-  void lay_out(Workspace& workspace, const attnc_context& context) {
-    workers = workspace.take<char>(context.threads * max(max(max(max(max(sizeof(Tiles1), sizeof(Tiles2)),
-        sizeof(Tiles3)), sizeof(Tiles4)), sizeof(Tiles5)), sizeof(Tiles6)));
-    saved_peak = workspace.take<real>(batch * 8 * q_len);
-    saved_norm = workspace.take<real>(batch * 8 * q_len);
-    delta = workspace.take<real>(batch * 8 * q_len);
-    grad_q_sum = workspace.take<real>(batch * 8 * q_len * 64);
+  int check_limits() const {
+    if (!(real(batch) * 8.0f * real(q_len) * 64.0f <= 281474980000000.0f)) return ATTNC_OUT_OF_MEMORY;
+    if (!(real(batch) * 8.0f * real(q_len) <= 281474980000000.0f)) return ATTNC_OUT_OF_MEMORY;
+    return ATTNC_OK;
   }
 
-  int run(const attnc_context& context) {
+  size_t lay_out([[maybe_unused]] size_t workspace, [[maybe_unused]] const attnc_context& context) {
+    grad_q_sum = (real*)(workspace + 0);
+    const i64 grad_q_sum_end = (batch * 32 * q_len * 64 + 127) / 128 * 128;
+    saved_peak = (real*)(workspace + grad_q_sum_end);
+    const i64 saved_peak_end = grad_q_sum_end + (batch * 32 * q_len + 127) / 128 * 128;
+    saved_norm = (real*)(workspace + saved_peak_end);
+    const i64 saved_norm_end = saved_peak_end + (batch * 32 * q_len + 127) / 128 * 128;
+    delta = (real*)(workspace + saved_norm_end);
+    const i64 delta_end = saved_norm_end + (batch * 32 * q_len + 127) / 128 * 128;
+    workers = (char*)(workspace + delta_end);
+    return delta_end + context.threads * max(max(max(max(max(sizeof(Tiles1), sizeof(Tiles2)), sizeof(Tiles3)),
+        sizeof(Tiles4)), sizeof(Tiles5)), sizeof(Tiles6));
+  }
+
+  __attribute__((noinline)) int run(const attnc_context& context) {
     b_extent1 = max(b_extent1, batch);
     row_tile_extent1 = max(row_tile_extent1, (q_len + 47) / 48);
-    run_tasks(context, *this, &Plan1::compute_out, b_extent1 * 8 * row_tile_extent1);
+    run_tasks<&Plan1::compute_out, Tiles1>(context, *this, b_extent1 * 8 * row_tile_extent1);
 
     b_extent2 = max(b_extent2, batch);
     row_tile_extent2 = max(row_tile_extent2, (q_len + 15) / 16);
-    run_tasks(context, *this, &Plan1::compute_delta, b_extent2 * 8 * row_tile_extent2);
+    run_tasks<&Plan1::compute_delta, Tiles2>(context, *this, b_extent2 * 8 * row_tile_extent2);
 
     n0_extent3 = max(n0_extent3, batch);
     row_tile_extent3 = max(row_tile_extent3, (q_len + 15) / 16);
-    run_tasks(context, *this, &Plan1::pad_grad_q_sum, n0_extent3 * 8 * row_tile_extent3);
+    run_tasks<&Plan1::pad_grad_q_sum, Tiles3>(context, *this, n0_extent3 * 8 * row_tile_extent3);
 
     b_extent4 = max(b_extent4, batch);
-    run_tasks(context, *this, &Plan1::compute_grad_k_many, b_extent4 * 8);
+    run_tasks<&Plan1::compute_grad_k_many, Tiles4>(context, *this, b_extent4 * 8);
 
     b_extent5 = max(b_extent5, batch);
-    run_tasks(context, *this, &Plan1::compute_grad_k_few, b_extent5 * 8);
+    run_tasks<&Plan1::compute_grad_k_few, Tiles5>(context, *this, b_extent5 * 8);
 
     b_extent6 = max(b_extent6, batch);
     row_tile_extent6 = max(row_tile_extent6, (q_len + 15) / 16);
-    run_tasks(context, *this, &Plan1::compute_grad_q, b_extent6 * 8 * row_tile_extent6);
+    run_tasks<&Plan1::compute_grad_q, Tiles6>(context, *this, b_extent6 * 8 * row_tile_extent6);
     return ATTNC_OK;
   }
 };

@@ -94,6 +94,11 @@ typedef struct attnc_context {
 
 #endif
 
+/* Types that came later stand outside it, since an older header may have been included first. */
+#ifndef ATTNC_E5M2
+#define ATTNC_E5M2 10
+#endif
+
 /* Named dimensions may have any value, if the tensors agree on it. Outputs may not overlap any other tensor. */
 typedef struct varlen_sse2_args {
   attnc_tensor q; /* in: f32[total_q, 8, 64], stride 1 on axis 2 */
@@ -114,6 +119,8 @@ namespace {
 typedef int64_t i64;
 typedef float real;
 constexpr int kLanes = 4;
+
+constexpr i64 kWorkspaceAlignment = 128;
 
 constexpr real kInfinity = __builtin_inf();
 
@@ -279,25 +286,32 @@ inline vreal log(vreal x) {
 }
 
 // Each worker has its own tiles, and takes the next task whenever it is free, or the next few if they are very many.
-template <typename Plan, typename Tiles>
-void run_tasks(const attnc_context& context, const Plan& plan, void (Plan::*task)(i64, Tiles&) const, i64 count) {
-  struct Job {
-    const Plan& plan;
-    void (Plan::*task)(i64, Tiles&) const;
-    i64 count, share;
-    alignas(64) i64 next;
+struct Job {
+  void (*task)(const void* plan, i64 index, i64 worker);
+  const void* plan;
+  i64 count, share;
+  alignas(64) i64 next;
 
-    static void work(void* closure, int64_t worker) {
-      Job& job = *(Job*)closure;
-      Tiles& tiles = ((Tiles*)job.plan.workers)[worker];
-      for (i64 first; (first = __atomic_fetch_add(&job.next, job.share, __ATOMIC_RELAXED)) < job.count;) {
-        for (i64 n = first; n < min(first + job.share, job.count); ++n) (job.plan.*job.task)(n, tiles);
-      }
+  __attribute__((noinline)) static void work(void* closure, int64_t worker) {
+    Job& job = *(Job*)closure;
+    for (i64 first; (first = __atomic_fetch_add(&job.next, job.share, __ATOMIC_RELAXED)) < job.count;) {
+      for (i64 n = first; n < min(first + job.share, job.count); ++n) job.task(job.plan, n, worker);
     }
-  } job = {plan, task, count, count / (512 * context.threads) + 1, 0};
+  }
+};
+__attribute__((noinline)) inline void run_tasks(const attnc_context& context, const void* plan, i64 count,
+                                                void (*task)(const void*, i64, i64)) {
+  Job job = {task, plan, count, count / (512 * context.threads) + 1, 0};
   const i64 workers = min(context.threads, count);
   if (workers > 1) return context.parallel_for(context.user, workers, Job::work, &job);
   Job::work(&job, 0);
+}
+template <auto kTask, typename Tiles, typename Plan>
+void run_tasks(const attnc_context& context, const Plan& plan, i64 count) {
+  run_tasks(context, &plan, count, [](const void* address, i64 index, i64 worker) {
+    const Plan& own = *(const Plan*)address;
+    (own.*kTask)(index, ((Tiles*)own.workers)[worker]);
+  });
 }
 
 inline int allocate(void** memory, size_t bytes, const attnc_context&) {
@@ -313,59 +327,41 @@ inline int release(void* memory, const attnc_context&) {
 inline bool is_extent(i64 n) { return n >= 0 && n <= 1ll << 48; }
 
 // `steps` has a letter for each stride: '1' or '0' if the kernel relies on that value, '*' for any, '+' for any but 0.
-// Elements have kBytes, and each row must start at a multiple of kAlignment.
-template <size_t kBytes, size_t kAlignment = kBytes, typename... Extents>
-__attribute__((noinline)) bool matches(const attnc_tensor& tensor, int dtype, const char* steps, Extents... extents) {
-  const i64 shape[] = {extents..., 0};
-  if (tensor.dtype != dtype || tensor.rank != int(sizeof...(extents))) return false;
+// Elements have `bytes`, and each row must start at a multiple of `alignment`. Both are powers of two.
+struct Extents { i64 at[8]; };
+__attribute__((noinline)) inline bool matches(const attnc_tensor& tensor, int dtype, size_t bytes, size_t alignment,
+                                              const char* steps, const Extents& shape) {
+  if (tensor.dtype != dtype) return false;
   bool is_empty = false;
-  bool is_usable = size_t(tensor.data) % kAlignment == 0;
-  for (int axis = 0; axis < tensor.rank; ++axis) {
-    if (tensor.shape[axis] != shape[axis]) return false;
-    is_empty |= shape[axis] == 0;
-    if (shape[axis] == 1) continue;
-    is_usable &= axis + 1 == tensor.rank || tensor.strides[axis] * kBytes % kAlignment == 0;
+  bool is_usable = (size_t(tensor.data) & (alignment - 1)) == 0;
+  int axis = 0;
+  for (; steps[axis] != 0; ++axis) {
+    if (axis >= tensor.rank || tensor.shape[axis] != shape.at[axis]) return false;
+    is_empty |= shape.at[axis] == 0;
+    if (shape.at[axis] == 1) continue;
+    is_usable &= axis + 1 == tensor.rank || (tensor.strides[axis] * bytes & (alignment - 1)) == 0;
     if (steps[axis] == '*') continue;
     is_usable &= steps[axis] == '+' ? tensor.strides[axis] != 0 : tensor.strides[axis] == steps[axis] - '0';
   }
-  return is_empty || is_usable;
+  return axis == tensor.rank && (is_empty || is_usable);
 }
-
-// Hands out aligned pieces of the workspace, and counts them. With no memory, it only counts.
-class Workspace {
- public:
-  explicit Workspace(void* memory) : start_((size_t(memory) + 63) / 64 * 64) {}
-
-  template <typename T>
-  T* take(i64 count) {
-    const size_t offset = used_;
-    used_ += (count * sizeof(T) + 63) / 64 * 64;
-    return (T*)(start_ + offset);
-  }
-  size_t bytes() const { return used_ + 64; }
-  bool is_empty() const { return used_ == 0; }
-
- private:
-  size_t start_;
-  size_t used_ = 0;
-};
 
 // With `needed`, it stops once it knows the size of the workspace.
 template <typename Plan>
 int run_plan(Plan plan, const attnc_context& context, size_t* needed) {
-  Workspace sizes(nullptr);
-  plan.lay_out(sizes, context);
+  if (const int status = plan.check_limits()) return status;
+  const size_t used = plan.lay_out(0, context);
+  const size_t bytes = used + kWorkspaceAlignment;
   if (needed != nullptr) {
-    *needed = sizes.bytes();
+    *needed = bytes;
     return ATTNC_OK;
   }
-  if (context.workspace != nullptr && context.workspace_bytes < sizes.bytes()) return ATTNC_SMALL_WORKSPACE;
+  if (context.workspace != nullptr && context.workspace_bytes < bytes) return ATTNC_SMALL_WORKSPACE;
   void* own = nullptr;
-  if (context.workspace == nullptr && !sizes.is_empty()) {
-    if (const int status = allocate(&own, sizes.bytes(), context)) return status;
+  if (context.workspace == nullptr && used > 0) {
+    if (const int status = allocate(&own, bytes, context)) return status;
   }
-  Workspace workspace(own != nullptr ? own : context.workspace);
-  plan.lay_out(workspace, context);
+  plan.lay_out(round_up(i64(own != nullptr ? own : context.workspace), kWorkspaceAlignment), context);
   const int status = plan.run(context);
   const int released = own != nullptr ? release(own, context) : ATTNC_OK;
   return status != ATTNC_OK ? status : released;
@@ -401,22 +397,22 @@ struct Arguments {
   real* const lse = (real*)args.lse.data;
   const i64 lse_stride0 = args.lse.strides[0];
 
-  int check_shapes() const {
+  __attribute__((noinline)) int check_shapes() const {
     if (!is_extent(total_q)) return ATTNC_BAD_TENSOR + 0;
-    if (!matches<4>(args.q, ATTNC_F32, "**1", total_q, 8, 64)) return ATTNC_BAD_TENSOR + 0;
+    if (!matches(args.q, ATTNC_F32, 4, 4, "**1", {{total_q, 8, 64}})) return ATTNC_BAD_TENSOR + 0;
     if (!is_extent(total_kv)) return ATTNC_BAD_TENSOR + 1;
-    if (!matches<4>(args.k, ATTNC_F32, "**1", total_kv, 2, 64)) return ATTNC_BAD_TENSOR + 1;
-    if (!matches<4>(args.v, ATTNC_F32, "**1", total_kv, 2, 64)) return ATTNC_BAD_TENSOR + 2;
+    if (!matches(args.k, ATTNC_F32, 4, 4, "**1", {{total_kv, 2, 64}})) return ATTNC_BAD_TENSOR + 1;
+    if (!matches(args.v, ATTNC_F32, 4, 4, "**1", {{total_kv, 2, 64}})) return ATTNC_BAD_TENSOR + 2;
     if (!is_extent(batch)) return ATTNC_BAD_TENSOR + 3;
-    if (!matches<4>(args.q_offsets, ATTNC_I32, "1", batch + 1)) return ATTNC_BAD_TENSOR + 3;
-    if (!matches<4>(args.kv_offsets, ATTNC_I32, "1", batch + 1)) return ATTNC_BAD_TENSOR + 4;
-    if (!matches<4>(args.out, ATTNC_F32, "++1", total_q, 8, 64)) return ATTNC_BAD_TENSOR + 5;
-    if (!matches<4>(args.lse, ATTNC_F32, "+1", total_q, 8)) return ATTNC_BAD_TENSOR + 6;
+    if (!matches(args.q_offsets, ATTNC_I32, 4, 4, "1", {{batch + 1}})) return ATTNC_BAD_TENSOR + 3;
+    if (!matches(args.kv_offsets, ATTNC_I32, 4, 4, "1", {{batch + 1}})) return ATTNC_BAD_TENSOR + 4;
+    if (!matches(args.out, ATTNC_F32, 4, 4, "++1", {{total_q, 8, 64}})) return ATTNC_BAD_TENSOR + 5;
+    if (!matches(args.lse, ATTNC_F32, 4, 4, "+1", {{total_q, 8}})) return ATTNC_BAD_TENSOR + 6;
     if (!(-kInfinity < scale && scale < kInfinity)) return ATTNC_BAD_OPTION + 0;
     return ATTNC_OK;
   }
 
-  int check_values() const {
+  __attribute__((noinline)) int check_values() const {
     if (args.q.data == nullptr && 0 < total_q) return ATTNC_BAD_TENSOR + 0;
     if (args.k.data == nullptr && 0 < total_kv) return ATTNC_BAD_TENSOR + 1;
     if (args.v.data == nullptr && 0 < total_kv) return ATTNC_BAD_TENSOR + 2;
@@ -492,12 +488,12 @@ struct Plan1 : Arguments {
   }
 
   struct alignas(64) Tiles3 {
-    alignas(64) real peak[96];
-    alignas(64) real total[96];
+    alignas(64) real row_max[96];
+    alignas(64) real row_sum[96];
     alignas(64) real acc[64][96];
     alignas(64) real s[128][96];
     alignas(64) real q_tile[64][96];
-    alignas(64) real new_peak[96];
+    alignas(64) real new_max[96];
     alignas(64) real keep[96];
     alignas(64) real norm[96];
     alignas(64) i64 q_at[96];
@@ -515,12 +511,12 @@ struct Plan1 : Arguments {
     const i64 h_group = task / row_tile_extent3 % 2;
     const i64 row_tile = task % row_tile_extent3;
     if ((max(i64(q_offsets[b + 1]) * 4 - i64(q_offsets[b]) * 4, 0) + 95) / 96 <= row_tile) return;
-    auto& peak = tiles.peak;
-    auto& total = tiles.total;
+    auto& row_max = tiles.row_max;
+    auto& row_sum = tiles.row_sum;
     auto& acc = tiles.acc;
     auto& s = tiles.s;
     auto& q_tile = tiles.q_tile;
-    auto& new_peak = tiles.new_peak;
+    auto& new_max = tiles.new_max;
     auto& keep = tiles.keep;
     auto& norm = tiles.norm;
     auto& q_at = tiles.q_at;
@@ -534,10 +530,10 @@ struct Plan1 : Arguments {
     const i64 row0 = floor_div(i64(q_offsets[b + 1]) * 4 - i64(q_offsets[b]) * 4 + 95, 96) * 96 - row_tile * 96 - 96;
     const i64 row_count = min(i64(q_offsets[b + 1]) * 4 - i64(q_offsets[b]) * 4 - row0, 96);
 
-    // peak(row); total(row)
+    // row_max(row); row_sum(row)
     for (i64 row = 0; row < round_up(row_count, 12); row += 4) {
-      store(&peak[row], splat(-3.4028235e+38f));
-      store(&total[row], splat(0.0f));
+      store(&row_max[row], splat(-3.4028235e+38f));
+      store(&row_sum[row], splat(0.0f));
     }
 
     // acc(e, row)
@@ -650,29 +646,29 @@ struct Plan1 : Arguments {
         }
       }
 
-      // new_peak(row): max over j
+      // new_max(row): max over j
       for (i64 row = 0; row < round_up(row_count, 12); row += 4) {
         vreal running = splat(-kInfinity);
         for (i64 j = 0; j < j_count; ++j) {
           running = greater(load(&s[j][row]), running);
         }
-        store(&new_peak[row], greater(load(&peak[row]), running));
+        store(&new_max[row], greater(load(&row_max[row]), running));
       }
 
-      // keep(row); peak(row)
+      // keep(row); row_max(row)
       for (i64 row = 0; row < round_up(row_count, 12); row += 4) {
-        store(&keep[row], decay(load(&peak[row]) - load(&new_peak[row])));
-        store(&peak[row], load(&new_peak[row]));
+        store(&keep[row], decay(load(&row_max[row]) - load(&new_max[row])));
+        store(&row_max[row], load(&new_max[row]));
       }
 
-      // s(j, row); total(row): sum over j
+      // s(j, row); row_sum(row): sum over j
       for (i64 row = 0; row < round_up(row_count, 12); row += 4) {
         vreal running = {};
         for (i64 j = 0; j < j_count; ++j) {
-          store(&s[j][row], decay(load(&s[j][row]) - load(&new_peak[row])));
+          store(&s[j][row], decay(load(&s[j][row]) - load(&new_max[row])));
           running += load(&s[j][row]);
         }
-        store(&total[row], load(&total[row]) * load(&keep[row]) + running);
+        store(&row_sum[row], load(&row_sum[row]) * load(&keep[row]) + running);
       }
       const i64 kv_offsets_value5 = i64(kv_offsets[b]) + j0;
 
@@ -710,7 +706,7 @@ struct Plan1 : Arguments {
 
     // norm(row)
     for (i64 row = 0; row < round_up(row_count, 12); row += 4) {
-      store(&norm[row], load(&total[row]) == 0.0f ? splat(0.0f) : 1.0f / load(&total[row]));
+      store(&norm[row], load(&row_sum[row]) == 0.0f ? splat(0.0f) : 1.0f / load(&row_sum[row]));
     }
     const i64 q_offsets_value2 = i64(q_offsets[b]);
 
@@ -739,28 +735,33 @@ struct Plan1 : Arguments {
 
     // lse(row)
     for (i64 row = 0; row < round_up(row_count, 12); row += 4) {
-      scatter<real>(row, row_count, (load(&total[row]) == 0.0f ? splat(-kInfinity) : load(&peak[row])) +
-          log(load(&total[row])), [&](i64 row) { return lse +
+      scatter<real>(row, row_count, (load(&row_sum[row]) == 0.0f ? splat(-kInfinity) : load(&row_max[row])) +
+          log(load(&row_sum[row])), [&](i64 row) { return lse +
           ((i64(q_offsets[b]) + (row0 + row) / 4) * lse_stride0 + (row0 + row) % 4 + lse_base); });
     }
   }
 
-  void lay_out(Workspace& workspace, const attnc_context& context) {
-    workers = workspace.take<char>(context.threads * max(max(sizeof(Tiles1), sizeof(Tiles2)), sizeof(Tiles3)));
+  int check_limits() const {
+    return ATTNC_OK;
   }
 
-  int run(const attnc_context& context) {
+  size_t lay_out([[maybe_unused]] size_t workspace, [[maybe_unused]] const attnc_context& context) {
+    workers = (char*)(workspace + 0);
+    return 0 + context.threads * max(max(sizeof(Tiles1), sizeof(Tiles2)), sizeof(Tiles3));
+  }
+
+  __attribute__((noinline)) int run(const attnc_context& context) {
     row_tile_extent1 = max(row_tile_extent1, (max(total_q * 8 - i64(q_offsets[batch]) * 8, 0) + 15) / 16);
-    run_tasks(context, *this, &Plan1::pad_out, row_tile_extent1);
+    run_tasks<&Plan1::pad_out, Tiles1>(context, *this, row_tile_extent1);
 
     row_tile_extent2 = max(row_tile_extent2, (max(total_q - i64(q_offsets[batch]), 0) + 15) / 16);
-    run_tasks(context, *this, &Plan1::pad_lse, row_tile_extent2);
+    run_tasks<&Plan1::pad_lse, Tiles2>(context, *this, row_tile_extent2);
 
     b_extent3 = max(b_extent3, batch);
     for (i64 b = 0; b < batch; ++b) {
       row_tile_extent3 = max(row_tile_extent3, (max(i64(q_offsets[b + 1]) * 4 - i64(q_offsets[b]) * 4, 0) + 95) / 96);
     }
-    run_tasks(context, *this, &Plan1::compute_out, b_extent3 * 2 * row_tile_extent3);
+    run_tasks<&Plan1::compute_out, Tiles3>(context, *this, b_extent3 * 2 * row_tile_extent3);
     return ATTNC_OK;
   }
 };

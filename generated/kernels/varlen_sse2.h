@@ -100,6 +100,11 @@ typedef struct attnc_context {
 
 #endif
 
+/* Types that came later stand outside it, since an older header may have been included first. */
+#ifndef ATTNC_E5M2
+#define ATTNC_E5M2 10
+#endif
+
 /* Named dimensions may have any value, if the tensors agree on it. Outputs may not overlap any other tensor. */
 typedef struct varlen_sse2_args {
   attnc_tensor q; /* in: f32[total_q, 8, 64], stride 1 on axis 2 */

@@ -5,7 +5,7 @@
 #include "attnc/codegen/tile/visibility.h"
 #include "attnc/dsl/print.h"
 #include "attnc/dsl/rewrite.h"
-#include "attnc/runtime/check/tile_map.h"
+#include "attnc/runtime/tile_map.h"
 #include "attnc/specs/catalogue.h"
 #include "codegen/plans.h"
 #include "codegen/variants.h"
