@@ -89,8 +89,8 @@ struct BlockKernel : TileKernel {
   bool has_warpgroup_dots = false;
   /// Whether its dots read their operands where they are, for want of shared memory.
   bool reads_in_place = false;
-  /// Whether its registers are capped, so that two blocks share a multiprocessor.
-  bool is_paired = false;
+  /// How many blocks its registers must leave room for on a multiprocessor. With 0, ptxas decides.
+  int least_blocks = 0;
   /// With roles: the buffers of the tiles that are copied once a task, and whether results leave by the
   /// courier.
   int64_t task_buffers = 2;

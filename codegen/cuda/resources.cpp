@@ -13,6 +13,8 @@ namespace {
 constexpr int64_t kMostSlots = 1024;
 /// What leaves room for addresses among the 128 registers that each of 512 threads can have.
 constexpr int64_t kPairedSlots = 112;
+/// The warps that a multiprocessor holds when each thread has the most registers that it can.
+constexpr int kWarpsWithAllRegisters = 8;
 /// The period of the widest swizzle.
 constexpr int64_t kSwizzleBytes = 1024;
 
@@ -123,8 +125,12 @@ void claim_resources(BlockKernel& kernel) {
   }
   // Two warpgroups of one block meet at each step, so both want the matrix units at once. Those of two blocks
   // drift apart.
-  kernel.is_paired = kernel.has_warpgroup_dots && !kernel.strategy.has_roles && kernel.warps == 8 &&
-                     slots <= kPairedSlots && 2 * (bytes + 1024) <= kernel.arch.shared_bytes;
+  const int64_t fitting = kernel.arch.shared_bytes / (bytes + 1024);
+  const bool is_paired = kernel.has_warpgroup_dots && !kernel.strategy.has_roles && kernel.warps == 8 &&
+                         slots <= kPairedSlots && fitting >= 2;
+  // Where shared memory runs out first, ptxas would spill to make room for blocks that cannot come.
+  const bool has_spare_registers = fitting * kernel.warps <= kWarpsWithAllRegisters;
+  kernel.least_blocks = is_paired ? 2 : kernel.strategy.has_roles || has_spare_registers ? 1 : 0;
 }
 
 Plan as_built(Plan plan, const Arch& arch) {

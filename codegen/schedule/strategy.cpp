@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "attnc/codegen/algorithm/reductions.h"
+
 namespace attnc {
 namespace {
 
@@ -20,18 +22,26 @@ bool ends_in(DType dtype, const FuncDecl& func, const Algorithm& algorithm) {
   return func.dtype == dtype || std::ranges::any_of(written.outputs(), has_type);
 }
 
+/// How many of a store's axes its sums span. An axis that only picks among row statistics is not one.
+size_t width_of(const Store& store) {
+  const Exprs sums = streamed_reductions(store.value);
+  return std::ranges::count_if(store.target.free_axes(), [&](const Expr& axis) {
+    return sums.empty() || std::ranges::any_of(sums, [&](const Expr& sum) { return sum.depends_on(axis); });
+  });
+}
+
 }  // namespace
 
 std::optional<DType> result_type_of(const Stage& stage, const Algorithm& algorithm, const Machine& machine) {
   // Row statistics are f32 beside any result, and so is a scan's state.
   size_t widest = 0;
-  for (const Store& store : stage.stores) widest = std::max(widest, store.target.free_axes().size());
+  for (const Store& store : stage.stores) widest = std::max(widest, width_of(store));
   for (const DType dtype : sixteen_bit_types(machine)) {
     const auto is_narrow = [&](const Store& store) {
       return ends_in(dtype, *algorithm.find_func(store.target.name()), algorithm);
     };
     const auto allows = [&](const Store& store) {
-      return stage.scan || store.target.free_axes().size() < widest || is_narrow(store);
+      return stage.scan || width_of(store) < widest || is_narrow(store);
     };
     if (std::ranges::any_of(stage.stores, is_narrow) && std::ranges::all_of(stage.stores, allows))
       return dtype;

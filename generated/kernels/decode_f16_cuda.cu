@@ -11,8 +11,6 @@ typedef float real;
 
 #define UNROLL _Pragma("unroll")
 
-#define UNROLL_PARTLY _Pragma("unroll 8")
-
 #define NO_UNROLL _Pragma("unroll 1")
 
 typedef unsigned char u8;
@@ -31,6 +29,8 @@ DEVICE i64 quotient(i64 a, i64 b) { return unsigned(a) / unsigned(b); }
 
 DEVICE i64 floor_div(i64 a, i64 b) { return b == 0 ? 0 : a / b - (a % b != 0 && (a < 0) != (b < 0)); }
 
+DEVICE real greater(real a, real b) { return a > b ? a : b; }
+
 // One instruction. It passes over a NaN, which a score's own exponential then brings back.
 DEVICE real larger(real a, real b) { return fmax(a, b); }
 
@@ -42,6 +42,33 @@ DEVICE float power_of_two(float x) {
   float power;
   asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(power) : "f"(x));
   return power;
+}
+
+// (x - row_max) * scale in powers of two, as x * factor + offset. The offset's rounding error stays in every exponent.
+// Where that could pass 1, scores are themselves coarser, and the factor is cut to a power of two, which leaves none.
+struct Exponent {
+  DEVICE Exponent(float row_max, float scale) {
+    const float exact = scale * 1.44269504f;
+    const float cut = __uint_as_float(__float_as_uint(exact) & 0x7f800000);
+    const bool is_fine = fabs(row_max) < 0x1p24f / exact;
+    factor = is_fine ? exact : cut;
+    offset = fmin(__fmul_rn(row_max, -factor), 0x1.fffffep127f);
+    const float left = fma(row_max, factor, offset);
+    error = is_fine ? left : 0;
+  }
+  float factor, offset, error;
+};
+
+DEVICE float fused_decay(float x, float row_max, float scale) {
+  const Exponent exponent(row_max, scale);
+  return power_of_two(fma(x, exponent.factor, exponent.offset));
+}
+
+DEVICE float fused_excess(float row_max, float scale) { return power_of_two(Exponent(row_max, scale).error); }
+
+DEVICE float fused_rescaling(float row_max, float new_max, float scale) {
+  if (row_max == new_max) return 1;
+  return power_of_two((row_max - new_max) * (scale * 1.44269504f) + Exponent(new_max, scale).error - Exponent(row_max, scale).error);
 }
 
 DEVICE real decay(real x) { return power_of_two(x * 1.44269504f); }
@@ -235,6 +262,15 @@ DEVICE bool report(int* status, int fault) {
 template <typename T>
 struct Fragment { unsigned words[4]; };
 
+template <typename Result, typename T, int kStrips, int kSquares>
+DEVICE void to_fragments(const Result& x, Fragment<T> (&fragments)[kStrips][kSquares]) {
+  UNROLL for (int n = 0; n < kStrips * kSquares * 4; ++n) {
+    const int strip = n / 4 / kSquares, square = n / 4 % kSquares;
+    const real* pair = &x[2 * strip + n % 2][4 * square + n % 4 / 2 * 2];
+    fragments[strip][square].words[n % 4] = pack((T*)nullptr, pair[0], pair[1]);
+  }
+}
+
 // The square that lies kRows down and kColumns along from the warp's first one. Each lane names one row of one of its
 // four 8 x 8 quarters.
 template <bool kTransposed, int kRows, int kColumns, typename Matrix>
@@ -323,7 +359,15 @@ DEVICE void warp_dot(real (&result)[kRows][kColumns], const Left& left, const Ri
   });
 }
 
-extern "C" __global__ void __launch_bounds__(32)
+// Whether any of a warp's factors is not 1.
+template <int kCount>
+DEVICE bool any_differs(const real (&factors)[kCount]) {
+  bool differs = false;
+  UNROLL for (const real factor : factors) differs |= factor != 1;
+  return __any_sync(~0u, differs);
+}
+
+extern "C" __global__ void __launch_bounds__(32, 1)
 attnc_decode_f16_cuda_Plan1_compute_out_partial(const f16* __restrict__ q, i64 q_stride0, i64 q_stride1,
     const f16* __restrict__ k, i64 k_stride0, i64 k_stride1, i64 k_stride2, const f16* __restrict__ v, i64 v_stride0,
     i64 v_stride1, i64 v_stride2, const int* __restrict__ kv_lengths, real* __restrict__ compute_out_row_max_parts,
@@ -334,15 +378,17 @@ attnc_decode_f16_cuda_Plan1_compute_out_partial(const f16* __restrict__ q, i64 q
   const int thread_row = thread / 4;
   const int thread_column = thread % 4 * 2;
   real row_max[2];
+  real highest[2];
   real row_sum[2];
   real acc[2][16];
   real s[2][8];
   auto& q_tile = shared_tile<Tile<f16, 16, 64>>(16384);
   real new_max[2];
   real keep[2];
+  real keep2[2];
   auto& k_tile = shared_tile<Tile<f16, 32, 64>[2]>(0);
-  auto& s_shared = shared_tile<Tile<real, 16, 32>>(18432);
   auto& v_tile = shared_tile<Tile<f16, 32, 64>[2]>(8192);
+  Fragment<f16> s_rounded[1][2];
   int stage;
 
   const int h_group = block_index % 2;
@@ -362,6 +408,11 @@ attnc_decode_f16_cuda_Plan1_compute_out_partial(const f16* __restrict__ q, i64 q
   // row_max(row)
   UNROLL for (int r = 0; r < 2; ++r) {
     row_max[r] = -3.4028235e+38f;
+  }
+
+  // highest(row)
+  UNROLL for (int r = 0; r < 2; ++r) {
+    highest[r] = -3.4028235e+38f;
   }
 
   // row_sum(row)
@@ -442,10 +493,12 @@ attnc_decode_f16_cuda_Plan1_compute_out_partial(const f16* __restrict__ q, i64 q
     // s(row, j): dot over d
     warp_dot<false, false, 64, 16, 16>(s, q_tile, k_tile[stage], 0, 0);
 
-    // s(row, j)
-    UNROLL for (int r = 0; r < 2; ++r) {
-      UNROLL for (int c = 0; c < 8; ++c) {
-        s[r][c] = s[r][c] * scale;
+    if (!(7.888609e-31f < scale)) {
+      // s(row, j)
+      UNROLL for (int r = 0; r < 2; ++r) {
+        UNROLL for (int c = 0; c < 8; ++c) {
+          s[r][c] = s[r][c] * scale;
+        }
       }
     }
 
@@ -459,19 +512,24 @@ attnc_decode_f16_cuda_Plan1_compute_out_partial(const f16* __restrict__ q, i64 q
       }
     }
 
-    // new_max(row): max over j
+    // highest(row): max over j
     UNROLL for (int r = 0; r < 2; ++r) {
       real most = -kInfinity;
       UNROLL for (int c = 0; c < 8; ++c) {
         most = larger(most, s[r][c]);
       }
       most = max_across<1, 4>(most);
-      new_max[r] = larger(row_max[r], most);
+      highest[r] = larger(highest[r], most);
+    }
+
+    // new_max(row)
+    UNROLL for (int r = 0; r < 2; ++r) {
+      new_max[r] = 4.0f < (highest[r] - row_max[r]) * (7.888609e-31f < scale ? scale : 1.0f) ? highest[r] : row_max[r];
     }
 
     // keep(row)
     UNROLL for (int r = 0; r < 2; ++r) {
-      keep[r] = decay(row_max[r] - new_max[r]);
+      keep[r] = fused_rescaling(row_max[r], new_max[r], 7.888609e-31f < scale ? scale : 1.0f);
     }
 
     // row_max(row)
@@ -482,7 +540,7 @@ attnc_decode_f16_cuda_Plan1_compute_out_partial(const f16* __restrict__ q, i64 q
     // s(row, j)
     UNROLL for (int r = 0; r < 2; ++r) {
       UNROLL for (int c = 0; c < 8; ++c) {
-        s[r][c] = decay(s[r][c] - new_max[r]);
+        s[r][c] = fused_decay(s[r][c], new_max[r], 7.888609e-31f < scale ? scale : 1.0f);
       }
     }
 
@@ -495,41 +553,50 @@ attnc_decode_f16_cuda_Plan1_compute_out_partial(const f16* __restrict__ q, i64 q
       row_sum[r] = row_sum[r] * keep[r] + sum;
     }
 
-    // s_shared(row, j)
-    UNROLL for (int r = 0; r < 2; ++r) {
-      const int row = r * 8;
-      UNROLL for (int c = 0; c < 8; c += 2) {
-        const int j = c / 2 * 8 + c % 2;
-        real run[2];
-        UNROLL for (int n = 0; n < 2; ++n) {
-          run[n] = s[r][c + n];
-        }
-        store_run(&s_shared(thread_row + row, thread_column + j), run);
-      }
-    }
-    barrier<false>();
+    // s_rounded(row, j)
+    to_fragments(s, s_rounded);
 
-    // acc(row, e): sum over j
-    UNROLL for (int r = 0; r < 2; ++r) {
-      UNROLL for (int c = 0; c < 16; ++c) {
-        acc[r][c] = acc[r][c] * keep[r];
-      }
-    }
-    UNROLL_PARTLY for (int j = 0; j < j_count; ++j) {
+    if (any_differs(keep)) {
+      // acc(row, e)
       UNROLL for (int r = 0; r < 2; ++r) {
-        const int row = r * 8;
         UNROLL for (int c = 0; c < 16; ++c) {
-          const int e = c / 2 * 8 + c % 2;
-          acc[r][c] = acc[r][c] + s_shared(thread_row + row, j) * widen(v_tile[stage](j, thread_column + e));
+          acc[r][c] = acc[r][c] * keep[r];
         }
       }
     }
+
+    // acc(row, e): dot over j
+    warp_dot<true, true, 32, 16, 16>(acc, s_rounded, v_tile[stage], 0, 0);
     stage = (stage == 1 ? 0 : stage + 1);
   }
 
   // row_sum(row)
   UNROLL for (int r = 0; r < 2; ++r) {
     row_sum[r] = sum_of_lanes(row_sum[r], 4);
+  }
+
+  // keep2(row)
+  UNROLL for (int r = 0; r < 2; ++r) {
+    const real value = 7.888609e-31f < scale ? scale : 1.0f;
+    keep2[r] = decay((row_max[r] - highest[r]) * value) / fused_excess(row_max[r], value);
+  }
+
+  // row_max(row)
+  UNROLL for (int r = 0; r < 2; ++r) {
+    row_max[r] = highest[r] == -3.4028235e+38f ? -3.4028235e+38f :
+        greater(-3.4028235e+38f, highest[r] * (7.888609e-31f < scale ? scale : 1.0f));
+  }
+
+  // row_sum(row)
+  UNROLL for (int r = 0; r < 2; ++r) {
+    row_sum[r] = row_sum[r] * keep2[r];
+  }
+
+  // acc(row, e)
+  UNROLL for (int r = 0; r < 2; ++r) {
+    UNROLL for (int c = 0; c < 16; ++c) {
+      acc[r][c] = acc[r][c] * keep2[r];
+    }
   }
 
   // compute_out_row_max_parts(row)
@@ -991,7 +1058,7 @@ struct Plan1 : Arguments {
 
   int run(const attnc_context& context) const {
     return Launch::run_all(context, {
-      {(const void*)attnc_generated::attnc_decode_f16_cuda_Plan1_compute_out_partial, batch * splits * 2, 32, 20480,
+      {(const void*)attnc_generated::attnc_decode_f16_cuda_Plan1_compute_out_partial, batch * splits * 2, 32, 18432,
         false,
         {&args.q.data, &args.q.strides[0], &args.q.strides[1], &args.k.data, &args.k.strides[0], &args.k.strides[1],
         &args.k.strides[2], &args.v.data, &args.v.strides[0], &args.v.strides[1], &args.v.strides[2],

@@ -43,7 +43,7 @@ std::string ThreadPrinter::stored(const Expr& target, const Expr& value) {
                       : kernel_.is_shared(target) ? kernel_.tile_of(target).dtype
                                                   : real;
   if (size_of(dtype) == 1) return fmt::format("to_{}({})", element_type(dtype, real), print(value));
-  return dtype == real || dtype == DType::I64
+  return dtype == real || (dtype == DType::I64 && value.type() == Type::Int)
              ? print(value)
              : fmt::format("{}({})", element_type(dtype, real), print(value));
 }
@@ -123,9 +123,7 @@ Launch ThreadPrinter::wrap(Writer& out, const std::string& name, const std::stri
   for (const Parameter& parameter : launch.parameters) declarations.push_back(declare(parameter));
   out.gap();
   out.line("extern \"C\" __global__ void __launch_bounds__({}{})", launch.threads,
-           kernel_.is_paired            ? ", 2"
-           : kernel_.strategy.has_roles ? ", 1"
-                                        : "");
+           kernel_.least_blocks > 0 ? fmt::format(", {}", kernel_.least_blocks) : "");
   out.open("{}({})", name, fmt::join(declarations, ", "));
   if (has_used(kernel_.thread) || has_used(kernel_.rows.origin) || has_used(kernel_.columns.origin))
     out.line("const int {} = threadIdx.x % {};  // The remainder tells the optimiser its range.",

@@ -32,8 +32,8 @@ std::map<std::string, int> identifiers_beside_names(const Variant& variant, cons
 /// Adds an unused parameter for each identifier. Generated code must then mention each once, to declare it.
 void expect_every_identifier_to_be_free(const Variant& variant, const Config& config,
                                         const Settings& settings) {
-  std::map<std::string, int> words = identifiers_beside_names(variant, config, settings);
-  Variant crowded = variant;
+  Variant crowded{variant.name, "", variant.define};
+  std::map<std::string, int> words = identifiers_beside_names(crowded, config, settings);
   crowded.define = [&](Spec& s) {
     variant.define(s);
     std::erase_if(words, [&](const auto& word) {

@@ -81,7 +81,7 @@ TEST_F(Export, BucketsTunedToOtherWarpsOrStagesGetKernelsOfTheirOwn) {
     while (source.find(fmt::format("struct Plan{} ", count + 1)) != std::string::npos) ++count;
     return count;
   };
-  const int shared = plans_with("splits=5 warps=2 stages=2");
+  const int shared = plans_with("splits=3 warps=2 stages=2");
   EXPECT_EQ(plans_with("splits=3 warps=8 stages=2"), shared + 1);
   EXPECT_EQ(plans_with("splits=3 warps=2 stages=4"), shared + 1);
 }
