@@ -16,8 +16,7 @@ constexpr int64_t kChoreWarps = 16;
 
 }  // namespace
 
-DeviceCode emit_kernels(const Program& given, const Arch& arch, const std::string& prefix) {
-  Program program = given;
+DeviceCode emit_kernels(Program program, const Arch& arch, const std::string& prefix) {
   // A kernel that starts early reads these after another has written them, so they cannot count as constant.
   for (const TileKernel& kernel : program.kernels) {
     const NameSet handed = handed_over(kernel, program, arch);

@@ -12,7 +12,7 @@ struct DeviceCode {
 };
 
 /// Each kernel's name starts with `prefix`. Refuses tiles that outgrow a block.
-DeviceCode emit_kernels(const Program& program, const Arch& arch, const std::string& prefix = "");
+DeviceCode emit_kernels(Program program, const Arch& arch, const std::string& prefix = "");
 
 /// A whole source file, which includes nothing: `kernels` inside the namespace attnc_generated, after the
 /// types and helpers that they use. They may be those of several programs with one signature.

@@ -111,7 +111,7 @@ class DesignWriter {
     using enum Design::Product;
     const Expr root = sqrt(d_.extent());
     if (design_.product == Divided) return sum(d_, query * key / root);
-    const Expr first = sum(d_, query * key) / root;
+    Expr first = sum(d_, query * key) / root;
     if (design_.product == One) return first;
     if (design_.product == Named) {
       const Func scores = s_.func("scores", {b_, h_, i_, j});

@@ -139,7 +139,7 @@ void flatten_grid(BlockKernel& kernel) {
   });
   if (kernel.strategy.section_tasks > 0 && tile != digits.end() && digits.size() > 1 && has_task.is(true) &&
       !loops) {
-    const Digit own = *tile;
+    const Digit own = std::move(*tile);
     digits.erase(tile);
     decoder.decode_sections(task, own, digits, kernel.strategy.section_tasks);
   } else {

@@ -1,5 +1,6 @@
 #include <cctype>
 #include <map>
+#include <utility>
 
 #include "attnc/codegen/emit/c_printer.h"
 #include "attnc/dsl/error.h"
@@ -30,24 +31,35 @@ std::map<std::string, int> identifiers_beside_names(const Variant& variant, cons
 }
 
 /// Adds an unused parameter for each identifier. Generated code must then mention each once, to declare it.
+void expect_to_be_free(std::vector<std::string> words, const Variant& variant, const Config& config,
+                       const Settings& settings) {
+  const Variant crowded{variant.name, "", [&](Spec& s) {
+                          variant.define(s);
+                          std::erase_if(words, [&](const std::string& word) {
+                            try {
+                              s.param(word, 0);
+                              return false;
+                            } catch (const UserError&) {
+                              return true;  // The spec has that name already.
+                            }
+                          });
+                        }};
+  std::map<std::string, int> uses = identifiers_beside_names(crowded, config, settings);
+  for (const std::string& word : words) EXPECT_EQ(uses[c_name(word)], 1) << word << " in " << variant.name;
+}
+
 void expect_every_identifier_to_be_free(const Variant& variant, const Config& config,
                                         const Settings& settings) {
-  Variant crowded{variant.name, "", variant.define};
-  std::map<std::string, int> words = identifiers_beside_names(crowded, config, settings);
-  crowded.define = [&](Spec& s) {
-    variant.define(s);
-    std::erase_if(words, [&](const auto& word) {
-      try {
-        s.param(word.first, 0);
-        return false;
-      } catch (const UserError&) {
-        return true;  // The spec has that name already.
-      }
-    });
-  };
-  std::map<std::string, int> uses = identifiers_beside_names(crowded, config, settings);
-  EXPECT_GT(words.size(), 20);
-  for (const auto& [word, count] : words) EXPECT_EQ(uses[c_name(word)], 1) << word << " in " << variant.name;
+  const auto counts = identifiers_beside_names({variant.name, "", variant.define}, config, settings);
+  EXPECT_GT(counts.size(), 20);
+  // A spec may have only so many parameters.
+  constexpr size_t kAtOnce = 240;
+  std::vector<std::string> words;
+  for (const auto& [word, count] : counts) {
+    words.push_back(word);
+    if (words.size() == kAtOnce) expect_to_be_free(std::exchange(words, {}), variant, config, settings);
+  }
+  expect_to_be_free(words, variant, config, settings);
 }
 
 TEST(Names, NoIdentifierOfGeneratedCodeCanClashWithASpecs) {
