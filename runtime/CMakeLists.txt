@@ -15,6 +15,10 @@ if(ATTNC_CPU)
                                                CXX_VISIBILITY_PRESET hidden INSTALL_RPATH_USE_LINK_PATH ON)
   add_dependencies(attnc_runtime attnc_clang)
   install(TARGETS attnc_clang LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR})
+
+  # Never built. It gives the linter this file's flags.
+  add_library(attnc_without_llvm OBJECT EXCLUDE_FROM_ALL cpu/without_llvm.cpp)
+  target_link_libraries(attnc_without_llvm PRIVATE attnc_runtime)
 else()
   target_sources(attnc_runtime PRIVATE cpu/without_llvm.cpp)
 endif()

@@ -64,7 +64,7 @@ def test_a_cpp_file_that_is_no_spec_is_refused(attnc, text, message):
 
 def test_every_spec_keeps_its_source_through_json(attnc):
     for spec in attnc.json("list")["specs"]:
-                document = saved(attnc, spec["name"])
+        document = saved(attnc, spec["name"])
         assert source(attnc, "spec.json") == source(attnc, spec["name"]), spec
         in_half = ["-D", "dtype=bf16", "--target", "cuda:sm_80"]
         # This one rounds its means to a 16-bit type, and a file holds only the types that share its maths.

@@ -2,6 +2,7 @@
 
 #include <cstring>
 #include <numeric>
+#include <span>
 
 #include "attnc/codegen/analysis/simplify.h"
 #include "attnc/codegen/compile.h"
@@ -73,7 +74,7 @@ struct LaunchPlans : testing::Test {
     const attnc_tensor tensors[] = {{x.data(), ATTNC_F32, 2, {rows, 8}, {stride, 1}},
                                     {y.data(), ATTNC_F32, 2, {4, 8}, {8, 1}}};
     attnc::PackedCall packed;
-    packed.words.resize(sizeof tensors / (sizeof(int64_t)));
+    packed.words.resize(std::as_bytes(std::span(tensors)).size() / sizeof(int64_t));
     std::memcpy(packed.words.data(), tensors, sizeof tensors);
     EXPECT_EQ(
         executable->run(packed, {}, device, {.workspace = {static_cast<std::byte*>(workspace.data()), 256}}),

@@ -1,6 +1,7 @@
 """Uses an installed wheel as the README does. check.sh runs it."""
 
 import importlib.util
+import os
 import re
 import subprocess
 import sys
@@ -42,8 +43,9 @@ def main() -> None:
         return
     # Triton has an LLVM of its own. Whichever of attnc and PyTorch comes first brings OpenMP for both.
     attnc_first = "\n".join([examples[0], "import triton", *examples[1:]])
-    torch_first = "import torch, triton\n" + examples[0].replace("causal=True", "causal=False")
-    for program in attnc_first, torch_first:
+    torch_first = "import torch, triton\n" + examples[0]
+    for name, program in ("attnc_first", attnc_first), ("torch_first", torch_first):
+        os.environ["ATTNC_CACHE_DIR"] = str(Path(name).resolve())  # A warm cache would load no LLVM.
         libraries = libraries_after(program)
         assert count(libraries, r"libtriton\.so|libLLVM") == 2, "both compilers must be loaded"
         assert count(libraries, "lib[gi]?omp") == 1, "there must be one OpenMP runtime"
