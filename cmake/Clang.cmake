@@ -10,7 +10,11 @@ endif()
 # What identifies the processor and loads a compiled kernel. It comes to under 3 MB, and stays private to the library.
 add_library(attnc::llvm_loader INTERFACE IMPORTED)
 target_link_libraries(attnc::llvm_loader INTERFACE attnc::llvm_headers LLVMOrcJIT LLVMTargetParser)
-target_link_options(attnc::llvm_loader INTERFACE LINKER:--gc-sections,--as-needed,--exclude-libs,ALL)
+target_link_options(attnc::llvm_loader INTERFACE LINKER:--gc-sections,--as-needed)
+if(NOT ATTNC_SANITIZE)
+  # This would hide a sanitizer's allocator from the other libraries too.
+  target_link_options(attnc::llvm_loader INTERFACE LINKER:--exclude-libs,ALL)
+endif()
 if(LLVM_ENABLE_ZSTD AND NOT TARGET zstd::libzstd_shared)
   # Debian's LLVM asks for this package without installing it, and the library alone will do.
   add_library(zstd::libzstd_shared INTERFACE IMPORTED)

@@ -18,16 +18,34 @@ constexpr int kWarpsWithAllRegisters = 8;
 /// The period of the widest swizzle.
 constexpr int64_t kSwizzleBytes = 1024;
 
+int64_t slots_along(const Exprs& axes, const BlockKernel& kernel) {
+  int64_t slots = 1;
+  for (const Expr& axis : axes) slots *= (axis.same(kernel.row) ? kernel.rows : kernel.columns).slots(axis);
+  return slots;
+}
+
 int64_t slots_of(const BlockKernel& kernel) {
   int64_t total = 0;
   for (const Tile& tile : kernel.tiles) {
-    if (tile.layout != Layout::Spread) continue;
-    int64_t slots = 1;
-    for (const Expr& axis : tile.axes())
-      slots *= (axis.same(kernel.row) ? kernel.rows : kernel.columns).slots(axis);
-    total += slots;
+    if (tile.layout == Layout::Spread) total += slots_along(tile.axes(), kernel);
   }
   return total;
+}
+
+/// The registers that a step needs for what it loads element by element, as it does a bias.
+int64_t loaded_slots(const BlockKernel& kernel) {
+  int64_t most = 0;
+  for_each<Loop>(kernel.body, [&](const Loop& loop) {
+    for_each<Map>(loop.body, [&](const Map& map) {
+      const Exprs& axes = map.target.operands();
+      const auto spans_tile = [&](const Expr& e) {
+        return e.op() == Op::Load && subtract(axes, e.free_axes()).empty();
+      };
+      if (kernel.in_registers(map.target) && any_node(map.value, spans_tile))
+        most = std::max(most, slots_along(axes, kernel));
+    });
+  });
+  return most;
 }
 
 /// What a thread needs besides its tiles.
@@ -127,7 +145,7 @@ void claim_resources(BlockKernel& kernel) {
   // drift apart.
   const int64_t fitting = kernel.arch.shared_bytes / (bytes + 1024);
   const bool is_paired = kernel.has_warpgroup_dots && !kernel.strategy.has_roles && kernel.warps == 8 &&
-                         slots <= kPairedSlots && fitting >= 2;
+                         slots + loaded_slots(kernel) <= kPairedSlots && fitting >= 2;
   // Where shared memory runs out first, ptxas would spill to make room for blocks that cannot come.
   const bool has_spare_registers = fitting * kernel.warps <= kWarpsWithAllRegisters;
   kernel.least_blocks = is_paired ? 2 : kernel.strategy.has_roles || has_spare_registers ? 1 : 0;

@@ -17,6 +17,8 @@ constexpr int64_t kWarpLanes = 32;
 /// The registers of one thread that accumulators may fill, and those of a multiprocessor.
 constexpr int64_t kAccumulatorRegisters = 128;
 constexpr int64_t kRegisterFile = 65536;
+/// The registers of one thread that accumulators and scores may fill together.
+constexpr int64_t kTileRegisters = 192;
 /// Rounds of resident blocks after which a partly filled last one matters little.
 constexpr double kWaves = 4;
 /// The bytes that a split should stream for each byte that it costs to start and to merge.
@@ -26,6 +28,20 @@ constexpr int64_t kMostByteRows = 2 * kStrip;
 
 int64_t power_above(double x) {
   return static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(std::max(std::ceil(x), 1.0))));
+}
+
+/// A score that adds up several dots holds a tile for each.
+int64_t tiles_of_scores(const Stage& stage) {
+  const auto is_dot = [&](const Expr& e) {
+    return e.op() == Op::Sum && e.depends_on(stage.stream.back()) &&
+           !intersect(e.free_axes(), stage.rows).empty();
+  };
+  Exprs dots;
+  for (const Expr& score : stage.scores()) {
+    if (!stage.stream.empty())
+      dots = unite(dots, collect(score.op() == Op::Softmax ? score[1] : score, is_dot));
+  }
+  return std::max<int64_t>({std::ssize(dots), std::ssize(stage.scores()), 1});
 }
 
 /// The sizes of one kernel.
@@ -43,7 +59,7 @@ class GpuEstimator final : public Estimator {
         gpu_(machine.gpu.value_or(Gpu{})),
         real_bytes_(static_cast<int64_t>(size_of(algorithm.real_type()))),
         has_mma_(machine.native_dot && stage.contracts),
-        scores_(std::max<int64_t>(std::ssize(stage.scores()), 1)) {
+        scores_(tiles_of_scores(stage)) {
     for (const Expr& sum : stage.stream.empty() ? Exprs{stage.stores[0].target} : stage.reductions()) {
       for (const Expr& axis : intersect(stage.columns, sum.free_axes())) columns_ += axis.extent().integer();
     }
@@ -327,7 +343,9 @@ class GpuEstimator final : public Estimator {
     // A second block on the multiprocessor works through the first one's barriers, if there are registers for
     // it.
     const bool is_alone = warps >= 8 && !(by_warpgroups && is_narrow);
-    const int64_t step = !has_mma_ || (strips == 2 && !is_slim && !by_warpgroups) ? 32 : 64;
+    const bool is_crowded =
+        scores_ > 2 && rows * (columns_ + scores_ * 64) > kTileRegisters * kWarpLanes * warps;
+    const int64_t step = !has_mma_ || is_crowded || (strips == 2 && !is_slim && !by_warpgroups) ? 32 : 64;
     return fitted({rows, step, warps, 2}, kStrip * std::max<int64_t>(sharing, has_mma_ ? 2 : 1),
                   gpu_.shared_bytes / (is_alone ? 1 : 2));
   }
@@ -373,7 +391,8 @@ class GpuEstimator final : public Estimator {
                                     (4 * kWarpLanes * std::max<int64_t>(team, 1));
           const bool is_legal =
               team >= 1 && team <= 16 && count >= kStrip * team / warps_per_strip(kStrip) && length >= kStrip;
-          if (!is_legal || registers > (team == 16 ? 96 : 192) || shared_bytes(block) > gpu_.shared_bytes)
+          if (!is_legal || registers > kTileRegisters / (team == 16 ? 2 : 1) ||
+              shared_bytes(block) > gpu_.shared_bytes)
             continue;
           others.push_back(
               {.tile_rows = count, .tile_stream = length, .warps = team, .stages = block.stages});
