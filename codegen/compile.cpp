@@ -51,6 +51,7 @@ namespace {
 
 constexpr NamedPass<TileKernel> kPasses[] = {
     ATTNC_PASS(lay_out_tiles),
+    ATTNC_PASS(align_steps),
     ATTNC_PASS(prepare_dots),
     // Before the reads that it follows are flattened.
     ATTNC_PASS(add_prefetches),

@@ -22,8 +22,8 @@ class CpuEstimator final : public Estimator {
     const bool is_width = given.lanes == Lanes::Width;
     const int64_t tasks =
         stage_.interleaved.defined() ? std::clamp<int64_t>(stage_.interleaved.extent().integer(), 1, 8) : 1;
-    // A step of several heads is already a lot of memory.
-    const int64_t narrow_step = tasks > 2 ? 16 : 32;
+    // A step of several heads is already a lot of memory. With 8 rows or more, arithmetic sets the pace.
+    const int64_t narrow_step = tasks > 2 ? 16 : stage_.row_multiple() >= 8 ? 64 : 32;
     const bool is_narrow = is_width || (given.lanes == Lanes::Mixed && stage_.row_multiple() <= kFewRows);
     if (is_width && stage_.contracts && stage_.scores().empty() &&
         (work_.is_invariant || work_.rows > kFewRows))

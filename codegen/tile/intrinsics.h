@@ -11,8 +11,9 @@ enum class Intrinsic : uint8_t {
   FusedExcess,     ///< (maximum, scale): that factor, which a rounding leaves near 1
   FusedRescaling,  ///< (maximum, new maximum, scale): what turns decays for the one into those for the other
   // A CPU's.
-  Pair,    ///< (a, b): two bf16 numbers in one lane
-  PairAt,  ///< (read): an element and its neighbour, likewise
+  Pair,       ///< (a, b): two bf16 numbers in one lane
+  PairAt,     ///< (read): an element and its neighbour, likewise
+  NibblesAt,  ///< (read): the 4-bit numbers from that byte on, one to a lane
   // A GPU's. The first two bind their first operand.
   FindRun,       ///< (run, place, runs, first place): the last run that starts at or before the place
   FindStep,      ///< (index, from, limit, step, filter): the first step from there on that passes

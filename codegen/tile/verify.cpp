@@ -29,7 +29,12 @@ class Verifier {
   /// Adds the tiles that the block may write to `known`.
   void check(const Block& block, NameSet& known) const {
     for (const Statement& statement : block) {
-      for (const Expr& e : statement.expressions()) check(e, statement.axes());
+      Exprs axes = statement.axes();
+      // A prefetch runs over axes of its own.
+      for (const Prefetch& prefetch :
+           statement.is<Assign>() ? statement.assign()->prefetches : std::vector<Prefetch>{})
+        axes = unite(axes, prefetch.first.free_axes());
+      for (const Expr& e : statement.expressions()) check(e, axes);
       if (const Assign* assign = statement.assign()) {
         check_form(statement, *assign);
         require_known(reads_of(statement), known);

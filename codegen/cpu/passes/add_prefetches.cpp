@@ -10,18 +10,37 @@
 namespace attnc::cpu {
 namespace {
 
+bool is_read(const Expr& e) { return e.op() == Op::Read; }
+
 class Prefetcher {
  public:
-  Prefetcher(const TileKernel& kernel, const Program& program, const Loop& loop)
+  Prefetcher(TileKernel& kernel, const Program& program, const Loop& loop)
       : kernel_(kernel), program_(program), loop_(loop) {}
 
-  /// With few rows the memory sets the pace, so each dot asks for its own next operand, and requests flow
-  /// evenly.
+  /// With few rows the memory sets the pace, and it delivers most when every tensor flows all the time. So
+  /// each dot asks for its share of all that the next step reads.
   void feed_each_dot(Block& body) const {
-    for_each<Dot>(body, [&](Dot& dot) {
-      if (dot.lanes.same(loop_.axis)) return;
-      for (const Expr& read : streamed_reads(dot.value)) add(dot, next_step(read));
-    });
+    std::vector<Dot*> hosts;
+    std::vector<Prefetch> wanted;
+    for (Statement& statement : body) {
+      // What a step may skip is asked for only if this step does not.
+      if (Block* inner = statement.body()) feed_each_dot(*inner);
+      const Assign* assign = statement.assign();
+      if (assign == nullptr) continue;
+      for (const Expr& read : collect(assign->value, is_read)) add_run(read, wanted);
+      Dot* dot = statement.as<Dot>();
+      if (dot != nullptr && !dot->lanes.same(loop_.axis) && !dot->lanes.same(kernel_.row))
+        hosts.push_back(dot);
+    }
+    const int64_t share = (capacity_of(loop_.axis) - 1) / std::max<int64_t>(std::ssize(hosts), 1) + 1;
+    if (wanted.empty()) return;
+    const Expr ahead = tile_axis(kernel_.names.fresh(loop_.axis.name() + "_ahead"), share, share);
+    for (int64_t n = 0; n < std::ssize(hosts); ++n) {
+      for (const auto& [first, count] : wanted) {
+        const Expr own = simplify(substitute(next_step(first), {{loop_.axis, ahead + n * share}}));
+        hosts[n]->prefetches.push_back({own, count});
+      }
+    }
   }
 
   /// With many rows the first dot is long enough to hide every read that follows it, and then its own next
@@ -98,9 +117,27 @@ class Prefetcher {
   }
 
  private:
+  /// Notes the run that `read` takes from a tensor at each streamed position, if it takes one. Neighbours in
+  /// the run may share an element, as they do a byte or a scale.
+  void add_run(const Expr& read, std::vector<Prefetch>& runs) const {
+    if (kernel_.is_tile(read) || read.number() != 0 || !read.depends_on(loop_.axis) ||
+        read.depends_on(kernel_.row))
+      return;
+    const Expr& place = read.operands().back();
+    const bool is_shared = place.op() == Op::Div && place[0].op() == Op::Axis && place[1].is_const();
+    const Expr whole = is_shared ? substitute(read, {{place, place[0]}}) : read;
+    const Expr run = contiguous_axis(whole, program_);
+    if (!run.defined() || run.same(loop_.axis) || !run.extent().is_const()) return;
+    const Expr first = simplify(substitute(read, {{run, 0}}));
+    const int64_t count = (capacity_of(run) - 1) / (is_shared ? place[1].integer() : 1) + 1;
+    const auto known = std::ranges::find_if(runs, [&](const Prefetch& own) { return own.first.same(first); });
+    if (known == runs.end()) return runs.push_back({first, count});
+    known->count = std::max(known->count, count);
+  }
+
   /// The reads of one contiguous run at each streamed position.
   Exprs streamed_reads(const Expr& value) const {
-    Exprs reads = collect(value, [](const Expr& e) { return e.op() == Op::Read; });
+    Exprs reads = collect(value, is_read);
     std::erase_if(reads, [&](const Expr& read) {
       if (kernel_.is_tile(read) || read.number() != 0 || !read.depends_on(loop_.axis)) return true;
       const Expr run = contiguous_axis(read, program_);
@@ -118,16 +155,21 @@ class Prefetcher {
       dot.prefetches.push_back({first, capacity_of(run)});
   }
 
-  /// The element that stands to the next step as `read` does to this one, or else the last that the loop
-  /// reads.
+  /// The element that stands to the next step as `read` does to this one. Asking for memory outside a tensor
+  /// does no harm, but looking up where it lies would, so lookups stop at the last that the loop makes.
   Expr next_step(const Expr& read) const {
-    const Expr here = loop_.index + loop_.axis;
-    const Expr ahead =
-        loop_.backwards ? max(here - loop_.step, loop_.begin) : min(here + loop_.step, loop_.end - 1);
-    return simplify(substitute(read, {{loop_.index, ahead - loop_.axis}}));
+    Exprs lookups;
+    for (const Expr& index : read.operands()) lookups = unite(lookups, collect(index, is_read));
+    const Expr within = contains(free_axes(lookups), loop_.axis) ? loop_.axis : 0;
+    Expr ahead = loop_.index + within + (loop_.backwards ? -loop_.step : loop_.step);
+    if (!lookups.empty()) {
+      ahead =
+          loop_.backwards ? max(ahead, loop_.begin) : min(ahead, within.is(0) ? loop_.last() : loop_.end - 1);
+    }
+    return simplify(substitute(read, {{loop_.index, ahead - within}}));
   }
 
-  const TileKernel& kernel_;
+  TileKernel& kernel_;
   const Program& program_;
   const Loop& loop_;
 };

@@ -8,6 +8,10 @@ namespace attnc::cpu {
 /// Makes the rows the innermost axis of every tile, in a kernel that has them along the lanes.
 void lay_out_tiles(TileKernel& kernel);
 
+/// Where each step lies within one page or block, finds that page from the step's start. It is then looked up
+/// once, and the rows in it are a fixed stride apart.
+void align_steps(TileKernel& kernel);
+
 /// Gives each dot a form, by setting its `lanes`, and copies the operands that the form cannot read in place.
 ///
 /// With the lanes along a kept axis, a dot is a sum of outer products: one operand is loaded as vectors and

@@ -3,6 +3,7 @@
 
 #include "attnc/codegen/analysis/memory.h"
 #include "attnc/codegen/analysis/simplify.h"
+#include "attnc/codegen/cpu/passes/packed_reads.h"
 #include "attnc/codegen/cpu/passes/passes.h"
 #include "attnc/codegen/plan.h"
 #include "attnc/codegen/tile/intrinsics.h"
@@ -72,6 +73,28 @@ class DotPreparer {
                                                                                            : tile;
   }
 
+  /// If `tile` has just been computed as a quantised row times its scales, that product. With few rows, it
+  /// is cheaper to decode it in the dot's registers than to go through memory.
+  Expr decoded(const Expr& tile, const Block& block) const {
+    constexpr int64_t kMostRows = 8;
+    const Map* last = block.empty() ? nullptr : block.back().as<Map>();
+    if (last == nullptr || !last->target.same(tile) || last->value.op() != Op::Mul ||
+        capacity_of(kernel_.row) > kFewRows || kernel_.row_multiple > kMostRows)
+      return {};
+    const Expr& lanes = tile.operands().back();
+    if (!lanes.extent().is_const() || lanes.extent().integer() % kMostLanes != 0) return {};
+    const Expr product = load_nibbles(last->value, lanes, program_);
+    const auto is_stored = [&](const Expr& e) {
+      return read_in(e).op() == Op::Read && read_in(e).number() == 0 && !kernel_.is_tile(read_in(e));
+    };
+    const auto is_scaled = [&](const Expr& row, const Expr& scale) {
+      const bool is_row =
+          is_intrinsic(row, Intrinsic::NibblesAt) || (is_stored(row) && is_contiguous(row, lanes));
+      return is_row && scale.op() == Op::Read && is_stored(scale) && is_uniform(scale, lanes);
+    };
+    return is_scaled(product[0], product[1]) || is_scaled(product[1], product[0]) ? product : Expr();
+  }
+
   void along_rows(Dot dot, Block& block) {
     dot.lanes = kernel_.row;
     dot.instruction = find_instruction(Instruction::Unit::Vector, dot.right_type);
@@ -118,6 +141,7 @@ class DotPreparer {
     const bool is_reused = dot.target.depends_on(kernel_.row) && capacity_of(kernel_.row) >= 4 * kFewRows;
     const bool is_inner = is_contiguous(dot.right(), dot.over[0]) && !is_reused;
     dot.lanes = is_inner ? dot.over[0] : column;
+    const Expr fused = is_contiguous(dot.right(), dot.lanes) ? decoded(dot.right(), block) : Expr();
     const Expr left = is_inner    ? as_vectors(dot.left(), dot.lanes, block)
                       : is_reused ? uncopied(dot.left(), block)
                                   : dot.left();
@@ -126,7 +150,7 @@ class DotPreparer {
     const bool is_packed = is_reused && !kernel_.is_tile(dot.right());
     const Expr right =
         is_packed ? copy(dot.right(), dot.lanes, block) : as_vectors(dot.right(), dot.lanes, block);
-    dot.value = left * right;
+    dot.value = left * (fused.defined() ? fused : right);
     if (!is_inner || !dot.initial.defined()) {
       block.emplace_back(std::move(dot));
       return;

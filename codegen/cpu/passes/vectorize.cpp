@@ -1,10 +1,12 @@
 #include <algorithm>
+#include <bit>
 #include <utility>
 
 #include "attnc/codegen/analysis/linear.h"
 #include "attnc/codegen/analysis/memory.h"
 #include "attnc/codegen/analysis/narrow_positions.h"
 #include "attnc/codegen/analysis/simplify.h"
+#include "attnc/codegen/cpu/passes/packed_reads.h"
 #include "attnc/codegen/cpu/passes/passes.h"
 #include "attnc/dsl/ops.h"
 #include "attnc/dsl/rewrite.h"
@@ -48,6 +50,7 @@ class Vectorizer {
     const bool is_dot = statement.is<Dot>();
     if (!is_dot) assign.lanes = choose_lanes(statement);
     if (!is_dot && assign.lanes.defined()) {
+      assign.value = load_nibbles(assign.value, assign.lanes, program_);
       assign.value = narrow_positions(transpose_reads(assign.value, assign.lanes, block), assign.lanes);
     }
     const Hoisting hoisting{statement.axes(), assign.lanes, block};
@@ -175,6 +178,7 @@ class Vectorizer {
   /// Keeps an access where it is, and hoists the parts of its address that not all the axes move.
   Expr hoist_inside(const Expr& e, const Hoisting& hoisting) {
     if (e.op() == Op::ToReal || e.op() == Op::Intrinsic) return e.with({hoist_inside(e[0], hoisting)});
+    if (e.op() == Op::Mul) return e.with({hoist_inside(e[0], hoisting), hoist_inside(e[1], hoisting)});
     const Expr load = flatten_reads(e, program_);
     if (load.op() != Op::Load) return e;
     Linear rest = Linear::of(load[0]);
@@ -186,7 +190,10 @@ class Vectorizer {
                             })
                             .to_expr();
       const bool is_base = axes.empty() && !hoisting.axes.empty() && part.op() != Op::Symbol;
-      const bool moves_out = is_base || is_worth_hoisting(part, hoisting);
+      // A run of the lanes takes only a shift, and the printer must see it.
+      const bool is_run = part.op() == Op::Div && part[0].same(hoisting.lanes) && part[1].is_const() &&
+                          std::has_single_bit(static_cast<uint64_t>(part[1].integer()));
+      const bool moves_out = is_base || (!is_run && is_worth_hoisting(part, hoisting));
       offset =
           offset + (moves_out ? to_tile(part, load.name() + (is_base ? "_base" : "_at"), hoisting) : part);
     }

@@ -36,6 +36,19 @@ inline vfloat from_half(vu16 x) {
   return (vfloat)((size >= 0x7c00 ? normal + (112 << 23) : size < 0x400 ? tiny : normal) | (bits & 0x8000) << 16);
 }
 
+//@ from_bf16 avx2 8
+// A broadcast is only a load, so this takes one shuffle. Left to itself, the optimiser would widen and shift.
+inline vfloat from_bf16(const void* from) {
+  typedef char Bytes __attribute__((vector_size(32)));
+  Bytes twice;
+  __asm__("vbroadcasti128 %1, %0" : "=x"(twice) : "m"(*(const u16(*)[8])from));
+  return (vfloat)__builtin_ia32_pshufb256(twice, Bytes{-1, -1, 0, 1, -1, -1, 2,  3,  -1, -1, 4,  5,  -1, -1, 6,  7,
+                                                       -1, -1, 8, 9, -1, -1, 10, 11, -1, -1, 12, 13, -1, -1, 14, 15});
+}
+
+//@ from_bf16
+inline vfloat from_bf16(const void* from) { return (vfloat)(__builtin_convertvector(fetch<vu16>(from), vu32) << 16); }
+
 //@ to_half avx512f 16
 inline vu16 to_half(vfloat x) {
   typedef short vi16 __attribute__((vector_size(32)));
@@ -68,9 +81,7 @@ inline real widen(f16 x) { return from_half(vu16{} + x.bits)[0]; }
 
 //@ bf16
 struct bf16 { u16 bits; };
-inline vreal load_full(const bf16* from) {
-  return __builtin_convertvector((vfloat)(__builtin_convertvector(fetch<vu16>(from), vu32) << 16), vreal);
-}
+inline vreal load_full(const bf16* from) { return __builtin_convertvector(from_bf16(from), vreal); }
 inline void store_full(bf16* to, vreal value) {
   const vfloat x = __builtin_convertvector(value, vfloat);
   const vu32 nearest = ((vu32)x + 0x7fff + ((vu32)x >> 16 & 1)) >> 16;
@@ -111,22 +122,22 @@ inline real widen(e5m2 x) { return from_half(vu16{} + u16(x.bits << 8))[0]; }
 
 //@ fp8
 struct fp8 { u8 bits; };
-// Moved into a half's fields, an e4m3 number is 256 times too small.
+// Moved into a half's fields, an e4m3 number is 256 times too small. `x` comes with its sign extended, which leaves a
+// copy in the exponent's top bit. Only a NaN carries into that bit, so the sum clears it for all else.
 inline vreal from_fp8(vu16 x) {
-  const vu16 size = x & 0x7f;
-  const vu16 half = size == 0x7f ? vu16{} + 0x7e00 : size << 7 | (x & 0x80) << 8;
-  return __builtin_convertvector(from_half(half) * 256, vreal);
+  const vu16 moved = x << 7;
+  return __builtin_convertvector(from_half(moved ^ ((moved + 0x80) & 0x4000)) * 256, vreal);
 }
 inline vreal load_full(const fp8* from) {
-  typedef u8 vu8 __attribute__((vector_size(kLanes)));
-  return from_fp8(__builtin_convertvector(fetch<vu8>(from), vu16));
+  typedef i8 vi8 __attribute__((vector_size(kLanes)));
+  return from_fp8(__builtin_convertvector(fetch<vi8>(from), vu16));
 }
 inline void store_full(fp8* to, vreal x) {
   typedef u8 vu8 __attribute__((vector_size(kLanes)));
   const vu16 half = to_half(__builtin_convertvector(round_to_fp8(x), vfloat) / 256);
   put(to, __builtin_convertvector((half & 0x7fff) > 0x7c00 ? vu16{} + 0x7f : (half >> 7 & 0x7f) | (half >> 8 & 0x80), vu8));
 }
-inline real widen(fp8 x) { return from_fp8(vu16{} + u16(x.bits))[0]; }
+inline real widen(fp8 x) { return from_fp8(vu16{} + u16(i8(x.bits)))[0]; }
 
 //@ f64 f32
 struct f64 { double value; };
@@ -214,27 +225,36 @@ inline void prefetch(const T* from) {
   UNROLL for (i64 n = 0; n < kCount; n += 64 / sizeof(T)) __builtin_prefetch(from + n, 0, 2);
 }
 
-//@ Lookahead
-// Prefetches kRuns runs of kBytes each, in order, an even share at each of kTurns turns.
-template <i64 kRuns, i64 kBytes, i64 kTurns>
+//@ lookahead
+// Prefetches kRuns runs of kBytes each, in order, an even share at each turn of kGroups groups of kTurns.
+template <size_t kRuns, size_t kBytes, size_t kGroups, size_t kTurns, typename Function>
 struct Lookahead {
-  static constexpr unsigned kPerRun = (kBytes + 63) / 64, kLines = kRuns * kPerRun;
-  static constexpr unsigned kPerTurn = (kLines + kTurns - 1) / kTurns, kTurnsPerLine = kTurns > kLines ? kTurns / kLines : 1;
+  static constexpr size_t kPerRun = (kBytes + 63) / 64, kLines = kRuns * kPerRun;
+  static constexpr size_t kPerGroup = (kLines + kGroups - 1) / kGroups, kRepeats = kGroups > kLines ? kGroups / kLines : 1;
 
-  void add(const void* run) { runs[added++] = (const char*)run; }
-  void mark() { marked = turn; }
-  void rewind() { turn = marked; }
-  void take_turn() {
-    const unsigned first = turn++ / kTurnsPerLine * kPerTurn;
-    UNROLL for (unsigned n = 0; n < kPerTurn; ++n) {
-      const unsigned line = kTurns * kPerTurn == kLines * kTurnsPerLine ? first + n : lesser(first + n, kLines - 1);
-      __builtin_prefetch(runs[line / kPerRun] + line % kPerRun * 64, 0, 2);
+  __attribute__((always_inline)) void take_turn(size_t group, size_t turn) const {
+    UNROLL for (size_t n = 0; n < (kPerGroup + kTurns - 1) / kTurns; ++n) {
+      const size_t own = (turn * kPerGroup + kTurns - 1) / kTurns + n, next = group / kRepeats * kPerGroup + own;
+      const size_t line = kGroups * kPerGroup == kLines * kRepeats ? next : lesser(next, kLines - 1);
+      if (own * kTurns < (turn + 1) * kPerGroup) __builtin_prefetch((const char*)start_of(line / kPerRun) + line % kPerRun * 64, 0, 2);
     }
   }
 
-  const char* (&runs)[kRuns];
-  unsigned added = 0, turn = 0, marked = 0;
+  Function start_of;
 };
+template <size_t kRuns, size_t kBytes, size_t kGroups, size_t kTurns, typename Function>
+inline Lookahead<kRuns, kBytes, kGroups, kTurns, Function> lookahead(Function start_of) { return {start_of}; }
+
+//@ nibbles_at
+// Each lane takes the word that holds its number, and shifts that to the top and back.
+inline vreal nibbles_at(const i8* first) {
+  typedef int vi32 __attribute__((vector_size(4 * kLanes)));
+  unsigned words[2] = {};
+  __builtin_memcpy(words, first, kLanes / 2);
+  const vu32 lanes = __builtin_convertvector(kLaneNumbers, vu32);
+  const vu32 word = lanes < 8 ? vu32{} + words[0] : vu32{} + words[1];
+  return __builtin_convertvector((vi32)(word << (28 - lanes % 8 * 4)) >> 28, vreal);
+}
 
 //@ pair
 // Two neighbours along a dot's axis, rounded to bf16, in the bits of one real.

@@ -1,10 +1,10 @@
 #include "attnc/codegen/cpu/prelude/prelude.h"
 
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
-
 #include <functional>
+#include <numeric>
 
 #include "attnc/codegen/emit/host_prelude.h"
 
@@ -23,23 +23,25 @@ constexpr std::string_view kFiles[] = {
 
 /// The pieces whose text depends on the number of lanes.
 std::vector<Piece> lane_pieces(int lanes) {
-  const auto list = [&](const std::function<int(int)>& entry) {
-    std::string text;
-    for (int n = 0; n < lanes; ++n) text += fmt::format("{}{}", n == 0 ? "" : ", ", entry(n));
-    return text;
-  };
+  std::vector<int> numbers(lanes);
+  std::iota(numbers.begin(), numbers.end(), 0);
   const auto shuffle = [&](const std::string& name, const std::function<int(int)>& source) {
+    std::vector<int> sources(lanes);
+    std::ranges::transform(numbers, sources.begin(), source);
     return Piece{
         name, fmt::format(
                   "inline vreal {}(vreal a, vreal b) {{\n  return __builtin_shufflevector(a, b, {});\n}}\n\n",
-                  name, list(source))};
+                  name, fmt::join(sources, ", "))};
   };
-  return {{"kLaneNumbers",
-           fmt::format("constexpr vreal kLaneNumbers = {{{}}};\n\n", list([](int n) { return n; }))},
-          shuffle("even_lanes", [](int n) { return 2 * n; }),
-          shuffle("odd_lanes", [](int n) { return 2 * n + 1; }),
-          shuffle("zip_low", [=](int n) { return n / 2 + n % 2 * lanes; }),
-          shuffle("zip_high", [=](int n) { return (lanes + n) / 2 + n % 2 * lanes; })};
+  return {
+      {"kLaneNumbers", fmt::format("constexpr vreal kLaneNumbers = {{{}}};\n\n", fmt::join(numbers, ", "))},
+      {"swapped", fmt::format("template <int kDistance>\ninline vreal swapped(vreal x) {{\n"
+                              "  return __builtin_shufflevector(x, x, {} ^ kDistance);\n}}\n\n",
+                              fmt::join(numbers, " ^ kDistance, "))},
+      shuffle("even_lanes", [](int n) { return 2 * n; }),
+      shuffle("odd_lanes", [](int n) { return 2 * n + 1; }),
+      shuffle("zip_low", [=](int n) { return n / 2 + n % 2 * lanes; }),
+      shuffle("zip_high", [=](int n) { return (lanes + n) / 2 + n % 2 * lanes; })};
 }
 
 }  // namespace

@@ -2,7 +2,7 @@
 //
 // A piece starts at "//@ NAME" and is emitted if NAME is used. Words after the name are conditions on the target, and of
 // several pieces with one name, the first that fits is taken. A piece may use only those above it. The emitter itself
-// defines i64, real, kLanes and the four shuffles.
+// defines i64, real, kLanes and the shuffles.
 
 //@ u8
 typedef unsigned char u8;
@@ -52,15 +52,24 @@ inline vreal per_lane(i64 first, i64 count, Function value_at) {
 //@ positions
 inline vreal positions(i64 first) { return kLaneNumbers + real(first); }
 
+//@ first_lanes
+// The lanes from `count` on become `rest`.
+inline vreal first_lanes(vreal x, i64 count, real rest) {
+  if (__builtin_expect(count >= kLanes, 1)) return x;
+  return kLaneNumbers < real(count) ? x : splat(rest);
+}
+
 //@ sum_of_lanes
+template <int kDistance = kLanes / 2>
 inline real sum_of_lanes(vreal x) {
-  UNROLL for (int n = kLanes; n > 1; n /= 2) x = even_lanes(x, x) + odd_lanes(x, x);
+  if constexpr (kDistance > 0) return sum_of_lanes<kDistance / 2>(x + swapped<kDistance>(x));
   return x[0];
 }
 
 //@ max_of_lanes
+template <int kDistance = kLanes / 2>
 inline real max_of_lanes(vreal x) {
-  UNROLL for (int n = kLanes; n > 1; n /= 2) x = greater(even_lanes(x, x), odd_lanes(x, x));
+  if constexpr (kDistance > 0) return max_of_lanes<kDistance / 2>(greater(x, swapped<kDistance>(x)));
   return x[0];
 }
 

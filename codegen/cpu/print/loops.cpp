@@ -97,8 +97,10 @@ class Nest {
     const bool has_tail =
         contains(reduction->over, lanes_) && (!count.is_const() || count.integer() % loops_.width != 0);
     const Expr hidden = reduction->op == Op::Sum ? 0.0 : -kInfinity;
-    const std::string value = printer.vector(
-        has_tail ? select(to_real(lanes_) < to_real(count), assign.value, hidden) : assign.value);
+    std::string value = printer.vector(assign.value);
+    if (has_tail)
+      value =
+          fmt::format("first_lanes({}, {}, {})", value, loops_.scalar(count - lanes_), loops_.scalar(hidden));
     if (reduction->op == Op::Sum) return out_.line("{} += {};", name, value);
     out_.line("{0} = greater({1}, {0});", name, value);
   }

@@ -6,6 +6,7 @@
 #include "attnc/codegen/analysis/linear.h"
 #include "attnc/codegen/analysis/memory.h"
 #include "attnc/codegen/analysis/simplify.h"
+#include "attnc/codegen/cpu/passes/packed_reads.h"
 #include "attnc/codegen/tile/intrinsics.h"
 #include "attnc/dsl/ops.h"
 #include "attnc/dsl/rewrite.h"
@@ -53,6 +54,7 @@ std::string VectorPrinter::remaining() {
 }
 
 std::string VectorPrinter::zero_padded(const Expr& read) {
+  if (read.op() == Op::Mul) return vector(read);
   return fmt::format("load({}{})", address(read.op() == Op::ToReal ? read[0] : read), remaining());
 }
 
@@ -102,6 +104,8 @@ CPrinter::Code VectorPrinter::code(const Expr& e) {
   if (!varies(e) || is_shared(e)) return CPrinter::code(e);
   if (const std::optional<Code> parts = in_parts(e)) return *parts;
   if (is_access(e)) {
+    if (e.type() == Type::Real && is_uniform(e, lanes_))
+      return {fmt::format("splat({})", VectorPrinter(program_, width_).print(e))};
     if (!is_contiguous(e)) {
       const std::optional<Code> part = load_between(e);
       return part ? *part : lane_by_lane(e);
@@ -109,6 +113,7 @@ CPrinter::Code VectorPrinter::code(const Expr& e) {
     if (e.type() == Type::Real) return vector_load(e);
     return {vector_load(e).within(kAtom) + " != 0", notation(Op::NotEqual).precedence};
   }
+  if (is_intrinsic(e, Intrinsic::NibblesAt)) return {fmt::format("nibbles_at({})", address(e[0]))};
   if (e[0].type() == Type::Int) {
     if (e.op() == Op::ToReal && e[0].same(lanes_))
       return {fmt::format("positions({})", c_name(lanes_.name()))};

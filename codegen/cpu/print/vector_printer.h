@@ -19,6 +19,7 @@ class VectorPrinter : public CPrinter {
   /// A real expression as a vector, even if it is the same in every lane.
   std::string vector(const Expr& e) { return vector_code(e).text; }
   /// A contiguous read whose lanes past the axis's count are zero. (In a tile they otherwise hold anything.)
+  /// It may be a product of reads if the axis fills whole vectors.
   std::string zero_padded(const Expr& read);
   std::string address(const Expr& access);
 

@@ -7,8 +7,8 @@
 #include <utility>
 
 #include "attnc/codegen/analysis/linear.h"
+#include "attnc/codegen/analysis/multiples.h"
 #include "attnc/codegen/analysis/simplify.h"
-#include "attnc/codegen/cuda/passes/multiples.h"
 #include "attnc/codegen/cuda/passes/passes.h"
 #include "attnc/dsl/ops.h"
 

@@ -1,8 +1,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "attnc/codegen/analysis/multiples.h"
 #include "attnc/codegen/analysis/simplify.h"
-#include "attnc/codegen/cuda/passes/multiples.h"
 #include "attnc/codegen/cuda/passes/passes.h"
 #include "attnc/codegen/cuda/steps.h"
 #include "attnc/dsl/ops.h"

@@ -1,7 +1,7 @@
 #include <utility>
 
+#include "attnc/codegen/analysis/multiples.h"
 #include "attnc/codegen/analysis/simplify.h"
-#include "attnc/codegen/cuda/passes/multiples.h"
 #include "attnc/codegen/cuda/passes/passes.h"
 #include "attnc/dsl/ops.h"
 

@@ -3,7 +3,7 @@
 #include <bit>
 
 #include "attnc/codegen/analysis/memory.h"
-#include "attnc/codegen/cuda/passes/multiples.h"
+#include "attnc/codegen/analysis/multiples.h"
 #include "attnc/codegen/cuda/passes/passes.h"
 #include "attnc/dsl/ops.h"
 

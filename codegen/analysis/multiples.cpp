@@ -1,10 +1,10 @@
-#include "attnc/codegen/cuda/passes/multiples.h"
+#include "attnc/codegen/analysis/multiples.h"
 
 #include <algorithm>
 
 #include "attnc/codegen/analysis/linear.h"
 
-namespace attnc::cuda {
+namespace attnc {
 
 Multiples::Multiples(const Block& body) {
   walk(body, [&](const Statement& statement) {
@@ -28,4 +28,4 @@ bool Multiples::holds_for_atom(const Expr& atom, int64_t divisor) const {
   return found != parts_.end() && std::ranges::all_of(found->second, divides);
 }
 
-}  // namespace attnc::cuda
+}  // namespace attnc

@@ -3,7 +3,7 @@
 #include "attnc/codegen/tile/ir.h"
 #include "attnc/dsl/rewrite.h"
 
-namespace attnc::cuda {
+namespace attnc {
 
 /// Proves that integer expressions are multiples of constants, from how a kernel sets its scalars.
 class Multiples {
@@ -19,4 +19,4 @@ class Multiples {
   ExprMap<Exprs> parts_;
 };
 
-}  // namespace attnc::cuda
+}  // namespace attnc
