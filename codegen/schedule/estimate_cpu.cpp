@@ -89,6 +89,12 @@ class CpuEstimator final : public Estimator {
   int64_t many_rows() const {
     const bool size_is_known = !work_.ragged_rows && (!work_.is_invariant || stage_.row_count().is_const());
     if (size_is_known && work_.rows <= 2.0 * machine_.lanes) return 2 * int64_t{machine_.lanes};
+    // Blocks of two vectors are a little slower, but they may waste less at the end of a short sequence.
+    const auto padded = [&](int64_t size) {
+      return std::ceil(work_.rows / static_cast<double>(size)) * static_cast<double>(size);
+    };
+    if (size_is_known && 1.05 * padded(2 * int64_t{machine_.lanes}) < padded(block()))
+      return 8 * int64_t{machine_.lanes};
     // The heads of a group share their positions, so their larger tile wastes no more along a mask's edge.
     return block() * std::max<int64_t>((stage_.row_multiple() > 1 ? 96 : 64) / block(), 1);
   }

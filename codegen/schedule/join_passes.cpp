@@ -146,11 +146,11 @@ bool first_rows_see_all(const Stage& stage, const SideSum& sum) {
 }
 
 /// The guest's store as a side sum of the host, if it has an element for each of the host's scores.
-std::optional<SideSum> as_side_sum(const Stage& guest, const Stage& host, const Algorithm& algorithm) {
+std::optional<SideSum> as_side_sum(const Stage& guest, const Stage& host) {
   const auto& [target, sum] = guest.stores[0];
   if (guest.tiles_stream || guest.stores.size() > 1 || sum.op() != Op::Sum || host.side_sums.empty() ||
-      !are_same_set(host.rows, {guest.tiled_column}) || !target.operands().back().same(guest.tiled_column) ||
-      algorithm.find_func(target.name())->dtype != algorithm.real_type())
+      !are_same_set(host.rows, {guest.tiled_column}) || !contains(target.operands(), guest.tiled_column) ||
+      target.number() != 0)
     return std::nullopt;
   const Exprs axes = unite(target.free_axes(), guest.stream);
   const Exprs theirs = subtract(unite(host.tasks, host.stream), axes);
@@ -172,20 +172,48 @@ std::optional<SideSum> as_side_sum(const Stage& guest, const Stage& host, const 
   return SideSum{in_host(target), in_host(reduction.value), in_host(reduction.where)};
 }
 
+/// An element of a buffer, with the index at `place` moved to the end.
+Expr with_last(const Expr& element, ptrdiff_t place, const std::string& buffer) {
+  Exprs indices = element.operands();
+  std::rotate(indices.begin() + place, indices.begin() + place + 1, indices.end());
+  return Expr::make(Op::Read, Type::Real, indices, buffer);
+}
+
+/// Sends a bias's gradient through a buffer if it cannot be added up where it is: it is narrow, or its keys
+/// do not lie side by side. Gives the stage that then fills it in.
+std::optional<Stage> add_up_aside(SideSum& sum, const Stage& guest, Algorithm& algorithm) {
+  const Expr& target = guest.stores[0].target;
+  const FuncDecl& func = *algorithm.find_func(target.name());
+  const Exprs& indices = target.operands();
+  if (indices.back().same(guest.tiled_column) && func.dtype == algorithm.real_type()) return std::nullopt;
+  const ptrdiff_t place =
+      std::ranges::find_if(indices, [&](const Expr& e) { return e.same(guest.tiled_column); }) -
+      indices.begin();
+  FuncDecl buffer{.name = Names(algorithm).fresh(target.name() + "_sum"),
+                  .placement = Placement::Stored,
+                  .dtype = algorithm.real_type(),
+                  .shape = with_last(target.with(func.shape), place, "").operands(),
+                  .value = 0.0};
+  sum.target = with_last(sum.target, place, buffer.name);
+  return stage_for({target, with_last(target, place, algorithm.funcs.emplace_back(std::move(buffer)).name)});
+}
+
 }  // namespace
 
 void join_biases(Pipeline& pipeline, int cores) {
   auto& [algorithm, stages] = pipeline;
   for (size_t guest = 0; guest < stages.size(); ++guest) {
     for (size_t host = 0; host < guest; ++host) {
-      const std::optional<SideSum> sum = as_side_sum(stages[guest], stages[host], algorithm);
+      std::optional<SideSum> sum = as_side_sum(stages[guest], stages[host]);
       if (!sum || !can_move(stages, guest, host)) continue;
       int64_t tasks = 1;
       for (const Expr& axis : intersect(stages[host].tasks, sum->target.free_axes()))
         tasks *= axis.extent().is_const() ? axis.extent().integer() : 1;
       if (tasks < cores) continue;
+      const std::optional<Stage> last = add_up_aside(*sum, stages[guest], algorithm);
       stages[host].side_sums.push_back(*sum);
       stages.erase(stages.begin() + static_cast<ptrdiff_t>(guest));
+      if (last) stages.insert(stages.begin() + static_cast<ptrdiff_t>(host) + 1, *last);
       stages.insert(stages.begin() + static_cast<ptrdiff_t>(host),
                     clearing(*algorithm.find_func(sum->target.name())));
       return;

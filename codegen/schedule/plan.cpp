@@ -12,6 +12,7 @@
 #include "attnc/codegen/schedule/strategy.h"
 #include "attnc/codegen/schedule/wide_sums.h"
 #include "attnc/codegen/tile/shares.h"
+#include "attnc/codegen/tile/statements.h"
 #include "attnc/dsl/rewrite.h"
 
 namespace attnc {
@@ -164,6 +165,13 @@ bool has_softmax(const Stage& stage) {
   return !stage.stream.empty() && stage.reductions()[0].op() == Op::Softmax;
 }
 
+/// Whether `stage` reads a tensor that the scores of `other` are made from.
+bool reads_scores_of(const Stage& other, const Stage& stage) {
+  NameSet sources;
+  for (const Expr& score : other.scores()) sources.merge(names_in(score));
+  return std::ranges::any_of(stage.operands, [&](const Expr& read) { return sources.contains(read.name()); });
+}
+
 size_t main_stage(const std::vector<Stage>& stages) {
   const auto importance = [](const Stage& stage) -> size_t {
     if (stage.scan && stage.columns.empty()) return 2;
@@ -285,7 +293,7 @@ Plan make_plan(Pipeline pipeline, Strides strides, const Machine& machine, const
     const Stage& first = *std::ranges::find_if(
         stages, [&](const Stage& other) { return &other == &stage || has_softmax(other); });
     if (&stage > &first && stage.stream.empty() && stage.contracts &&
-        stage.row_count().same(first.row_count()))
+        stage.row_count().same(first.row_count()) && reads_scores_of(first, stage))
       given = given.over({.lanes = first.schedule.lanes});
     stage.schedule = complete(given, stage, plan, sizes);
     stage.strategy = strategy_for(stage, plan.pipeline.algorithm, machine);

@@ -14,8 +14,8 @@
 namespace attnc::cpu {
 namespace {
 
-/// A larger workspace is not kept between calls.
-constexpr int64_t kMostKeptBytes = int64_t{64} << 20;
+/// A larger workspace is not kept between calls, so the system must clear its pages for each.
+constexpr int64_t kMostKeptBytes = int64_t{256} << 20;
 
 using Body = void (*)(void*, int64_t);
 

@@ -40,6 +40,8 @@ class PerfMap : public orc::ObjectLinkingLayer::Plugin {
  public:
   void modifyPassConfig(orc::MaterializationResponsibility& /*unit*/, jitlink::LinkGraph& /*graph*/,
                         jitlink::PassConfiguration& passes) override {
+    // Calls inside the object go by offsets, so the names of its own functions would be dropped as unused.
+    passes.PrePrunePasses.emplace_back(jitlink::markAllSymbolsLive);
     passes.PostFixupPasses.emplace_back(list_functions);
   }
   llvm::Error notifyFailed(orc::MaterializationResponsibility& /*unit*/) override {

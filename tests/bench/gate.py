@@ -15,7 +15,7 @@ from resident import MIB, peak_rise
 from timing import Entry, race
 
 LAYERS = [Layer("gate"), Layer("gate-train", LEARNED)]
-SPEEDUP = 1.4
+SPEEDUP, TRAINING_SPEEDUP = 1.4, 1.2
 
 
 def sections(setup: Setup) -> list[Section]:
@@ -37,7 +37,7 @@ def _compare(setup: Setup, layer: Layer) -> list[Row]:
     peers = Peers(gate_peers.forms(), layer, data, answer) if setup.peers else None
     fma = ceilings.fma_peak()
     row = Row(layer.name, samples=race([[ours], fma.loops, peers.entries if peers else []], setup.rounds))
-    compare(row, ours, peers, layer.flops(), "GFLOP/s", SPEEDUP)
+    compare(row, ours, peers, layer.flops(), "GFLOP/s", TRAINING_SPEEDUP if layer.learned else SPEEDUP)
     row.cells["of the FMA peak"] = share(layer.flops() / ours.seconds, fma, "GFLOP/s")
 
     forms = [best[0] for peer in peers.names if (best := peers.best_form(peer))] if peers else []

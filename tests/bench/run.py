@@ -19,6 +19,7 @@ import gpt2
 import masked_models
 import memory
 import model
+import quantised
 import sparse
 import speed
 import torch
@@ -44,7 +45,8 @@ def make_parser() -> argparse.ArgumentParser:
 
 
 def all_sections(setup: Setup) -> list[Section]:
-    modules = speed, sparse, gate, delta, model, masked_models, first_call, memory, tuning, ahead_of_time
+    speeds = speed, quantised, sparse, gate, delta, model, masked_models
+    modules = *speeds, first_call, memory, tuning, ahead_of_time
     return [
         *(section for module in modules for section in module.sections(setup)),
         gpt2.section(setup.flags()),

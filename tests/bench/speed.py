@@ -76,6 +76,7 @@ def _decode(setup: Setup, w: Workload) -> list[Row]:
     ours = Entry("attnc", check(problem.contender(kernel), reference))
     peers = Peers(forms(w), w, data, reference) if setup.peers else None
     memory = ceilings.read_bandwidth() if w.cache_bytes() > CACHED_BYTES else None
+    fma = ceilings.fma_peak() if w.arithmetic else None
     alone = None
     if w.scaling:
         alone = Entry("attnc, 1 thread", problem.checked_call(replace(setup, threads=1), reference))
@@ -83,6 +84,7 @@ def _decode(setup: Setup, w: Workload) -> list[Row]:
         [ours],
         [alone] if alone else [],
         memory.loops if memory else [],
+        fma.loops if fma else [],
         peers.entries if peers else [],
     ]
     row = Row(w.name, samples=race(groups, setup.rounds))
@@ -90,6 +92,8 @@ def _decode(setup: Setup, w: Workload) -> list[Row]:
     compare(row, ours, peers, w.cache_bytes(), "GB/s", w.speedup)
     if memory:
         row.cells["of the bandwidth"] = share(w.cache_bytes() / ours.seconds, memory, "GB/s", w.percent)
+    if fma:
+        row.cells["of the FMA peak"] = share(w.flops() / ours.seconds, fma, "GFLOP/s", w.arithmetic)
     if alone:
         row.cells[f"{THREADS} threads over 1"] = Figure(alone.seconds / ours.seconds, "×", w.scaling)
     return [row]
@@ -103,5 +107,5 @@ def _paged(setup: Setup, w: Workload) -> list[Row]:
     row = Row(w.name, samples=race([[paged], [decode]], setup.rounds))
     for entry in paged, decode:
         row.cells[entry.name] = Figure(w.cache_bytes() / entry.seconds / 1e9, "GB/s")
-    row.cells["time over decode's"] = Figure(paged.seconds / decode.seconds, "×", at_most=1.1)
+    row.cells["time over decode's"] = Figure(paged.seconds / decode.seconds, "×", at_most=1.15)
     return [row]

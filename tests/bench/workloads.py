@@ -45,6 +45,7 @@ class Workload:
     percent: float | None = None
     scaling: float | None = None
     value_width: int = 0  # If it differs from the width of the keys.
+    arithmetic: float | None = None  # For decode, a target as a percentage of the FMA peak.
 
     @property
     def is_decode(self) -> bool:
@@ -144,14 +145,14 @@ PREFILL = [
     replace(_LONG, name="documents", documents=8, speedup=1.7),
 ]
 PATTERNS = [
-    replace(_LONG, name=name, pattern=spec, speedup=1.7)
+    replace(_LONG, name=name, pattern=spec, speedup=1.7, percent=30 if spec == "neighbourhood" else None)
     for name, spec in (("by-id", "documents"), ("prefix-lm", "prefix_lm"), ("neighbourhood", "neighbourhood"))
 ]
 DECODE = [
-    _GQA.typed("f32", speedup=1.8, percent=70),
-    _GQA.typed("bf16", speedup=1.4),
-    _GQA.typed("f16", speedup=3.0),
-    Workload("decode-mqa", 8, 1, 1, 131072, 128, dtype="f16", speedup=3.0, scaling=1.7),
+    _GQA.typed("f32", speedup=1.8, percent=80),
+    _GQA.typed("bf16", speedup=1.4, percent=70),
+    _GQA.typed("f16", speedup=3.0, percent=70),
+    Workload("decode-mqa", 8, 1, 1, 131072, 128, dtype="f16", speedup=3.0, scaling=1.7, arithmetic=55),
     Workload("decode-short", 12, 12, 1, 128, 64, speedup=1.0),
 ]
 PAGED = [_PAGED.typed("f32"), _PAGED.typed("f16")]

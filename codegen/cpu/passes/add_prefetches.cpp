@@ -4,6 +4,7 @@
 #include "attnc/codegen/analysis/memory.h"
 #include "attnc/codegen/analysis/simplify.h"
 #include "attnc/codegen/cpu/passes/passes.h"
+#include "attnc/codegen/plan.h"
 #include "attnc/dsl/ops.h"
 #include "attnc/dsl/rewrite.h"
 
@@ -11,6 +12,16 @@ namespace attnc::cpu {
 namespace {
 
 bool is_read(const Expr& e) { return e.op() == Op::Read; }
+
+/// The reads that say where `read` lies.
+Exprs lookups_in(const Expr& read) {
+  Exprs lookups;
+  for (const Expr& index : read.operands()) lookups = unite(lookups, collect(index, is_read));
+  return lookups;
+}
+
+/// Asking for memory outside a tensor does no harm, so a prefetch needs no guards.
+Expr unguarded(const Expr& read) { return Expr::make(Op::Read, read.type(), read.operands(), read.name()); }
 
 class Prefetcher {
  public:
@@ -33,7 +44,8 @@ class Prefetcher {
         hosts.push_back(dot);
     }
     const int64_t share = (capacity_of(loop_.axis) - 1) / std::max<int64_t>(std::ssize(hosts), 1) + 1;
-    if (wanted.empty()) return;
+    // A loop of one step has nothing ahead.
+    if (wanted.empty() || simplify(loop_.end - loop_.begin <= loop_.step).is(true)) return;
     const Expr ahead = tile_axis(kernel_.names.fresh(loop_.axis.name() + "_ahead"), share, share);
     for (int64_t n = 0; n < std::ssize(hosts); ++n) {
       for (const auto& [first, count] : wanted) {
@@ -109,10 +121,8 @@ class Prefetcher {
       };
       const auto host = std::ranges::min_element(hosts, {}, load);
       if (host == hosts.end() || load(*host) == SIZE_MAX) continue;
-      // Asking for memory outside a tensor does no harm, so the guards go.
-      const Expr bare = Expr::make(Op::Read, access.type(), access.operands(), access.name());
       const ExprMap<Expr> ahead = {{run, 0}, {steps[0], (*host)->target[0]}, {loop_.index, loop_.index + 1}};
-      (*host)->prefetches.push_back({simplify(substitute(bare, ahead)), capacity_of(run)});
+      (*host)->prefetches.push_back({simplify(substitute(unguarded(access), ahead)), capacity_of(run)});
     }
   }
 
@@ -137,9 +147,10 @@ class Prefetcher {
 
   /// The reads of one contiguous run at each streamed position.
   Exprs streamed_reads(const Expr& value) const {
-    Exprs reads = collect(value, is_read);
+    Exprs reads;
+    for (const Expr& read : collect(value, is_read)) add_unique(reads, unguarded(read));
     std::erase_if(reads, [&](const Expr& read) {
-      if (kernel_.is_tile(read) || read.number() != 0 || !read.depends_on(loop_.axis)) return true;
+      if (kernel_.is_tile(read) || !read.depends_on(loop_.axis)) return true;
       const Expr run = contiguous_axis(read, program_);
       // A bias beside a tile of keys has its runs along the rows.
       if (read.depends_on(kernel_.row)) return kernel_.lanes != Lanes::Rows || !run.same(kernel_.row);
@@ -151,15 +162,16 @@ class Prefetcher {
   void add(Dot& dot, const Expr& read) const {
     const Expr run = contiguous_axis(read, program_);
     const Expr first = simplify(substitute(read, {{run, 0}}));
-    if (subtract(first.free_axes(), unite(dot.target.free_axes(), dot.over)).empty())
+    const auto is_it = [&](const Prefetch& own) { return own.first.same(first); };
+    if (subtract(first.free_axes(), unite(dot.target.free_axes(), dot.over)).empty() &&
+        std::ranges::none_of(dot.prefetches, is_it))
       dot.prefetches.push_back({first, capacity_of(run)});
   }
 
   /// The element that stands to the next step as `read` does to this one. Asking for memory outside a tensor
   /// does no harm, but looking up where it lies would, so lookups stop at the last that the loop makes.
   Expr next_step(const Expr& read) const {
-    Exprs lookups;
-    for (const Expr& index : read.operands()) lookups = unite(lookups, collect(index, is_read));
+    const Exprs lookups = lookups_in(read);
     const Expr within = contains(free_axes(lookups), loop_.axis) ? loop_.axis : 0;
     Expr ahead = loop_.index + within + (loop_.backwards ? -loop_.step : loop_.step);
     if (!lookups.empty()) {
@@ -174,9 +186,22 @@ class Prefetcher {
   const Loop& loop_;
 };
 
+/// A dot that broadcasts many rows straight from a tensor asks for those a few register blocks ahead.
+void feed_tall_dot(Dot& dot, const TileKernel& kernel, const Program& program) {
+  const Expr& left = dot.left();
+  if (dot.lanes.same(kernel.row) || dot.lanes.same(dot.over[0]) || !is_read(left) || kernel.is_tile(left) ||
+      left.number() != 0 || !left.depends_on(kernel.row) || capacity_of(kernel.row) <= kFewRows ||
+      !contiguous_axis(left, program).same(dot.over[0]) || contains(free_axes(lookups_in(left)), kernel.row))
+    return;
+  const Expr first = simplify(substitute(left, {{dot.over[0], 0}, {kernel.row, kernel.row + kFewRows}}));
+  dot.prefetches.push_back({first, capacity_of(dot.over[0])});
+}
+
 }  // namespace
 
 void add_prefetches(TileKernel& kernel, const Program& program) {
+  if (kernel.lanes == Lanes::Width)
+    for_each<Dot>(kernel.body, [&](Dot& dot) { feed_tall_dot(dot, kernel, program); });
   walk(kernel.body, [&](Statement& statement) {
     auto* loop = std::get_if<Loop>(&statement);
     if (loop == nullptr || !loop->axis.defined()) return;

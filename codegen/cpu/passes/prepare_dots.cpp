@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <ranges>
 #include <utility>
 
 #include "attnc/codegen/analysis/memory.h"
@@ -41,10 +42,25 @@ class DotPreparer {
   /// `value` in a new tile whose innermost axis is `last`.
   Expr copy(const Expr& value, const Expr& last, Block& block, std::string_view suffix = "_tile") {
     const Exprs reads = collect(value, [](const Expr& e) { return e.op() == Op::Read; });
+    if (const Expr earlier = find_copy(value, last, block); earlier.defined()) return earlier;
     Expr tile = kernel_.declare(reads[0].name() + std::string(suffix),
                                 unite(subtract(value.free_axes(), {last}), {last}));
     block.emplace_back(Map{{tile, value}});
+    copies_.insert(tile);
     return tile;
+  }
+
+  /// The same copy, if an earlier dot of the block has made it and its sources have not changed since.
+  Expr find_copy(const Expr& value, const Expr& last, const Block& block) const {
+    const NameSet sources = names_in(value);
+    for (const Statement& statement : block | std::views::reverse) {
+      if (overlap(writes_of(statement), sources)) break;
+      const Map* map = statement.as<Map>();
+      if (map != nullptr && copies_.contains(map->target) && map->value.same(value) &&
+          map->target.operands().back().same(last))
+        return map->target;
+    }
+    return {};
   }
 
   Expr as_vectors(const Expr& operand, const Expr& axis, Block& block) {
@@ -162,6 +178,7 @@ class DotPreparer {
 
   TileKernel& kernel_;
   const Program& program_;
+  ExprSet copies_;
 };
 
 }  // namespace

@@ -197,7 +197,11 @@ class Vectorizer {
       offset =
           offset + (moves_out ? to_tile(part, load.name() + (is_base ? "_base" : "_at"), hoisting) : part);
     }
-    return load.with({simplify(offset), load[1]});
+    Expr guard = load[1];
+    if (hoisting.lanes.defined() && !guard.depends_on(hoisting.lanes) && !guard.free_axes().empty() &&
+        is_costly(guard))
+      guard = to_tile(select(guard, 1, 0), load.name() + "_holds", hoisting) != 0;
+    return load.with({simplify(offset), guard});
   }
 
   TileKernel& kernel_;

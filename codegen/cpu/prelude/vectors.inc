@@ -49,6 +49,17 @@ inline vreal per_lane(i64 first, i64 count, Function value_at) {
   return __builtin_bit_cast(vreal, values);
 }
 
+//@ gather
+// The same for a plain load, which is short enough to unroll. The vector is then built in registers, where one that is
+// read back from memory must wait until all its lanes have been stored.
+template <typename Function>
+inline vreal gather(i64 first, i64 count, Function value_at) {
+  if (__builtin_expect(first + kLanes > count, 0)) return per_lane(first, count, value_at);
+  vreal values = {};
+  UNROLL for (int lane = 0; lane < kLanes; ++lane) values[lane] = value_at(first + lane);
+  return values;
+}
+
 //@ positions
 inline vreal positions(i64 first) { return kLaneNumbers + real(first); }
 

@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <bit>
+#include <utility>
 
 #include "attnc/codegen/cpu/print/lookahead.h"
 #include "attnc/codegen/cpu/print/loops.h"
@@ -25,6 +26,13 @@ int few_rows_block(const Loops& loops, const Expr& axis) {
   return rows == 1 && multiple > 1 ? 4 : rows;
 }
 
+/// How many broadcasts go into a block beside so many vectors of rows. Eight sums would only just hide the
+/// latency of a multiply-add.
+int broadcasts_beside(int vectors, const Isa& isa) {
+  if (vectors <= isa.registers / 16) return 8;
+  return vectors == 2 ? 6 : 4;
+}
+
 size_t open_batch(const Loops& loops, const Dot& dot, const Exprs& blocked) {
   const Exprs batch = subtract(dot.target.operands(), blocked);
   for (const Expr& axis : batch) loops.open(axis);
@@ -32,11 +40,12 @@ size_t open_batch(const Loops& loops, const Dot& dot, const Exprs& blocked) {
 }
 
 /// Prefetches once for each position of `spread`, in the first block of `repeated` only.
-void emit_prefetches(const Loops& loops, const Dot& dot, const Side& spread, const Side& repeated) {
-  if (dot.prefetches.empty()) return;
+void emit_prefetches(const Loops& loops, const std::vector<Prefetch>& prefetches, const Side& spread,
+                     const Side& repeated) {
+  if (prefetches.empty()) return;
   const size_t depth = repeated.open_first_block();
   spread.open_reads();
-  for (const auto& [first, count] : dot.prefetches)
+  for (const auto& [first, count] : prefetches)
     loops.out.line("prefetch<{}>({});", count, loops.printer().address(first));
   loops.out.close(depth + 1);
 }
@@ -61,18 +70,23 @@ void emit_outer_product(const Loops& loops, const Dot& dot) {
   const int vector_count =
       rows_in_lanes ? loops.row_vectors() : loops.vectors_along(dot.lanes, static_cast<int>(most_vectors));
   const Side vectors(loops, dot.lanes, vector_count, loops.width, "across", names);
-  const int64_t broadcasts =
-      loops.kernel.register_rows.value_or(vector_count <= loops.isa.registers / 16 ? 8 : 4);
+  const int64_t broadcasts = loops.kernel.register_rows.value_or(broadcasts_beside(vector_count, loops.isa));
   const Side scalars(loops, reused, rows_in_lanes ? static_cast<int>(broadcasts) : few, 1, "down", names);
   VectorPrinter printer = loops.printer(dot.lanes);
 
+  Dot paced = dot;
+  std::vector<Prefetch> by_block;
+  for (const Prefetch& prefetch : std::exchange(paced.prefetches, {})) {
+    const bool follows_blocks = rows_in_lanes || (reused.defined() && prefetch.first.depends_on(reused));
+    (follows_blocks ? by_block : paced.prefetches).push_back(prefetch);
+  }
   std::optional<Lookahead> ahead;
-  if (!rows_in_lanes && !dot.prefetches.empty())
-    ahead.emplace(loops, dot, scalars, batch_size(dot, {dot.lanes, reused}) * vectors.blocks(), 1, names);
+  if (!paced.prefetches.empty())
+    ahead.emplace(loops, paced, scalars, batch_size(dot, {dot.lanes, reused}) * vectors.blocks(), 1, names);
   size_t depth = open_batch(loops, dot, {dot.lanes, reused}) + (ahead ? 1 : 0);
   depth += vectors.open_blocks();
   depth += ahead ? ahead->open_rows() : scalars.open_blocks();
-  if (rows_in_lanes) emit_prefetches(loops, dot, scalars, vectors);
+  emit_prefetches(loops, by_block, scalars, vectors);
   out.line("vreal sums[{}][{}] = {{}};", scalars.size(), vectors.size());
   const auto turn = [&] {
     out.line("vreal vectors[{}];", vectors.size());

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "attnc/codegen/analysis/simplify.h"
+#include "attnc/codegen/plan.h"
 
 namespace attnc::cpu {
 namespace {
@@ -22,7 +23,7 @@ Lookahead::Lookahead(const Loops& loops, const Dot& dot, const Side& rows, int64
   const Exprs heads = dot.target.operands().size() > 2 ? Exprs{dot.target[0]} : Exprs{};
   const int64_t usual = dot.prefetches.empty() ? 1 : heads.empty() ? kFewUnrolledTurns : kMostUnrolledTurns;
   group_ = is_short ? turns : std::min(turns, usual);
-  const int64_t groups = sweeps * (turns / group_) * (rows.is_fixed() ? rows.blocks() : 1);
+  const int64_t groups = sweeps * (turns / group_) * (repeats() ? 1 : rows.blocks());
   out_.open("");
   for (const Prefetch& prefetch : dot.prefetches) {
     // Axes that a task takes several positions of alternate in memory, so they go innermost.
@@ -42,13 +43,15 @@ Lookahead::Lookahead(const Loops& loops, const Dot& dot, const Side& rows, int64
   out_.line("size_t {} = 0;", done_);
 }
 
-/// If the number of blocks varies, each repeats the first one's turns, which is
+bool Lookahead::repeats() const { return !rows_.is_fixed() && rows_.blocks() * rows_.size() <= 2 * kFewRows; }
+
+/// If a few rows have a varying number of blocks, each repeats the first one's turns, which is
 /// cheaper than a test at every turn.
 size_t Lookahead::open_rows() const {
-  const bool repeats = !names_.empty() && !rows_.is_fixed();
-  if (repeats) out_.line("const size_t {} = {};", mark_, done_);
+  const bool rewinds = !names_.empty() && repeats();
+  if (rewinds) out_.line("const size_t {} = {};", mark_, done_);
   const size_t depth = rows_.open_blocks();
-  if (repeats) out_.line("{} = {};", done_, mark_);
+  if (rewinds) out_.line("{} = {};", done_, mark_);
   return depth;
 }
 

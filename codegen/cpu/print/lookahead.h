@@ -19,6 +19,7 @@ class Lookahead {
   void take_turns(const std::function<void()>& body) const;
 
  private:
+  bool repeats() const;
   int64_t bytes_of(const Prefetch& prefetch) const;
   void ask_at_once(const Prefetch& prefetch, const Exprs& outer, const Exprs& inner) const;
   void spread(const Prefetch& prefetch, const Exprs& axes, int64_t groups, Names& names);

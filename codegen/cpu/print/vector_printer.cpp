@@ -89,9 +89,12 @@ std::optional<CPrinter::Code> VectorPrinter::load_between(const Expr& access) {
 }
 
 CPrinter::Code VectorPrinter::lane_by_lane(const Expr& e) {
+  constexpr double kShortLoad = 64;
+  const bool is_short = is_access(e) && e.unshared_size() <= kShortLoad;
   VectorPrinter scalar(program_, width_);
-  const Code gathered{fmt::format("per_lane({0}, {1}, [&](i64 {0}) {{ return {2}; }})", c_name(lanes_.name()),
-                                  scalar.print(lanes_.extent()), scalar.print(to_real(e)))};
+  const Code gathered{fmt::format("{3}({0}, {1}, [&](i64 {0}) {{ return {2}; }})", c_name(lanes_.name()),
+                                  scalar.print(lanes_.extent()), scalar.print(to_real(e)),
+                                  is_short ? "gather" : "per_lane")};
   return e.type() == Type::Bool ? Code{gathered.text + " != 0", notation(Op::NotEqual).precedence} : gathered;
 }
 

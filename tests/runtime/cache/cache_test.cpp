@@ -333,11 +333,15 @@ TEST(Environment, ReadsSizesAndRefusesAnythingElse) {
 
 TEST(Environment, CanTellPerfTheNamesOfKernels) {
   const Variable perf("ATTNC_PERF_MAP", "1");
-  const cpu::Module module(cpu::compile(cpu::recipe_for(kAnswer, host_cpu())));
+  const cpu::Module module(
+      cpu::compile(cpu::recipe_for("__attribute__((noinline)) static int stage(int x) { return x * x; }\n"
+                                   "extern \"C\" int answer(int x) { return stage(x) + 1; }",
+                                   host_cpu())));
   const fs::path map = fmt::format("/tmp/perf-{}.map", getpid());
   const auto address = reinterpret_cast<std::uintptr_t>(module.symbol("answer"));
   EXPECT_THAT(read_file(map, kRoomy),
               ::testing::ContainsRegex(fmt::format("{:x} [0-9a-f]+ answer", address)));
+  EXPECT_THAT(read_file(map, kRoomy), ::testing::HasSubstr("stage"));
   fs::remove(map);
 }
 
