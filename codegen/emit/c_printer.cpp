@@ -30,9 +30,8 @@ constexpr std::string_view kReserved =
     " store sum_each sum_of_lanes sums tanh task tiles to_int totals transpose u8 vectors vmask vreal widen"
     " load_between next_key to_fp8 to_i8 uniform workers workspace"
     " claim sine_of_turn erf expm1 less_one log1p positive_power pow shift_left shift_right softplus"
-    " check_limits maybe_unused e5m2 round_small round_to_e5m2 to_e5m2 first_lanes gather lookahead "
-    "nibbles_at "
-    "swapped"
+    " check_limits maybe_unused e5m2 round_small round_to_e5m2 to_e5m2"
+    " first_lanes gather lookahead nibbles_at settle swapped word_of_each_nibble"
     // Those of CUDA code, and macros of its compiler's headers.
     " any_entry as_halves await_kernel by_fours order_columns power_below run_at start_next_kernel "
     "sum_of_runs"

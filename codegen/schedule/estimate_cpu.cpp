@@ -10,6 +10,8 @@ namespace {
 /// Tasks per core that even out the cores' finishing times.
 constexpr double kTasksPerCore = 4;
 constexpr int64_t kWideStep = 128;
+/// About as many keys as the caches hold.
+constexpr double kCachedPositions = 1 << 15;
 /// The rows of a plain product of matrices. Its register blocks have six, and lengths tend to be multiples of
 /// 128.
 constexpr int64_t kProductRows = 132;
@@ -22,8 +24,7 @@ class CpuEstimator final : public Estimator {
     const bool is_width = given.lanes == Lanes::Width;
     const int64_t tasks =
         stage_.interleaved.defined() ? std::clamp<int64_t>(stage_.interleaved.extent().integer(), 1, 8) : 1;
-    // A step of several heads is already a lot of memory. With 8 rows or more, arithmetic sets the pace.
-    const int64_t narrow_step = tasks > 2 ? 16 : stage_.row_multiple() >= 8 ? 64 : 32;
+    const int64_t narrow_step = few_rows_step(tasks);
     const bool is_narrow = is_width || (given.lanes == Lanes::Mixed && stage_.row_multiple() <= kFewRows);
     if (is_width && stage_.contracts && stage_.scores().empty() &&
         (work_.is_invariant || work_.rows > kFewRows))
@@ -85,6 +86,14 @@ class CpuEstimator final : public Estimator {
  private:
   /// The rows of a register block.
   int64_t block() const { return int64_t{machine_.lanes} * machine_.block_vectors; }
+
+  /// A short step keeps what is on its way in the first cache, and a long one has less to do between its
+  /// dots.
+  int64_t few_rows_step(int64_t heads) const {
+    if (heads > 2) return 16;
+    if (stage_.row_multiple() >= 8) return 64;  // Arithmetic sets the pace.
+    return !work_.is_invariant && work_.tasks * work_.stream > kCachedPositions ? 16 : 32;
+  }
 
   int64_t many_rows() const {
     const bool size_is_known = !work_.ragged_rows && (!work_.is_invariant || stage_.row_count().is_const());

@@ -41,7 +41,7 @@ inline vfloat from_half(vu16 x) {
 inline vfloat from_bf16(const void* from) {
   typedef char Bytes __attribute__((vector_size(32)));
   Bytes twice;
-  __asm__("vbroadcasti128 %1, %0" : "=x"(twice) : "m"(*(const u16(*)[8])from));
+  __asm__("vbroadcasti128 {%1, %0|%0, %1}" : "=x"(twice) : "m"(*(const u16(*)[8])from));
   return (vfloat)__builtin_ia32_pshufb256(twice, Bytes{-1, -1, 0, 1, -1, -1, 2,  3,  -1, -1, 4,  5,  -1, -1, 6,  7,
                                                        -1, -1, 8, 9, -1, -1, 10, 11, -1, -1, 12, 13, -1, -1, 14, 15});
 }
@@ -245,15 +245,26 @@ struct Lookahead {
 template <size_t kRuns, size_t kBytes, size_t kGroups, size_t kTurns, typename Function>
 inline Lookahead<kRuns, kBytes, kGroups, kTurns, Function> lookahead(Function start_of) { return {start_of}; }
 
+//@ word_of_each_nibble 16
+inline vu32 word_of_each_nibble(const i8* first) {
+  typedef unsigned Words __attribute__((vector_size(8)));
+  const Words words = fetch<Words>(first);
+  return __builtin_shufflevector(words, words, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 1, 1, 1, 1, 1, 1);
+}
+
+//@ word_of_each_nibble
+inline vu32 word_of_each_nibble(const i8* first) {
+  unsigned word = 0;
+  __builtin_memcpy(&word, first, kLanes / 2);
+  return vu32{} + word;
+}
+
 //@ nibbles_at
-// Each lane takes the word that holds its number, and shifts that to the top and back.
+// Each lane shifts its number to the top and back, which extends the sign.
 inline vreal nibbles_at(const i8* first) {
   typedef int vi32 __attribute__((vector_size(4 * kLanes)));
-  unsigned words[2] = {};
-  __builtin_memcpy(words, first, kLanes / 2);
-  const vu32 lanes = __builtin_convertvector(kLaneNumbers, vu32);
-  const vu32 word = lanes < 8 ? vu32{} + words[0] : vu32{} + words[1];
-  return __builtin_convertvector((vi32)(word << (28 - lanes % 8 * 4)) >> 28, vreal);
+  const vu32 shifts = 28 - __builtin_convertvector(kLaneNumbers, vu32) % 8 * 4;
+  return __builtin_convertvector((vi32)(word_of_each_nibble(first) << shifts) >> 28, vreal);
 }
 
 //@ pair
@@ -268,6 +279,6 @@ inline real pair_at(const bf16* first) { return fetch<real>(first); }
 //@ add_pair_products
 inline void add_pair_products(vreal& sum, vreal a, vreal b) {
   vreal held = sum;  // GCC keeps an array in memory if one of its elements is an operand.
-  __asm__("vdpbf16ps %2, %1, %0" : "+v"(held) : "v"(a), "v"(b));
+  __asm__("vdpbf16ps {%2, %1, %0|%0, %1, %2}" : "+v"(held) : "v"(a), "v"(b));
   sum = held;
 }

@@ -70,6 +70,17 @@ inline vreal first_lanes(vreal x, i64 count, real rest) {
   return kLaneNumbers < real(count) ? x : splat(rest);
 }
 
+//@ settle avx2
+// Has a sum finished by here. In an unrolled loop, Clang would otherwise do all the loads first, and spill them.
+inline void settle(vreal& sum) {
+  vreal held = sum;  // GCC keeps an array in memory if one of its elements is an operand.
+  __asm__ volatile("" : "+v"(held));
+  sum = held;
+}
+
+//@ settle
+inline void settle(vreal&) {}
+
 //@ sum_of_lanes
 template <int kDistance = kLanes / 2>
 inline real sum_of_lanes(vreal x) {

@@ -25,6 +25,7 @@ Lookahead::Lookahead(const Loops& loops, const Dot& dot, const Side& rows, int64
   group_ = is_short ? turns : std::min(turns, usual);
   const int64_t groups = sweeps * (turns / group_) * (repeats() ? 1 : rows.blocks());
   out_.open("");
+  if (!dot.prefetches.empty()) hold_addresses(dot);
   for (const Prefetch& prefetch : dot.prefetches) {
     // Axes that a task takes several positions of alternate in memory, so they go innermost.
     const Exprs own = prefetch.first.free_axes();
@@ -73,6 +74,18 @@ void Lookahead::take_turns(const std::function<void()>& body) const {
             loops_.scalar(axis_.extent()), step_);
   body();
   out_.close();
+}
+
+/// Copies the operands' pointers and strides to locals. Members would be read again after each settled sum.
+void Lookahead::hold_addresses(const Dot& dot) const {
+  const NameSet used = reads_of(dot);
+  for (const Buffer& buffer : loops_.program.buffers) {
+    std::vector<std::string> members = buffer.stride_names;
+    members.push_back(buffer.name);
+    for (const std::string& name : members) {
+      if (used.contains(name)) out_.line("const auto {0} = this->{0};", c_name(name));
+    }
+  }
 }
 
 int64_t Lookahead::bytes_of(const Prefetch& prefetch) const {

@@ -20,6 +20,7 @@ class Lookahead {
 
  private:
   bool repeats() const;
+  void hold_addresses(const Dot& dot) const;
   int64_t bytes_of(const Prefetch& prefetch) const;
   void ask_at_once(const Prefetch& prefetch, const Exprs& outer, const Exprs& inner) const;
   void spread(const Prefetch& prefetch, const Exprs& axes, int64_t groups, Names& names);
