@@ -33,7 +33,9 @@ class Prefetcher {
   void feed_each_dot(Block& body) const {
     std::vector<Dot*> hosts;
     std::vector<Prefetch> wanted;
+    NameSet set_later;
     for (Statement& statement : body) {
+      if (!hosts.empty()) set_later.merge(writes_of(statement));
       // What a step may skip is asked for only if this step does not.
       if (Block* inner = statement.body()) feed_each_dot(*inner);
       const Assign* assign = statement.assign();
@@ -43,13 +45,16 @@ class Prefetcher {
       if (dot != nullptr && !dot->lanes.same(loop_.axis) && !dot->lanes.same(kernel_.row))
         hosts.push_back(dot);
     }
-    const int64_t share = (capacity_of(loop_.axis) - 1) / std::max<int64_t>(std::ssize(hosts), 1) + 1;
+    std::erase_if(wanted, [&](const Prefetch& run) { return overlap(names_in(run.first), set_later); });
+    const int64_t step = capacity_of(loop_.axis);
+    const int64_t share = (step - 1) / std::max<int64_t>(std::ssize(hosts), 1) + 1;
     // A loop of one step has nothing ahead.
     if (wanted.empty() || simplify(loop_.end - loop_.begin <= loop_.step).is(true)) return;
     const Expr ahead = tile_axis(kernel_.names.fresh(loop_.axis.name() + "_ahead"), share, share);
     for (int64_t n = 0; n < std::ssize(hosts); ++n) {
       for (const auto& [first, count] : wanted) {
-        const Expr own = simplify(substitute(next_step(first), {{loop_.axis, ahead + n * share}}));
+        const Expr own =
+            simplify(substitute(next_step(first), {{loop_.axis, ahead + std::min(n * share, step - share)}}));
         hosts[n]->prefetches.push_back({own, count});
       }
     }
