@@ -131,8 +131,9 @@ void emit_inner_product(const Loops& loops, const Dot& dot) {
 
   const Lookahead ahead(loops, dot, rows, batch_size(dot, {column, reused}) * columns.blocks(), loops.width,
                         names);
-  size_t depth = open_batch(loops, dot, {column, reused}) + 1;
-  depth += columns.open_blocks();
+  // A task's heads alternate in memory, so they go inside its keys.
+  size_t depth = columns.open_blocks() + 1;
+  depth += open_batch(loops, dot, {column, reused});
   depth += ahead.open_rows();
   out.line("vreal sums[kLanes] = {{}};");
   ahead.take_turns([&] {
