@@ -4,7 +4,7 @@ project(attnc VERSION 0.1.0 LANGUAGES C CXX)
 
 option(ATTNC_TESTS "Build the tests and benchmarks" ${PROJECT_IS_TOP_LEVEL})
 option(ATTNC_CPU "Run kernels on the CPU, which needs LLVM and OpenMP" ON)
-option(ATTNC_PYTHON "Build the Python package, which needs nanobind" OFF)
+option(ATTNC_PYTHON "Build the Python package, which needs nanobind and NumPy" OFF)
 option(ATTNC_SANITIZE "Run everything, generated kernels included, under ASan and UBSan" OFF)
 option(ATTNC_WERROR "Treat warnings as errors" OFF)
 

@@ -31,6 +31,11 @@ attnc_need(nettle_FOUND "Nettle" nettle-dev)
 if(ATTNC_PYTHON)
   find_package(Python 3.11 QUIET COMPONENTS Interpreter Development.Module)
   attnc_need(Python_FOUND "Python 3.11 or later, with its headers" python3-dev)
+  # NumPy's headers serve every Python, so they stay when a wheel is made for one that lacks NumPy.
+  execute_process(COMMAND ${Python_EXECUTABLE} -c "import numpy; print(numpy.get_include())"
+                  OUTPUT_VARIABLE numpy_folder OUTPUT_STRIP_TRAILING_WHITESPACE ERROR_QUIET)
+  find_path(ATTNC_NUMPY_HEADERS numpy/npy_2_compat.h HINTS ${numpy_folder})
+  attnc_need(ATTNC_NUMPY_HEADERS "NumPy 2's headers, which `pip install numpy` brings")
 endif()
 
 set(without_cpu "")

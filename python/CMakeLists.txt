@@ -10,6 +10,7 @@ endif()
 file(GLOB sources CONFIGURE_DEPENDS bindings/*.cpp)
 nanobind_add_module(_core STABLE_ABI NB_DOMAIN attnc NB_SUPPRESS_WARNINGS NOMINSIZE ${sources})
 target_link_libraries(_core PRIVATE attnc::attnc)
+target_include_directories(_core SYSTEM PRIVATE ${ATTNC_NUMPY_HEADERS})
 set_target_properties(_core PROPERTIES INSTALL_RPATH "$ORIGIN/${CMAKE_INSTALL_LIBDIR}"
                                        LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/attnc)
 

@@ -270,6 +270,17 @@ class Export(Enum):
     CAPSULE = 1
     DLPACK = 2
 
+class Exchange:
+    def __init__(
+        self,
+        table: object,
+        types: tuple[type, ...],
+        is_negated: Callable[[Any], bool],
+        learns: Callable[[Any], bool],
+        /,
+    ) -> None: ...
+    def outline(self, arguments: dict[str, Any], tells_learning: bool, /) -> bytes | None: ...
+
 class Kind:
     def __init__(
         self,
@@ -278,6 +289,8 @@ class Kind:
         give: Callable[[Any], Any] | None = None,
         allocate: Callable[[str, list[int]], Any] | None = None,
         mark_written: Callable[[Any], None] | None = None,
+        exchange: Exchange | None = None,
+        is_checked: bool = False,
     ) -> None: ...
 
 class Amount:

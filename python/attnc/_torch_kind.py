@@ -1,6 +1,7 @@
 """PyTorch's tensors, for plain calls and for the operators of `attnc.torch`."""
 
 from functools import cache, partial
+from operator import attrgetter
 from typing import Any
 
 import torch
@@ -8,7 +9,7 @@ from torch.autograd import forward_ad
 from torch.utils.dlpack import to_dlpack
 
 from attnc import _kinds
-from attnc._core import Export, Kind
+from attnc._core import Exchange, Export, Kind
 
 DTYPES = {
     "f16": torch.float16,
@@ -24,6 +25,12 @@ DTYPES = {
 }
 _NAMES = {dtype: name for name, dtype in DTYPES.items()}
 NESTED = "is a nested tensor, which attnc does not take; pad it, or give its values and offsets to 'varlen'"
+
+# The types that mean nothing beyond their elements.
+PLAIN = (torch.Tensor, torch.nn.Parameter)
+# PyTorch has the table from version 2.10 on.
+_TABLE = getattr(torch.Tensor, "__dlpack_c_exchange_api__", None)
+EXCHANGE = Exchange(_TABLE, PLAIN, torch.Tensor.is_neg, attrgetter("requires_grad")) if _TABLE else None
 
 
 def dtype_name(name: str, dtype: torch.dtype) -> str:
@@ -54,30 +61,38 @@ def _take(device: torch.device | None, tensor: Any) -> Any:
     return to_dlpack(tensor.resolve_neg() if tensor.is_neg() else tensor)
 
 
-def mark_written(tensor: torch.Tensor) -> None:
+def mark_written(tensor: Any) -> None:
+    if not isinstance(tensor, torch.Tensor):
+        return
     if tensor.is_neg():
         raise ValueError("a tensor with a pending negation cannot be written to; call resolve_neg() on it")
     torch.autograd.graph.increment_version(tensor)
 
 
 @cache
-def _kind(device: torch.device | None, is_checked: bool) -> Kind:
+def _kind(device: torch.device | None, is_checked: bool, may_have_tangents: bool) -> Kind:
     """On a GPU, PyTorch's allocator serves, since it knows of its streams and graphs."""
 
     def allocate(dtype: str, shape: list[int]) -> torch.Tensor:
         return torch.empty(shape, dtype=DTYPES[dtype], device=device)
 
-    take = to_dlpack if is_checked else partial(_take, device)
     return Kind(
-        Export.CAPSULE, take, torch._C._from_dlpack, allocate if device else None, _kinds.mark_written
+        Export.CAPSULE,
+        to_dlpack if is_checked else partial(_take, device),
+        torch._C._from_dlpack,
+        allocate if device else None,
+        mark_written,
+        None if may_have_tangents else EXCHANGE,
+        is_checked,
     )
 
 
 def place_of(tensor: torch.Tensor, is_checked: bool = False) -> _kinds.Place:
     """With `is_checked`, the caller has seen to it that DLPack can carry all that its tensors mean."""
+    may_have_tangents = forward_ad._current_level >= 0
     if tensor.is_cpu:
-        return _kind(None, is_checked), torch.get_num_threads(), 0
+        return _kind(None, is_checked, may_have_tangents), torch.get_num_threads(), 0
     device = tensor.device
     if not tensor.is_cuda:
         raise ValueError(f"the tensors are on '{device}', but they must be on the CPU or a CUDA GPU")
-    return _kind(device, is_checked), 0, current_stream(device)
+    return _kind(device, is_checked, may_have_tangents), 0, current_stream(device)

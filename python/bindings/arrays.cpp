@@ -4,55 +4,32 @@
 
 #include "attnc/dsl/error.h"
 #include "attnc/runtime/cuda/streams.h"
+#include "numpy_arrays.h"
 
 namespace attnc::python {
 namespace {
 
-nb::dlpack::dtype dlpack_type(DType dtype) {
-  using enum nb::dlpack::dtype_code;
-  const auto code = dtype == DType::BF16   ? Bfloat
-                    : dtype == DType::F8   ? Float8_E4M3FN
-                    : dtype == DType::E5M2 ? Float8_E5M2
-                    : dtype == DType::Bool ? Bool
-                    : is_float(dtype)      ? Float
-                                           : Int;
-  return {static_cast<uint8_t>(code), static_cast<uint8_t>(8 * size_of(dtype)), 1};
-}
-
 template <typename Array>
-Tensor view_of(std::string_view name, nb::handle source, const Array& array) {
-  const auto dtype = std::ranges::find(kAllDTypes, array.dtype(), dlpack_type);
-  if (dtype == std::end(kAllDTypes)) {
-    const std::string found =
-        nb::hasattr(source, "dtype") ? nb::str(nb::handle(nb::getattr(source, "dtype"))).c_str() : "another";
-    throw nb::type_error(
-        fmt::format(
-            "'{}' must have the type f16, bf16, f32, f64, fp8 (e4m3), e5m2, i8, i32, i64 or bool, not {}",
-            name, found)
-            .c_str());
-  }
-  const int place = array.device_type();
-  const bool is_gpu = place == nb::device::cuda::value || place == nb::device::cuda_managed::value;
-  if (!is_gpu && place != nb::device::cpu::value && place != nb::device::cuda_host::value)
-    refuse("'{}' is on a device that is neither the CPU nor a CUDA GPU", name);
-  if (array.ndim() > kMaxRank) refuse("'{}' has {} axes; the limit is {}", name, array.ndim(), kMaxRank);
-  return {*dtype,
-          Shape(array.shape_ptr(), array.shape_ptr() + array.ndim()),
-          array.data(),
-          Shape(array.stride_ptr(), array.stride_ptr() + array.ndim()),
-          std::make_shared<Array>(array),
-          is_gpu ? Device::cuda(array.device_id()) : Device{}};
+Tensor owning_view(std::string_view name, nb::handle source, const Array& array) {
+  return view_of(name, source,
+                 {.data = const_cast<void*>(static_cast<const void*>(array.data())),
+                  .device = {array.device_type(), array.device_id()},
+                  .ndim = static_cast<int32_t>(array.ndim()),
+                  .dtype = array.dtype(),
+                  .shape = const_cast<int64_t*>(array.shape_ptr()),
+                  .strides = const_cast<int64_t*>(array.stride_ptr())},
+                 std::make_shared<Array>(array));
 }
 
 template <typename Framework>
 nb::object export_as(const Tensor& tensor) {
-  const nb::capsule owner(new Tensor(tensor), [](void* held) noexcept { delete static_cast<Tensor*>(held); });
   size_t shape[kMaxRank];
   std::ranges::copy(tensor.shape(), shape);
   const Device device = tensor.device();
-  return nb::ndarray<Framework>(
-             tensor.data(), tensor.rank(), shape, owner, tensor.strides().data(), dlpack_type(tensor.dtype()),
-             device.is_host() ? nb::device::cpu::value : nb::device::cuda::value, std::max(device.ordinal, 0))
+  return nb::ndarray<Framework>(tensor.data(), tensor.rank(), shape, owner_of(tensor),
+                                tensor.strides().data(), dlpack_type(tensor.dtype()),
+                                device.is_host() ? nb::device::cpu::value : nb::device::cuda::value,
+                                std::max(device.ordinal, 0))
       .cast();
 }
 
@@ -78,6 +55,43 @@ class PendingResult {
 
 }  // namespace
 
+nb::dlpack::dtype dlpack_type(DType dtype) {
+  using enum nb::dlpack::dtype_code;
+  const auto code = dtype == DType::BF16   ? Bfloat
+                    : dtype == DType::F8   ? Float8_E4M3FN
+                    : dtype == DType::E5M2 ? Float8_E5M2
+                    : dtype == DType::Bool ? Bool
+                    : is_float(dtype)      ? Float
+                                           : Int;
+  return {static_cast<uint8_t>(code), static_cast<uint8_t>(8 * size_of(dtype)), 1};
+}
+
+Tensor view_of(std::string_view name, nb::handle source, const nb::dlpack::dltensor& description,
+               std::shared_ptr<void> owner) {
+  const size_t rank = description.ndim;
+  const auto dtype = std::ranges::find(kAllDTypes, description.dtype, dlpack_type);
+  if (dtype == std::end(kAllDTypes)) {
+    const std::string found =
+        nb::hasattr(source, "dtype") ? nb::str(nb::handle(nb::getattr(source, "dtype"))).c_str() : "another";
+    throw nb::type_error(
+        fmt::format(
+            "'{}' must have the type f16, bf16, f32, f64, fp8 (e4m3), e5m2, i8, i32, i64 or bool, not {}",
+            name, found)
+            .c_str());
+  }
+  const int place = description.device.device_type;
+  const bool is_gpu = place == nb::device::cuda::value || place == nb::device::cuda_managed::value;
+  if (!is_gpu && place != nb::device::cpu::value && place != nb::device::cuda_host::value)
+    refuse("'{}' is on a device that is neither the CPU nor a CUDA GPU", name);
+  if (rank > kMaxRank) refuse("'{}' has {} axes; the limit is {}", name, rank, kMaxRank);
+  return {*dtype,
+          Shape(description.shape, description.shape + rank),
+          static_cast<std::byte*>(description.data) + description.byte_offset,
+          Shape(description.strides, description.strides + rank),
+          std::move(owner),
+          is_gpu ? Device::cuda(description.device.device_id) : Device{}};
+}
+
 void refuse_sharing(std::string_view name, const nb::python_error& error) {
   throw nb::type_error(
       fmt::format("'{}' cannot be shared: {}", name, nb::str(error.value()).c_str()).c_str());
@@ -85,9 +99,9 @@ void refuse_sharing(std::string_view name, const nb::python_error& error) {
 
 Borrowed borrow_array(std::string_view name, nb::handle array, nb::handle source) {
   if (nb::ndarray<> writable; nb::try_cast(array, writable, false))
-    return {view_of(name, source, writable), true};
+    return {owning_view(name, source, writable), true};
   if (nb::ndarray<nb::ro> fixed; nb::try_cast(array, fixed, false))
-    return {view_of(name, source, fixed), false};
+    return {owning_view(name, source, fixed), false};
   // Its own library knows best why it cannot be shared.
   if (nb::hasattr(array, "__dlpack__")) {
     try {
@@ -99,10 +113,17 @@ Borrowed borrow_array(std::string_view name, nb::handle array, nb::handle source
   refuse_type(fmt::format("'{}'", name), array, "a NumPy array or a DLPack tensor");
 }
 
-nb::object export_tensor(const Tensor& tensor, Export form, void* stream) {
-  if (form == Export::NumPy) return export_as<nb::numpy>(tensor);
+nb::capsule owner_of(Tensor tensor) {
+  return {new Tensor(std::move(tensor)), [](void* held) noexcept { delete static_cast<Tensor*>(held); }};
+}
+
+nb::object export_tensor(std::string_view name, Tensor tensor, Export form, void* stream) {
+  if (form == Export::NumPy) {
+    require_on_host(name, tensor);
+    return to_numpy_array(name, std::move(tensor));
+  }
   return form == Export::Capsule ? export_as<nb::no_framework>(tensor)
-                                 : nb::cast(PendingResult(tensor, stream));
+                                 : nb::cast(PendingResult(std::move(tensor), stream));
 }
 
 void* stream_of(uintptr_t handle) {

@@ -20,6 +20,7 @@ void bind_specs(nb::module_& m);
 void bind_blocks(nb::module_& m);
 void bind_variants(nb::module_& m);
 void bind_arrays(nb::module_& m);
+void bind_exchange(nb::module_& m);
 void bind_cost(nb::module_& m);
 void bind_kernels(nb::module_& m);
 void bind_ring(nb::module_& m);
@@ -46,6 +47,7 @@ Expr optional_expr_of(nb::handle value);
 /// A tuple or a list of them, or one alone.
 Exprs exprs_of(nb::handle values);
 
+Option option_of(std::string_view name, nb::handle value);
 /// Entries that are None are left out.
 Options options_of(const nb::dict& options);
 

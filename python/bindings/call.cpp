@@ -4,10 +4,17 @@
 
 #include "attnc/dsl/error.h"
 #include "interpreter.h"
+#include "numpy_arrays.h"
 
 namespace attnc::python {
 
 Borrowed Kind::borrow(std::string_view name, nb::handle tensor) const {
+  if (exchange) {
+    if (auto view = is_checked ? exchange->view(name, tensor) : exchange->faithful_view(name, tensor))
+      return {std::move(*view), true};
+  } else if (form == Export::NumPy) {
+    if (auto view = view_numpy_array(tensor)) return std::move(*view);
+  }
   if (take.is_none()) return borrow_array(name, tensor, tensor);
   nb::object taken;
   try {
@@ -20,28 +27,33 @@ Borrowed Kind::borrow(std::string_view name, nb::handle tensor) const {
   return borrow_array(name, taken, tensor);
 }
 
+nb::object Kind::hand_over(std::string_view name, Tensor tensor, void* stream) const {
+  if (exchange && tensor.device().is_host()) return exchange->give(std::move(tensor));
+  const nb::object exported = export_tensor(name, std::move(tensor), form, stream);
+  return give.is_none() ? exported : call_python(give, exported);
+}
+
 Arguments::Arguments(const nb::dict& arguments, const Kind& kind, const InputTest& is_input) : kind_(kind) {
-  nb::dict numbers;
-  std::vector<std::pair<nb::handle, nb::handle>> scalars;
+  std::vector<std::pair<std::string_view, nb::handle>> scalars;
   given_.reserve(arguments.size());
   for (const auto& [key, value] : arguments) {
     if (value.is_none()) continue;
+    const auto name = nb::cast<std::string_view>(key);
     if (PyLong_Check(value.ptr()) || PyFloat_Check(value.ptr())) {
-      numbers[key] = value;
+      call.options.emplace(name, option_of(name, value));
     } else if (is_numpy_scalar(value)) {
-      scalars.emplace_back(key, value);
+      scalars.emplace_back(name, value);
     } else {
-      add_input(nb::cast<std::string_view>(key), value);
+      add_input(name, value);
     }
   }
-  for (const auto& [key, value] : scalars) {
-    if (is_input(nb::cast<std::string>(key), inputs)) {
-      add_input(nb::cast<std::string_view>(key), value);
+  for (const auto& [name, value] : scalars) {
+    if (is_input(std::string(name), inputs)) {
+      add_input(name, value);
     } else {
-      numbers[key] = value;
+      call.options.emplace(name, option_of(name, value));
     }
   }
-  call.options = options_of(numbers);
   if (!kind.allocate.is_none()) call.allocate = [this](const auto&... form) { return allocate(form...); };
 }
 
@@ -84,7 +96,7 @@ void Arguments::check_updates(const Kernel& kernel) const {
   }
 }
 
-nb::dict Arguments::results(const Tensors& outputs, nb::handle wanted) const {
+nb::dict Arguments::results(Tensors outputs, nb::handle wanted) const {
   if (!kind_.mark_written.is_none()) {
     for (const auto& [tensor, object] : extras_) call_python(kind_.mark_written, object);
     for (const auto& [name, tensor] : outputs) {
@@ -93,12 +105,13 @@ nb::dict Arguments::results(const Tensors& outputs, nb::handle wanted) const {
   }
   nb::dict all;
   if (wanted.is_none()) {
-    for (const auto& [name, tensor] : outputs) all[name.c_str()] = result(name, tensor);
+    for (auto& [name, tensor] : outputs)
+      all[nb::str(name.data(), name.size())] = result(name, std::move(tensor));
     return all;
   }
   for (const nb::handle name : nb::cast<nb::tuple>(wanted)) {
     const auto found = outputs.find(nb::cast<std::string_view>(name));
-    if (found != outputs.end()) all[name] = result(found->first, found->second);
+    if (found != outputs.end()) all[name] = result(found->first, std::move(found->second));
   }
   return all;
 }
@@ -132,13 +145,12 @@ nb::handle Arguments::callers_object(const std::string& name, const Tensor& outp
   return found != given_.end() ? nb::handle(found->second) : nb::handle();
 }
 
-nb::object Arguments::result(const std::string& name, const Tensor& output) const {
+nb::object Arguments::result(const std::string& name, Tensor output) const {
   if (const nb::handle object = callers_object(name, output)) return nb::borrow(object);
   for (const auto& [made, object] : allocated_) {
     if (made == name) return object;
   }
-  const nb::object exported = export_tensor(output, kind_.form, call.stream);
-  return kind_.give.is_none() ? exported : call_python(kind_.give, exported);
+  return kind_.hand_over(name, std::move(output), call.stream);
 }
 
 }  // namespace attnc::python

@@ -4,6 +4,7 @@
 
 #include "arrays.h"
 #include "attnc/runtime/kernel.h"
+#include "exchange.h"
 
 namespace attnc::python {
 
@@ -17,8 +18,15 @@ struct Kind {
   nb::object allocate;
   /// Hears of each tensor of the caller's that a call has written to.
   nb::object mark_written;
+  /// If there is one, it does the work of `take` and `give` wherever it can.
+  std::optional<Exchange> exchange;
+  /// Whether the caller has seen to it that DLPack can carry all that its tensors mean.
+  bool is_checked;
 
+  /// The caller must keep `tensor` alive for as long as the view.
   Borrowed borrow(std::string_view name, nb::handle tensor) const;
+  /// On a GPU, `stream` is the one that writes the tensor.
+  nb::object hand_over(std::string_view name, Tensor tensor, void* stream) const;
 };
 
 /// A call's Python objects, as C++ ones.
@@ -40,7 +48,7 @@ class Arguments {
   void check_updates(const Kernel& kernel) const;
 
   /// The outputs as Python's objects: those that `wanted` names, in its order, or all if it is None.
-  nb::dict results(const Tensors& outputs, nb::handle wanted) const;
+  nb::dict results(Tensors outputs, nb::handle wanted) const;
 
   Tensors inputs;
   Call call;
@@ -52,7 +60,7 @@ class Arguments {
   Tensor allocate(const std::string& name, DType dtype, const Shape& shape);
   /// The caller's own object for an output, if it gave one, or if the output is an input.
   nb::handle callers_object(const std::string& name, const Tensor& output) const;
-  nb::object result(const std::string& name, const Tensor& output) const;
+  nb::object result(const std::string& name, Tensor output) const;
 
   const Kind& kind_;
   std::vector<std::pair<const Tensor*, nb::object>> given_;

@@ -126,9 +126,10 @@ class PythonKernel {
 }  // namespace
 
 void bind_kernels(nb::module_& m) {
-  nb::class_<Kind>(m, "Kind").def(nb::init<Export, nb::object, nb::object, nb::object, nb::object>(),
-                                  "form"_a, "take"_a = nb::none(), "give"_a = nb::none(),
-                                  "allocate"_a = nb::none(), "mark_written"_a = nb::none());
+  nb::class_<Kind>(m, "Kind").def(
+      nb::init<Export, nb::object, nb::object, nb::object, nb::object, std::optional<Exchange>, bool>(),
+      "form"_a, "take"_a = nb::none(), "give"_a = nb::none(), "allocate"_a = nb::none(),
+      "mark_written"_a = nb::none(), "exchange"_a = nb::none(), "is_checked"_a = false);
   nb::class_<PythonKernel>(m, "Kernel")
       .def(nb::init<Variant, const nb::dict&, const nb::dict&, const std::optional<std::string>&, int,
                     double>(),

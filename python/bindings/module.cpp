@@ -77,21 +77,22 @@ Exprs exprs_of(nb::handle values) {
   return all;
 }
 
+Option option_of(std::string_view name, nb::handle value) {
+  if (PyFloat_Check(value.ptr())) return nb::cast<double>(value);
+  if (is_boolean(value)) return static_cast<bool>(nb::bool_(value));
+  if (nb::isinstance<nb::str>(value)) return nb::cast<std::string>(value);
+  if (int64_t integer = 0; nb::try_cast(value, integer, false)) return integer;
+  if (!is_real(value))
+    refuse_type(fmt::format("the option '{}'", name), value, "a number, a boolean or a string");
+  return is_integer(value) ? Option(integer_of(fmt::format("'{}'", name), value))
+                           : Option(nb::cast<double>(value));
+}
+
 Options options_of(const nb::dict& options) {
   Options all;
   for (const auto& [key, value] : options) {
-    if (value.is_none()) continue;
     const std::string name = nb::str(key).c_str();
-    if (is_boolean(value)) {
-      all[name] = static_cast<bool>(nb::bool_(value));
-    } else if (nb::isinstance<nb::str>(value)) {
-      all[name] = nb::cast<std::string>(value);
-    } else if (PyFloat_Check(value.ptr()) || PyLong_Check(value.ptr()) || is_real(value)) {
-      all[name] =
-          is_integer(value) ? Option(integer_of("'" + name + "'", value)) : Option(nb::cast<double>(value));
-    } else {
-      refuse_type("the option '" + name + "'", value, "a number, a boolean or a string");
-    }
+    if (!value.is_none()) all[name] = option_of(name, value);
   }
   return all;
 }
@@ -114,6 +115,7 @@ NB_MODULE(_core, m) {
   bind_blocks(m);
   bind_variants(m);
   bind_arrays(m);
+  bind_exchange(m);
   bind_cost(m);
   bind_kernels(m);
   bind_ring(m);

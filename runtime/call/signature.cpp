@@ -27,20 +27,12 @@ void append(std::vector<int64_t>& words, const Tensor& tensor) {
   std::memcpy(&words[start], &packed, sizeof packed);
 }
 
-/// Whether a tensor has extent 1 where the input has a dimension. A spec writes another algorithm for that.
-bool broadcasts_more(const Tensor& tensor, const InputDecl& input) {
-  return !std::ranges::equal(tensor.shape(), input.shape, [](int64_t extent, const Expr& declared) {
-    return extent != 1 || declared.is(1);
-  });
-}
-
 }  // namespace
 
 Signature::Signature(const Problem& problem, const Call& call, bool tells_alignment)
     : algorithm_(attnc::bind(problem.algorithm, problem.symbols)),
       sources_(find_dim_sources(algorithm_)),
       slots_(distinct_slots(problem.algorithm)),
-      strides_(problem.strides),
       device_(problem.device),
       tells_alignment_(tells_alignment) {
   for (const auto& [name, value] : call.options) {
@@ -49,33 +41,52 @@ Signature::Signature(const Problem& problem, const Call& call, bool tells_alignm
     }
     call_options_.push_back(name);
   }
+  const auto form_of = [&](const auto& declared) {
+    Form form{declared.name, declared.dtype, {}, problem.strides.is_misaligned(declared.name)};
+    for (const Expr& extent : declared.shape) {
+      form.sides.push_back({extent, extent.is_const() ? static_cast<int64_t>(extent.number()) : -1,
+                            problem.strides.of(declared.name, form.sides.size(), declared.shape.size())});
+    }
+    return form;
+  };
+  for (const InputDecl& input : algorithm_.inputs)
+    inputs_.emplace_back(form_of(input)).may_broadcast = input.broadcast;
+  std::ranges::sort(inputs_, {}, &Form::name);
+  for (const FuncDecl& func : algorithm_.funcs) {
+    if (func.placement == Placement::Output)
+      outputs_.emplace_back(form_of(func)).updates = func.in_place ? func.overwrites : "";
+  }
 }
 
-bool Signature::fits(const std::string& name, const Tensor* tensor, DType dtype, const Exprs& shape,
-                     const Symbols& dims) const {
-  if (tensor != nullptr &&
-      (tensor->dtype() != dtype || tensor->rank() != shape.size() || tensor->device() != device_))
+bool Signature::fits(const Tensor& tensor, const Form& form, const Symbols& dims) const {
+  if (tensor.dtype() != form.dtype || tensor.rank() != form.sides.size() || tensor.device() != device_)
     return false;
-  if (tells_alignment_ && (tensor != nullptr && is_misaligned(*tensor)) != strides_.is_misaligned(name))
-    return false;
-  for (size_t axis = 0; axis < shape.size(); ++axis) {
-    const Stride stride =
-        tensor != nullptr ? classify_stride(*tensor, axis) : usual_stride(axis, shape.size());
-    if (stride != strides_.of(name, axis, shape.size())) return false;
-    if (tensor != nullptr && static_cast<double>(tensor->shape()[axis]) != evaluate(shape[axis], dims))
+  if (tells_alignment_ && is_misaligned(tensor) != form.is_misaligned) return false;
+  for (size_t axis = 0; axis < tensor.rank(); ++axis) {
+    const Form::Side& side = form.sides[axis];
+    const int64_t extent = tensor.shape()[axis];
+    if (side.fixed >= 0 ? extent != side.fixed
+                        : (extent == 1 && form.may_broadcast) ||
+                              static_cast<double>(extent) != evaluate(side.extent, dims))
       return false;
+    if (classify_stride(tensor, axis) != side.stride) return false;
   }
   return true;
 }
 
-bool Signature::matches(const Tensors& inputs, const Call& call, Symbols& dims) const {
-  if (inputs.size() != algorithm_.inputs.size()) return false;
-  if (!std::ranges::equal(call.options, call_options_, {}, &Options::value_type::first)) return false;
-  for (const InputDecl& input : algorithm_.inputs) {
-    const Tensor* tensor = find(inputs, input.name);
-    if (tensor == nullptr || tensor->rank() != input.shape.size()) return false;
-    if (input.broadcast && broadcasts_more(*tensor, input)) return false;
+bool Signature::fits_new_tensor(const Form& form) const {
+  for (size_t axis = 0; axis < form.sides.size(); ++axis) {
+    if (form.sides[axis].stride != usual_stride(axis, form.sides.size())) return false;
   }
+  return !(tells_alignment_ && form.is_misaligned);
+}
+
+bool Signature::matches(const Tensors& inputs, const Call& call, Symbols& dims) const {
+  if (!std::ranges::equal(call.options, call_options_, {}, &Options::value_type::first)) return false;
+  if (!std::ranges::equal(inputs, inputs_, [](const auto& input, const Form& form) {
+        return input.first == form.name && input.second.rank() == form.sides.size();
+      }))
+    return false;
   dims.clear();
   for (const DimSource& source : sources_) {
     const int64_t value = source.solve(inputs.at(source.input).shape()[source.axis], dims);
@@ -85,17 +96,17 @@ bool Signature::matches(const Tensors& inputs, const Call& call, Symbols& dims) 
   for (const DimDecl& dim : algorithm_.dims) {
     if (dim.given && dims.at(dim.name) != dim.example.number()) return false;
   }
-  for (const InputDecl& input : algorithm_.inputs) {
-    if (!fits(input.name, find(inputs, input.name), input.dtype, input.shape, dims)) return false;
-  }
+  if (!std::ranges::equal(inputs, inputs_, [&](const auto& input, const Form& form) {
+        return fits(input.second, form, dims);
+      }))
+    return false;
   size_t supplied = 0;
-  for (const FuncDecl& func : algorithm_.funcs) {
-    if (func.placement != Placement::Output) continue;
-    supplied += call.outputs.count(func.name);
-    const Tensor* given = find(call.outputs, func.name);
-    const Tensor* tensor = func.in_place ? find(inputs, func.overwrites) : given;
+  for (const Form& form : outputs_) {
+    const Tensor* given = find(call.outputs, form.name);
+    const Tensor* tensor = form.updates.empty() ? given : find(inputs, form.updates);
+    supplied += given != nullptr;
     if (given != nullptr && !given->is(*tensor)) return false;
-    if (!fits(func.name, tensor, func.dtype, func.shape, dims)) return false;
+    if (tensor != nullptr ? !fits(*tensor, form, dims) : !fits_new_tensor(form)) return false;
   }
   return supplied == call.outputs.size();
 }

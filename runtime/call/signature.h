@@ -38,14 +38,35 @@ class Signature {
   std::vector<int64_t> pack(const Tensors& inputs, const Tensors& outputs, const Options& options) const;
 
  private:
+  /// What a tensor must be like, with all that the sizes do not decide worked out.
+  struct Form {
+    struct Side {
+      Expr extent;
+      /// The extent if it is a constant, and otherwise -1.
+      int64_t fixed;
+      Stride stride;
+    };
+
+    std::string name;
+    DType dtype;
+    std::vector<Side> sides;
+    bool is_misaligned;
+    /// For an input: whether the spec writes another algorithm for an axis of extent 1.
+    bool may_broadcast;
+    /// For an output: the input that it updates, or nothing.
+    std::string updates;
+  };
+
   Tensor new_output(const std::string& name, DType dtype, Shape shape, const Call& call) const;
-  bool fits(const std::string& name, const Tensor* tensor, DType dtype, const Exprs& shape,
-            const Symbols& dims) const;
+  bool fits(const Tensor& tensor, const Form& form, const Symbols& dims) const;
+  bool fits_new_tensor(const Form& form) const;
 
   Algorithm algorithm_;
   std::vector<DimSource> sources_;
   std::vector<DistinctSlots> slots_;
-  Strides strides_;
+  /// In the order of their names, as a call has them.
+  std::vector<Form> inputs_;
+  std::vector<Form> outputs_;
   Device device_;
   bool tells_alignment_;
   std::vector<std::string> call_options_;

@@ -40,6 +40,25 @@ def test_numpy_views_go_in_and_arrays_come_out():
     assert_close(out, expected(**inputs, scale=2.0))
 
 
+def test_a_result_outlives_its_call_and_may_be_written():
+    kernel, inputs = attnc.compile("sdpa"), arrays()
+    for convert in np.asarray, torch.from_numpy:
+        row = kernel(**{name: convert(x) for name, x in inputs.items()})["out"][1]
+        kernel(**inputs, scale=9.0)
+        row += 1
+        assert_close(np.asarray(row), expected(**inputs)[1] + 1)
+
+
+def test_an_output_whose_type_numpy_lacks_is_refused():
+    @dsl.variant
+    def narrowed(s):
+        t = dsl.Axis("t", s.dim("steps", 8))
+        s.output("y", "bf16", [t])[t] = s.input("x", [t])[t]
+
+    with pytest.raises(TypeError, match="'y' has the type bf16, which NumPy lacks"):
+        attnc.compile(narrowed)(x=np.ones(4, np.float32))
+
+
 def test_bf16_tensors_come_back_as_tensors():
     q, k, v = (x.detach() for x in qkv(dtype=torch.bfloat16))
     results = attnc.compile("sdpa")(q=q, k=k, v=v)
@@ -121,6 +140,7 @@ def test_new_lengths_and_scales_compile_nothing():
         ({"mask": np.ones(1, np.uint8)}, TypeError, "'mask' must have the type .*, not uint8"),
         ({"q": torch.ones(1, dtype=torch.uint8)}, TypeError, "not torch.uint8"),
         ({"k": np.zeros(3, ">f8")}, TypeError, "'k' cannot be shared"),
+        ({"k": np.zeros(3, "f8,i1")["f0"]}, TypeError, "'k' cannot be shared"),
         ({"q": torch.ones(1, requires_grad=True)}, ValueError, "attnc.torch.function"),
     ],
 )
@@ -271,7 +291,11 @@ def test_pytorch_is_not_imported_unasked():
 
 
 @pytest.mark.parametrize(
-    "page", ["README.md", "docs/python.md", "docs/transformers.md", "docs/flash-attn.md"]
+    "page",
+    [
+        "README.md",
+        *(f"docs/{name}.md" for name in ("python", "transformers", "flash-attn", "specs", "files")),
+    ],
 )
 def test_the_examples_in_the_manual_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

@@ -9,9 +9,10 @@ import pytest
 import torch
 import torch.nn.functional as F
 from attnc import dsl
-from attnc.torch import function, scaled_dot_product_attention
+from attnc.torch import _function, function, scaled_dot_product_attention
 from attnc.torch._plan import Plan
 from formulas import assert_same, normal, qkv
+from torch.autograd import forward_ad
 from torch.nn.attention.bias import causal_lower_right
 from torch.testing import assert_close
 from torch.utils._python_dispatch import TorchDispatchMode
@@ -136,8 +137,8 @@ def test_a_tangent_is_an_error_and_not_zero():
     q, k, v = (x.detach() for x in qkv(groups=4))
     with pytest.raises(RuntimeError, match="jvp"):
         torch.func.jvp(lambda x: scaled_dot_product_attention(x, k, v), (q,), (q,))
-    with torch.autograd.forward_ad.dual_level(), pytest.raises(RuntimeError, match="forward-mode"):
-        scaled_dot_product_attention(torch.autograd.forward_ad.make_dual(q, q), k, v)
+    with forward_ad.dual_level(), pytest.raises(RuntimeError, match="forward-mode"):
+        scaled_dot_product_attention(forward_ad.make_dual(q, q), k, v)
 
 
 def test_a_tangent_is_an_error_under_the_compiler_too():
@@ -183,6 +184,43 @@ def test_a_functions_numbers_are_defaults_for_its_calls():
         assert_close(
             halved(q=q, k=k, v=v, scale=given)["out"], F.scaled_dot_product_attention(q, k, v, scale=scale)
         )
+
+
+def test_a_call_like_an_earlier_one_is_not_planned_again(monkeypatch):
+    def compare(keys, scale):
+        q, k, v = leaves = qkv(groups=4, keys=keys)
+        wanted = F.scaled_dot_product_attention(q, k, v, scale=scale)
+        assert_same(scaled_dot_product_attention(q, k, v, scale=scale), wanted, leaves)
+
+    compare(45, 0.5)
+    monkeypatch.delattr(_function, "plan_for")
+    compare(40, 0.25)
+
+
+@pytest.mark.filterwarnings("ignore:.*nested tensors")
+def test_an_earlier_call_hides_nothing_about_the_next():
+    q, k, v = (x.detach() for x in qkv(groups=4))
+    attention, wanted = function("sdpa"), F.scaled_dot_product_attention(q, k, v)
+    for call in attention, attnc.compile("sdpa"):
+        assert_close(call(q=q, k=k, v=v)["out"], wanted)
+        assert_close(call(q=q, k=k, v=v._neg_view())["out"], -wanted)
+        with pytest.raises((TypeError, ValueError), match="'q' is a nested tensor"):
+            call(q=torch.nested.nested_tensor(list(q)), k=k, v=v)
+        with forward_ad.dual_level(), pytest.raises((RuntimeError, ValueError), match="forward-mode"):
+            call(q=forward_ad.make_dual(q, q), k=k, v=v)
+    assert attention(q=q.to("meta"), k=k.to("meta"), v=v.to("meta"))["out"].is_meta
+    with Recorder() as recorder:
+        attention(q=q, k=k, v=v)
+    assert recorder.calls
+
+    learner = torch.nn.Parameter(v)
+    for is_recorded in False, True, False:
+        with torch.set_grad_enabled(is_recorded):
+            assert attention(q=q, k=k, v=learner)["out"].requires_grad == is_recorded
+    narrow = {"q": q.float(), "k": k.float(), "v": v.float()}
+    for dtype in torch.float32, torch.bfloat16, torch.float32:
+        with torch.autocast("cpu", torch.bfloat16, enabled=dtype != torch.float32):
+            assert attention(**narrow)["out"].dtype == dtype
 
 
 def test_a_scan_has_gradients():

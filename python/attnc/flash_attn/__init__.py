@@ -11,7 +11,7 @@ from torch import Tensor
 from attnc.flash_attn._kvcache import flash_attn_with_kvcache
 from attnc.flash_attn._options import Window, flash_lse, score_arguments
 from attnc.flash_attn._specs import flash_batch, flash_varlen
-from attnc.torch._function import Function, function
+from attnc.torch._function import Function, call, function
 
 __all__ = [
     "flash_attn_func",
@@ -41,8 +41,8 @@ def flash_attn_func(
     return_attn_probs: bool = False,
 ) -> Any:
     """Attention over [batch, length, heads, width]."""
-    scores = score_arguments(softmax_scale, window_size, softcap, alibi_slopes)
-    return _run(_BATCH[bool(causal)], dropout_p, return_attn_probs, q=q, k=k, v=v, **scores)
+    arguments = {"q": q, "k": k, "v": v} | score_arguments(softmax_scale, window_size, softcap, alibi_slopes)
+    return _run(_BATCH[bool(causal)], dropout_p, return_attn_probs, arguments)
 
 
 def flash_attn_kvpacked_func(q: Tensor, kv: Tensor, *args: Any, **kwargs: Any) -> Any:
@@ -82,9 +82,9 @@ def flash_attn_varlen_func(
         if block_table is None
         else {"seqlens_k": cu_seqlens_k.diff(), "block_table": block_table}
     )
-    arguments = keys | score_arguments(softmax_scale, window_size, softcap, alibi_slopes)
-    attend = _VARLEN[bool(causal)]
-    return _run(attend, dropout_p, return_attn_probs, q=q, k=k, v=v, cu_seqlens_q=cu_seqlens_q, **arguments)
+    scores = score_arguments(softmax_scale, window_size, softcap, alibi_slopes)
+    arguments = {"q": q, "k": k, "v": v, "cu_seqlens_q": cu_seqlens_q} | keys | scores
+    return _run(_VARLEN[bool(causal)], dropout_p, return_attn_probs, arguments)
 
 
 def flash_attn_varlen_kvpacked_func(q: Tensor, kv: Tensor, *args: Any, **kwargs: Any) -> Any:
@@ -110,13 +110,15 @@ def _unpack(name: str, packed: Tensor, rank: int) -> tuple[Any, ...]:
     return tuple(packed.unbind(-3))
 
 
-def _run(attend: Function, dropout_p: float, return_attn_probs: bool, **arguments: Any) -> Any:
+def _run(attend: Function, dropout_p: float, return_attn_probs: bool, arguments: dict[str, Any]) -> Any:
     if return_attn_probs and dropout_p != 0:
         raise ValueError(
             "attnc cannot honour 'return_attn_probs' with dropout: 'S_dmask' holds the inner state of "
             "FlashAttention's own kernel"
         )
-    results = attend(dropout=dropout_p if dropout_p != 0 else None, **arguments)
+    if dropout_p != 0:
+        arguments["dropout"] = dropout_p
+    results = call(attend.key, attend.settings, arguments, None if return_attn_probs else ("out",))
     out = results["out"]
     # Without dropout, FlashAttention too gives an empty `S_dmask`.
     return (out, flash_lse(results["lse"]), out.new_empty(0)) if return_attn_probs else out

@@ -2,6 +2,7 @@
 
 from functools import cache
 from numbers import Integral
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -9,9 +10,27 @@ from torch import Tensor
 from attnc._kernel import Kernel, compile
 from attnc.flash_attn._options import Window, flash_lse, score_arguments
 from attnc.flash_attn._specs import flash_append, flash_kvcache
-from attnc.torch._function import function
+from attnc.torch._function import Function, call, function
 
-_ATTEND = {causal: function(flash_kvcache, causal=causal) for causal in (False, True)}
+# By `causal` and `num_splits`.
+_ATTEND = {(causal, 0): function(flash_kvcache, causal=causal) for causal in (False, True)}
+
+
+def _attend_function(causal: bool, splits: int) -> Function:
+    if (causal, splits) in _ATTEND:
+        return _ATTEND[causal, splits]
+    made = function(flash_kvcache, causal=causal, schedule={"splits": splits})
+    # A change to the table would make the compiler trace the caller again.
+    return made if torch.compiler.is_compiling() else _ATTEND.setdefault((causal, splits), made)
+
+
+def _attend(attend: Function, arguments: dict[str, Any], gives_lse: bool) -> dict[str, Tensor]:
+    only = None if gives_lse else ("out",)
+    if not torch._C._is_any_autocast_enabled():
+        return call(attend.key, attend.settings, arguments, only)
+    # A cache keeps its type under autocast, which would copy all of it.
+    with torch.autocast(arguments["q"].device.type, enabled=False):
+        return call(attend.key, attend.settings, arguments, only)
 
 
 @cache
@@ -33,14 +52,14 @@ def _append(
     queries_advance: bool,
     rotary_interleaved: bool,
 ) -> Tensor:
-    """Gives the turned queries, or an empty tensor if there are no rotary tables."""
+    """Gives the turned queries, or an empty tensor if there are no rotary tables. Autograd must be off."""
     has_rotary = rotary_cos is not None
     results = _append_kernel(has_rotary and queries_advance, has_rotary and rotary_interleaved)(
-        q=q.detach(),
-        k=k.detach(),
-        v=v.detach(),
-        k_cache=k_cache.detach(),
-        v_cache=v_cache.detach(),
+        q=q,
+        k=k,
+        v=v,
+        k_cache=k_cache,
+        v_cache=v_cache,
         rotary_cos=rotary_cos,
         rotary_sin=rotary_sin,
         cache_seqlens=cache_seqlens,
@@ -103,11 +122,7 @@ def flash_attn_with_kvcache(
     if isinstance(cache_seqlens, (Integral, torch.SymInt)):
         cache_seqlens = torch.full((q.size(0),), cache_seqlens, dtype=torch.int32, device=q.device)
     scores = score_arguments(softmax_scale, window_size, softcap, alibi_slopes)
-    attend = (
-        function(flash_kvcache, causal=bool(causal), schedule={"splits": num_splits})
-        if num_splits > 0
-        else _ATTEND[bool(causal)]
-    )
+    attend = _attend_function(bool(causal), max(num_splits, 0))
 
     if k is not None and v is not None:
         if cache_seqlens is None:
@@ -119,17 +134,15 @@ def flash_attn_with_kvcache(
             bool(rotary_interleaved),
         )
         q = q if rotary_cos is None else turned
-    # A cache keeps its type under autocast, which would copy all of it.
-    with torch.autocast(q.device.type, enabled=False):
-        results = attend(
-            q=q,
-            k_cache=k_cache,
-            v_cache=v_cache,
-            cache_seqlens=cache_seqlens,
-            cache_batch_idx=cache_batch_idx,
-            cache_leftpad=cache_leftpad,
-            block_table=block_table,
-            appended=None if k is None else k.size(1),
-            **scores,
-        )
+    arguments = {
+        "q": q,
+        "k_cache": k_cache,
+        "v_cache": v_cache,
+        "cache_seqlens": cache_seqlens,
+        "cache_batch_idx": cache_batch_idx,
+        "cache_leftpad": cache_leftpad,
+        "block_table": block_table,
+        "appended": None if k is None else k.size(1),
+    }
+    results = _attend(attend, arguments | scores, return_softmax_lse)
     return (results["out"], flash_lse(results["lse"])) if return_softmax_lse else results["out"]

@@ -1,7 +1,7 @@
 """Any spec as a function of PyTorch's tensors. `torch.compile` traces this file, up to the operator."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from typing import Any
 
 import torch
@@ -10,8 +10,9 @@ from torch.autograd import forward_ad
 
 from attnc._core import check_options, numeric_options
 from attnc._kernel import Option, Spec
-from attnc._torch_kind import NESTED, has_tangent, place_of
-from attnc.torch._operators import Differentiable, needs_dispatcher, run_forward
+from attnc._torch_kind import EXCHANGE, NESTED, has_tangent
+from attnc.torch._eager import EagerCall, draw_seed
+from attnc.torch._operators import is_watched, needs_dispatcher
 from attnc.torch._plan import plan_for
 from attnc.torch._tracing import plain_number
 from attnc.torch._variants import keep, source_named, source_of
@@ -51,7 +52,27 @@ def function(
 def call(
     key: str, settings: str, arguments: dict[str, Any], only: tuple[str, ...] | None = None
 ) -> dict[str, Tensor]:
-    """Gives the outputs, or at least those in `only`. The time of a short call goes mostly here."""
+    """Gives the outputs, or at least those in `only`. It may change `arguments`.
+
+    Planning takes longer than a short kernel, so a call like an earlier one goes straight to its kernel.
+    """
+    likeness = _likeness(settings, arguments, only)
+    eager: EagerCall | None = None if likeness is None else source_named(key).eager_calls.get(likeness)
+    return _plan_and_call(key, settings, arguments, only, likeness) if eager is None else eager.run(arguments)
+
+
+def _likeness(settings: str, arguments: dict[str, Any], only: tuple[str, ...] | None) -> Hashable:
+    """All that the planning of an ordinary call depends on. Any other call has None."""
+    if is_watched() or forward_ad._current_level >= 0 or torch._C._are_functorch_transforms_active():
+        return None
+    outline = EXCHANGE and EXCHANGE.outline(arguments, torch.is_grad_enabled())
+    autocast = torch._C._is_any_autocast_enabled() and (_autocast_type("cpu"), _autocast_type("cuda"))
+    return (settings, only, outline, autocast) if outline else None
+
+
+def _plan_and_call(
+    key: str, settings: str, arguments: dict[str, Any], only: tuple[str, ...] | None, likeness: Hashable
+) -> dict[str, Tensor]:
     signature: list[tuple[Any, ...]] = []
     inputs: list[Tensor] = []
     integers: list[int] = []
@@ -81,17 +102,15 @@ def call(
     facts = key, settings, tuple(signature), autocast
     if needs_dispatcher(inputs):
         text, outputs, casts, needs_seed, reads_seed = _constant_plan(*facts)
-        seed = _draw_seed(inputs[0], reads_seed) if needs_seed else None
-        results = torch.ops.attnc.forward.default(text, _cast(inputs, casts, autocast), integers, reals, seed)
+        seed = draw_seed(inputs[0], reads_seed) if needs_seed else None
+        inputs = [x.to(autocast) if n in casts else x for n, x in enumerate(inputs)]
+        results = torch.ops.attnc.forward.default(text, inputs, integers, reals, seed)
         return {name: results[n] for n, name in enumerate(outputs)}
 
-    plan = plan_for(*facts)
-    if not (learns or plan.casts or plan.needs_seed or plan.updated):
-        return plan.forward.run(arguments, *place_of(inputs[0], True), only or tuple(plan.outputs))
-    numbers = integers, reals, _draw_seed(inputs[0], plan.reads_seed) if plan.needs_seed else None
-    inputs = _cast(inputs, plan.casts, autocast)
-    results = Differentiable.apply(plan, numbers, *inputs) if learns else run_forward(plan, inputs, *numbers)
-    return dict(zip(plan.outputs, results, strict=False))
+    eager = EagerCall(plan_for(*facts), only, learns, autocast)
+    if likeness is not None:
+        source_named(key).eager_calls[likeness] = eager
+    return eager.run(arguments)
 
 
 # The compiler runs these two as they are, and keeps their results.
@@ -138,19 +157,3 @@ def _autocast_type(device: str) -> torch.dtype | None:
     return (
         torch.get_autocast_dtype(device) if device != "meta" and torch.is_autocast_enabled(device) else None
     )
-
-
-def _cast(inputs: list[Tensor], places: Any, dtype: torch.dtype | None) -> list[Tensor]:
-    return [x.to(dtype) if n in places else x for n, x in enumerate(inputs)] if places else inputs
-
-
-def _draw_seed(first: Tensor, reads_seed: bool) -> Tensor:
-    """On a GPU the seed stays there, so that nothing waits for it and each replay of a graph draws anew."""
-    is_on_gpu = first.is_cuda and reads_seed
-    is_eager = not torch.compiler.is_compiling()
-    if first.is_cuda and not reads_seed and is_eager and torch.cuda.is_current_stream_capturing():
-        raise RuntimeError(
-            "this spec has no input 'dropout_seed', so each replay of the CUDA graph would use the same "
-            "seed; give 'seed' if that is what you want"
-        )
-    return torch.randint(2**53 - 1, (), device=first.device if is_on_gpu else "cpu")

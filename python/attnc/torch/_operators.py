@@ -1,4 +1,4 @@
-"""A plan's two passes, as the custom operators `attnc::forward` and `attnc::backward`, and without them."""
+"""A plan's two passes, and the custom operators `attnc::forward` and `attnc::backward` that run them."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from attnc._torch_kind import place_of
+from attnc._torch_kind import PLAIN, place_of
 from attnc.torch._plan import SEED_INPUT, Plan
 
 _NUMBERS = "SymInt[] integers, float[] reals, Tensor? seed"
@@ -19,15 +19,21 @@ torch.library.define(
     f"(str plan, Tensor[] inputs, Tensor[] results, Tensor?[] gradients, {_NUMBERS}) -> Tensor[]",
     tags=torch.Tag.pt2_compliant_tag,
 )
-_PLAIN = (Tensor, torch.nn.Parameter)
+
+
+def is_watched() -> bool:
+    """Whether a compiler, a tracer or a mode has to see each operator."""
+    return bool(
+        torch.compiler.is_compiling() or torch._C._len_torch_dispatch_stack() or torch._C._is_tracing()
+    )
 
 
 def needs_dispatcher(tensors: Iterable[Tensor | None]) -> bool:
     """Whether anything has to see the operator. If not, the dispatcher would only slow a short call."""
-    if torch.compiler.is_compiling() or torch._C._len_torch_dispatch_stack() or torch._C._is_tracing():
+    if is_watched():
         return True
     for x in tensors:  # noqa: SIM110, since a generator takes twice as long
-        if x is not None and (type(x) not in _PLAIN or x.is_meta or x.is_neg()):
+        if x is not None and (type(x) not in PLAIN or x.is_meta or x.is_neg()):
             return True
     return False
 
@@ -37,17 +43,23 @@ def _arguments(
 ) -> dict[str, Any]:
     names = (*plan.inputs, *plan.integers, *plan.reals)
     arguments: dict[str, Any] = dict(zip(names, (*inputs, *integers, *reals), strict=True))
-    if seed is not None:
-        arguments |= {"seed": int(seed)} if seed.is_cpu else {SEED_INPUT: seed}
-    return arguments
+    return arguments if seed is None else arguments | seed_argument(seed)
 
 
-def run_forward(plan: Plan, inputs: Sequence[Tensor], *numbers: Any) -> list[Tensor]:
-    """The outputs, and then what the backward pass needs."""
-    arguments = _arguments(plan, inputs, *numbers)
-    # An operator leaves its inputs as they are, so an update works on a copy.
+def seed_argument(seed: Tensor) -> dict[str, Any]:
+    return {"seed": int(seed)} if seed.is_cpu else {SEED_INPUT: seed}
+
+
+def copy_updated(plan: Plan, arguments: dict[str, Any]) -> None:
+    """An operator leaves its inputs as they are, so an update works on a copy."""
     for name in plan.updated:
         arguments[name] = arguments[name].clone(memory_format=torch.contiguous_format)
+
+
+def _run_forward(plan: Plan, inputs: Sequence[Tensor], *numbers: Any) -> list[Tensor]:
+    """The outputs, and then what the backward pass needs."""
+    arguments = _arguments(plan, inputs, *numbers)
+    copy_updated(plan, arguments)
     results = plan.forward.run(arguments, *place_of(inputs[0], True))
     return [results[name] for name in plan.in_order(results)]
 
@@ -72,60 +84,39 @@ def _fake_backward(plan: Plan, inputs: list[Tensor], *rest: Any) -> list[Tensor]
     return [x.new_empty(x.shape) for x in (inputs[plan.inputs.index(name)] for name in plan.learned)]
 
 
-def _save(ctx: Any, plan: Plan, call: Sequence[Any], results: list[Tensor]) -> None:
-    inputs, ctx.integers, ctx.reals, seed = call
-    ctx.plan = plan
-    ctx.save_for_backward(seed, *inputs, *results)
-    ctx.mark_non_differentiable(*results[len(plan.outputs) :])
-    ctx.set_materialize_grads(False)
-
-
-def _input_gradients(ctx: Any, gradients: Sequence[Tensor | None]) -> list[Tensor | None]:
-    plan: Plan = ctx.plan
-    seed, *saved = ctx.saved_tensors
-    inputs, results = saved[: len(plan.inputs)], saved[len(plan.inputs) :]
-    gradients = list(gradients[: len(plan.outputs)])
+def input_gradients(
+    plan: Plan, inputs: list[Tensor], results: list[Tensor], gradients: list[Tensor | None], *numbers: Any
+) -> list[Tensor | None]:
+    """`gradients` are those of the plan's outputs, and `numbers` are the integers, the reals and the seed."""
     if not plan.learned:
         _refuse_gradients(plan, inputs)
     if all(gradient is None for gradient in gradients):
         return [None] * len(inputs)
-    call = inputs, results, gradients, ctx.integers, ctx.reals, seed
     # Where a graph of the backward pass is being built, the operator refuses a double backward.
-    if torch.is_grad_enabled() or needs_dispatcher([*saved, *gradients]):
-        derived = torch.ops.attnc.backward.default(plan.text, *call)
+    if torch.is_grad_enabled() or needs_dispatcher([*inputs, *results, *gradients, numbers[-1]]):
+        derived = torch.ops.attnc.backward.default(plan.text, inputs, results, gradients, *numbers)
     else:
-        derived = _run_backward(plan, *call)
+        derived = _run_backward(plan, inputs, results, gradients, *numbers)
     found = dict(zip(plan.learned, derived, strict=True))
     return [found.get(name) for name in plan.inputs]
 
 
-class Differentiable(torch.autograd.Function):
-    """The forward operator's autograd, for calls that need no dispatcher."""
-
-    @staticmethod
-    def forward(ctx: Any, plan: Plan, numbers: tuple[Any, ...], *inputs: Tensor) -> tuple[Tensor, ...]:
-        results = run_forward(plan, inputs, *numbers)
-        _save(ctx, plan, (inputs, *numbers), results)
-        return tuple(results)
-
-    @staticmethod
-    def backward(ctx: Any, *gradients: Tensor | None) -> tuple[Any, ...]:
-        return None, None, *_input_gradients(ctx, gradients)
-
-
 def _set_up(ctx: Any, inputs: tuple[Any, ...], output: list[Tensor]) -> None:
-    _save(ctx, Plan.parse(inputs[0]), inputs[1:], output)
+    text, tensors, ctx.integers, ctx.reals, seed = inputs
+    ctx.plan = Plan.parse(text)
+    ctx.save_for_backward(seed, *tensors, *output)
+    ctx.mark_non_differentiable(*output[len(ctx.plan.outputs) :])
+    ctx.set_materialize_grads(False)
 
 
 def _differentiate(ctx: Any, gradients: list[Tensor | None]) -> tuple[Any, ...]:
-    # PyTorch takes an empty list for one of tensors.
-    return (
-        None,
-        _input_gradients(ctx, gradients),
-        None if ctx.integers else [],
-        None if ctx.reals else [],
-        None,
+    plan, (seed, *saved) = ctx.plan, ctx.saved_tensors
+    inputs, results = saved[: len(plan.inputs)], saved[len(plan.inputs) :]
+    found = input_gradients(
+        plan, inputs, results, list(gradients[: len(plan.outputs)]), ctx.integers, ctx.reals, seed
     )
+    # PyTorch takes an empty list for one of tensors.
+    return None, found, None if ctx.integers else [], None if ctx.reals else [], None
 
 
 def _refuse_gradients(plan: Plan, inputs: list[Tensor]) -> None:
@@ -148,7 +139,7 @@ def _register(name: str, run: Any, fake: Any) -> None:
     torch.library.register_fake(name, lambda text, *call: fake(Plan.parse(text), *call))
 
 
-_register("attnc::forward", run_forward, _fake_forward)
+_register("attnc::forward", _run_forward, _fake_forward)
 _register("attnc::backward", _run_backward, _fake_backward)
 torch.library.register_autograd("attnc::forward", _differentiate, setup_context=_set_up)
 torch.library.register_autograd("attnc::backward", _refuse_double_backward)

@@ -20,6 +20,7 @@ class Source:
     def __init__(self, key: str, variant: Variant) -> None:
         self.key, self.variant = key, variant
         self.plans: dict[Any, Any] = {}
+        self.eager_calls: dict[Any, Any] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
         return source_named, (self.key,)
