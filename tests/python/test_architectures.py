@@ -94,6 +94,18 @@ def test_decoders_match_with_padding_and_both_caches(kind, sizes, no_dense_mask)
     assert_agree(models, lambda model: generated(model, cache_implementation="static"))
 
 
+def test_packing_that_transformers_ignores_gets_one_warning():
+    model, _ = pair("llama", DECODER)
+    for use_cache, positions, count in (
+        (True, PACKED_POSITIONS, 1),
+        (False, PACKED_POSITIONS, 0),
+        (True, None, 0),
+    ):
+        with warnings.catch_warnings(record=True, action="always") as heard:
+            model(TOKENS[:1], position_ids=positions, use_cache=use_cache)
+        assert sum("the documents see each other" in str(one.message) for one in heard) == count
+
+
 @pytest.mark.parametrize("checkpointing", [None, {"use_reentrant": True}, {"use_reentrant": False}])
 def test_packed_fine_tuning_has_the_same_gradients(checkpointing, no_dense_mask):
     # GPT-2 gives its layers the mask by position, so the checkpoint saves it.

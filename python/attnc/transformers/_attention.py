@@ -81,6 +81,8 @@ def attention(
         conditions = _unmasked(module, bool(causal), sliding_window, query.size(2), key.size(2))
     elif _is_lazy(attention_mask, query, key):
         conditions = attention_mask.conditions
+        if query.requires_grad:
+            attention_mask.warn_of_lost_packing(others.get("position_ids"))
     elif attention_mask.dtype == torch.bool:
         conditions = Conditions(mask=attention_mask[..., : key.size(2)])
     else:

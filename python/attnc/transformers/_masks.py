@@ -35,6 +35,7 @@ class LazyMask(Tensor):
     elements: Tensor | None
     # If this is a slice of another mask, that mask and the index. The two share their elements.
     whole: "tuple[LazyMask, Any] | None"
+    has_seen_positions = False
 
     @staticmethod
     def of(
@@ -57,6 +58,19 @@ class LazyMask(Tensor):
             _warn_of_dense_mask(self.size(2), "reads the mask itself")
             self.elements = _additive(self.conditions, self.shape, self.dtype, self.device)
         return self.elements
+
+    def warn_of_lost_packing(self, positions: Tensor | None) -> None:
+        """FlashAttention keeps packed documents apart even beside a cache, so its users expect that."""
+        if is_tracing(positions) or positions is None or positions.dim() != 2 or self.has_seen_positions:
+            return
+        self.has_seen_positions = True  # Reading them waits for the device, so only the first layer does.
+        is_plain = self.conditions.causal and all(x is None for x in self.conditions.tensors())
+        if is_plain and ((positions[:, 1:] == 0) & (positions[:, :-1] > 0)).any():
+            warnings.warn(
+                "'position_ids' restart within a row, but the documents see each other, because transformers "
+                "ignores packing beside a cache or an 'attention_mask'; pass use_cache=False and no mask",
+                stacklevel=1,
+            )
 
     @classmethod
     def __torch_function__(
