@@ -14,6 +14,8 @@ from torch import Tensor
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 CONTEXT = 4096
 IMPLEMENTATIONS = "attnc", "sdpa"
+# Attention is a small part of a decoding step, so it takes many turns to tell the two apart.
+DECODE_TURNS = 6
 
 
 def sections(setup: Setup) -> list[Section]:
@@ -32,10 +34,13 @@ def _compare(setup: Setup) -> list[Row]:
 
     model = AutoModelForCausalLM.from_pretrained(MODEL, dtype=torch.float32).requires_grad_(False)
     prompt = torch.randint(model.config.vocab_size, (1, CONTEXT), generator=torch.Generator().manual_seed(0))
-    cache = model(prompt, logits_to_keep=1).past_key_values
+    cache: Any = None
 
     def prefill() -> Any:
-        return model(prompt, logits_to_keep=1).logits
+        nonlocal cache
+        results = model(prompt, logits_to_keep=1)
+        cache = results.past_key_values
+        return results.logits
 
     def decode() -> Any:
         logits = model(prompt[:, :1], past_key_values=cache).logits
@@ -43,8 +48,8 @@ def _compare(setup: Setup) -> list[Row]:
         return logits
 
     return [
-        compare_step("prefill", model, prefill, CONTEXT, min(setup.rounds, 3)),
-        compare_step("decode", model, decode, 1, setup.rounds, target=1.0),
+        compare_step("prefill", model, prefill, CONTEXT, min(setup.rounds, 2)),
+        compare_step("decode", model, decode, 1, DECODE_TURNS * setup.rounds, target=1.0),
     ]
 
 
