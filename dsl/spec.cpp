@@ -139,17 +139,20 @@ const Option* Spec::given(std::string_view option) const {
 Expr Spec::dim(const std::string& name, const Expr& example) { return declare_dim(name, example, false); }
 Expr Spec::comptime(const std::string& name, const Expr& example) { return declare_dim(name, example, true); }
 
+std::optional<int64_t> Spec::given_dim(const std::string& name) const {
+  const Option* value = given(name);
+  if (value == nullptr) return std::nullopt;
+  const int64_t extent = as_int(name, *value);
+  if (extent < 0 || extent > kMaxElements) refuse("'{}' is {}, but it must be from 0 to 2^48", name, extent);
+  return extent;
+}
+
 Expr Spec::declare_dim(const std::string& name, Expr example, bool comptime) {
   claim("a dimension", name);
-  const Option* value = given(name);
-  if (value != nullptr) {
-    const int64_t extent = as_int(name, *value);
-    if (extent < 0 || extent > kMaxElements)
-      refuse("'{}' is {}, but it must be from 0 to 2^48", name, extent);
-    example = extent;
-  }
+  const std::optional<int64_t> extent = given_dim(name);
+  if (extent) example = *extent;
   check_uniform(example, "the example", name);
-  algorithm_->dims.push_back({name, comptime, std::move(example), value != nullptr});
+  algorithm_->dims.push_back({name, comptime, std::move(example), extent.has_value()});
   return symbol(name);
 }
 

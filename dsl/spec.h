@@ -166,6 +166,8 @@ class Spec {
   /// A dimension known at run time, or at compile time. `example` serves where there are no tensors.
   Expr dim(const std::string& name, const Expr& example);
   Expr comptime(const std::string& name, const Expr& example);
+  /// The value that an option gives a dimension, if one does. The dimension may be declared later.
+  std::optional<int64_t> given_dim(const std::string& name) const;
 
   /// A compile-time switch, off by default.
   bool flag(const std::string& name);

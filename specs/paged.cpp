@@ -23,11 +23,13 @@ class TwoPools {
  private:
   /// Only the pages tell how wide a value is, and with nibbles they do so in bytes.
   Heads declare_heads(Spec& s) {
-    Heads heads = Heads::declare(s);
-    if (!format_.has_nibbles()) return heads;
-    value_bytes_ = s.comptime("value_bytes", heads.e.extent() / 2);
-    // Where nobody gives 'value_dim', it is 'key_dim'.
-    s.require(heads.e.extent() == 2 * value_bytes_ || heads.e.extent() == heads.d.extent(),
+    if (!format_.has_nibbles()) return Heads::declare(s);
+    Heads heads = Heads::declare(s, false, [&](const Expr& key_dim) {
+      const std::optional<int64_t> given = s.given_dim("value_dim");
+      value_bytes_ = s.comptime("value_bytes", (given ? Expr(*given) : key_dim) / 2);
+      return 2 * value_bytes_;
+    });
+    s.require(heads.e.extent() == 2 * value_bytes_,
               "with 4-bit pages, 'value_dim' must be twice the last extent of 'v_pages'");
     return {heads.h, heads.g, heads.d, {"e", 2 * value_bytes_}};
   }

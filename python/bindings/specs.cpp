@@ -99,6 +99,7 @@ void bind_specs(nb::module_& m) {
             return s.optional_param(name, is_int ? Type::Int : Type::Real);
           },
           "name"_a, "kind"_a)
+      .def("given_dim", &Spec::given_dim, "name"_a)
       .def("rank_of", &Spec::rank_of, "input"_a, "fallback"_a)
       .def("has", &Spec::has, "input"_a)
       .def(

@@ -14,6 +14,8 @@ struct Heads {
   /// Declares `heads`, `kv_heads`, `key_dim` and `value_dim`. With `single`, there is one head and no
   /// dimension for it.
   static Heads declare(Spec& s, bool single = false);
+  /// The same, where the example of `value_dim` is a function of `key_dim`, and not just that.
+  static Heads declare(Spec& s, bool single, const std::function<Expr(const Expr&)>& usual_value_dim);
 
   /// The key and value head that query head `h` reads.
   Expr group() const { return h / (h.extent() / g.extent()); }

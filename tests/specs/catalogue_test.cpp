@@ -119,6 +119,13 @@ TEST(Paged, ReadsTheLowNibbleFirstAndLearnsTheValuesWidthFromItsPages) {
       Kernel(specs::find("paged"), {{"page_bits", 4}}, {.target = native_target()})(inputs).at("out");
   EXPECT_EQ(out.slice(2, 0, 4).values(), (std::vector<double>{14, -16, 4, 4}));
   EXPECT_EQ(out.slice(2, 62, 64).values(), (std::vector<double>{0, -10}));
+
+  const auto with_value_dim = [&](int width) {
+    return Problem::of(specs::find("paged"), {{"page_bits", 4}, {"value_dim", width}}, inputs);
+  };
+  EXPECT_EQ(with_value_dim(64).symbols,
+            Problem::of(specs::find("paged"), {{"page_bits", 4}}, inputs).symbols);
+  EXPECT_REFUSED(with_value_dim(32), "'value_dim' must be twice the last extent of 'v_pages'");
 }
 
 TEST(PagedAppend, RefusesABadSlotOrAnotherOutputAndWritesNothing) {
