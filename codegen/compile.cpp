@@ -80,6 +80,7 @@ constexpr NamedPass<BlockKernel> kPasses[] = {
     // Where its tiles lie, and what each thread does with them.
     ATTNC_PASS(place_tiles),
     ATTNC_PASS(multiply_bytes),
+    ATTNC_PASS(share_conversions),
     ATTNC_PASS(stage_diagonals),
     ATTNC_PASS(stage_operands),
     ATTNC_PASS(widen_loads),
@@ -87,8 +88,8 @@ constexpr NamedPass<BlockKernel> kPasses[] = {
     ATTNC_PASS(pad_axes),
     ATTNC_PASS(mask_padding),
     ATTNC_PASS(describe_boxes),
-    ATTNC_PASS(join_warps),
     ATTNC_PASS(defer_lane_sums),
+    ATTNC_PASS(join_warps),
     ATTNC_PASS(round_operands),
     ATTNC_PASS(separate_initials),
     // When, and what waits for what.

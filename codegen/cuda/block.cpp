@@ -12,10 +12,15 @@
 
 namespace attnc::cuda {
 
+Expr Spread::first(const Expr& axis) const {
+  return is_parted ? origin + origin / span() * (part(axis) - span()) : origin;
+}
+
 Expr Spread::offset(const Expr& slot) const {
   const Expr turn = slot / run;
-  const Expr within =
-      warps == 1 ? turn * (lanes * run) : slot / (run * repeats) * granule() + turn % repeats * (lanes * run);
+  const Expr within = warps == 1 || is_parted
+                          ? turn * (lanes * run)
+                          : slot / (run * repeats) * granule() + turn % repeats * (lanes * run);
   return simplify(within + slot % run);
 }
 
@@ -101,8 +106,9 @@ std::string to_string(const BlockKernel& kernel) {
   if (kernel.blocks.defined()) details += fmt::format("  blocks {}\n", to_string(kernel.blocks));
   for (const auto& [side, spread] : {std::pair("rows", kernel.rows), std::pair("columns", kernel.columns)}) {
     if (spread.granule() == 1) continue;
-    details += fmt::format("  {} over {} warps of {} lanes, in runs of {}, {} times a turn\n", side,
-                           spread.warps, spread.lanes, spread.run, spread.repeats);
+    details += fmt::format("  {} over {} warps of {} lanes, in runs of {}, {} times a turn{}\n", side,
+                           spread.warps, spread.lanes, spread.run, spread.repeats,
+                           spread.is_parted ? ", in one part for each warp" : "");
   }
   for (const Ring& ring : kernel.rings) {
     details += fmt::format("  ring {}: {} buffers of {}, from {} warps to {}{}\n", ring.name, ring.buffers,

@@ -40,13 +40,19 @@ struct Spread {
   int64_t warps = 1;
   /// The scalar that holds this thread's first position.
   Expr origin;
+  /// Whether each warp takes all its turns together, which gives it one unbroken part of every axis. The
+  /// origin is then the thread's first position in an axis of one turn for each warp.
+  bool is_parted = false;
 
   /// The positions of one warp's turn, and of a round of all the warps.
   int64_t span() const { return lanes * run * repeats; }
   int64_t granule() const { return span() * warps; }
   /// How many positions of an axis a thread holds.
   int64_t slots(const Expr& axis) const { return capacity_of(axis) / granule() * run * repeats; }
-  /// How far a slot's position lies past the origin.
+  /// The positions that a warp holds of an axis, once that is padded.
+  int64_t part(const Expr& axis) const { return (capacity_of(axis) + granule() - 1) / granule() * span(); }
+  /// This thread's first position on an axis, and how far a slot's lies past that.
+  Expr first(const Expr& axis) const;
   Expr offset(const Expr& slot) const;
 };
 

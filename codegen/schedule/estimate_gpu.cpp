@@ -13,6 +13,7 @@ namespace {
 
 /// The rows of one matrix instruction.
 constexpr int64_t kStrip = 16;
+constexpr int64_t kWarpgroupRows = 4 * kStrip;
 constexpr int64_t kWarpLanes = 32;
 /// The registers of one thread that accumulators may fill, and those of a multiprocessor.
 constexpr int64_t kAccumulatorRegisters = 128;
@@ -76,11 +77,14 @@ class GpuEstimator final : public Estimator {
           last.op() == Op::Div && last[1].is_const() ? std::max<int64_t>(last[1].integer(), 1) : 1;
       // A value that is the start of its key needs no copy of its own.
       int64_t& copied = copied_bytes[read.name()];
-      const bool is_start = copied > 0 && read.operands().back().op() == Op::Axis && !stage.is_backward;
-      copied = is_start ? std::max(copied, width * bytes) : copied + width * bytes / sharers;
+      const bool is_start =
+          copied > 0 && (sharers > 1 ? last[0] : last).op() == Op::Axis && !stage.is_backward;
+      copied = is_start ? std::max(copied, width * bytes / sharers) : copied + width * bytes / sharers;
       if (sharers >= kStrip) continue;
       has_mma_ = has_mma_ && (dtype == machine.native_dot || bytes == 1);
-      if (bytes == 1 && machine.native_dot) converted_bytes_ += width * 2;
+      // Nor does it need a conversion of its own, unless its scale must go along to stay in the range of f16.
+      const bool shares_conversion = is_start && (sharers > 1 || machine.native_dot != DType::F16);
+      if (bytes == 1 && machine.native_dot && !shares_conversion) converted_bytes_ += width * 2;
       is_packed_ = is_packed_ || sharers > 1;
       const auto is_it = [&](const Expr& e) { return e.same(read); };
       const bool makes_scores =
@@ -99,6 +103,7 @@ class GpuEstimator final : public Estimator {
                        : std::nullopt;
     const Sizes own = is_cramped                    ? Sizes{1, kWarpLanes, 1, 1}
                       : is_bulk                     ? with_roles(given)
+                      : pairs_warpgroups(given)     ? paired_warpgroups()
                       : given.lanes == Lanes::Width ? few_rows(width_rows())
                                                     : many_rows(given.tile_rows, given.warps);
     const Sizes few = stage_.row_multiple() > kFewRows
@@ -271,12 +276,13 @@ class GpuEstimator final : public Estimator {
   }
 
   bool widens_in_registers(int64_t rows) const {
-    return has_mma_ && converted_bytes_ > 0 && !is_packed_ && rows <= kMostByteRows;
+    return has_mma_ && converted_bytes_ > 0 && rows <= kMostByteRows;
   }
 
   /// Dots with bytes run in f16, for which bf16 queries need a second tile.
   int64_t second_tile_bytes(int64_t rows) const {
-    return widens_in_registers(rows) && machine_.native_dot != DType::F16 ? rows * depth_ * 2 : 0;
+    return widens_in_registers(rows) && !is_packed_ && machine_.native_dot != DType::F16 ? rows * depth_ * 2
+                                                                                         : 0;
   }
 
   int64_t shared_bytes(const Sizes& block) const {
@@ -292,7 +298,8 @@ class GpuEstimator final : public Estimator {
     const double cost = rows * static_cast<double>(2 * columns_ * real_bytes_ + 2 * depth_);
     const double thrifty =
         work_.stream * static_cast<double>(position_bytes_) / (kSplitPayoff * std::max(cost, 1.0));
-    const double busy = kWaves * machine_.cores / blocks(own);
+    // A block that has a multiprocessor to itself starts and ends with nothing to overlap it.
+    const double busy = std::min(kWaves * machine_.cores, 2 * resident_blocks(own)) / blocks(own);
     const double most = 2 * work_.stream / kShortestSplit;
     if (!stage_.contracts || stage_.is_backward) return most;
     // While blocks are scarce, a call is as long as one block's chain of loads.
@@ -313,6 +320,28 @@ class GpuEstimator final : public Estimator {
     const int64_t warps = std::min<int64_t>(warps_per_strip(has_mma_ ? kStrip : rows), 8);
     return fitted({rows, 64, warps, 2}, (has_mma_ ? kStrip : kWarpLanes) * warps,
                   gpu_.shared_bytes / 6 + second_tile_bytes(rows));
+  }
+
+  /// Whether the sums are so wide that two warpgroups must share them, as those of latent attention are. One
+  /// instruction then serves all the heads and drafts of a key, so a step costs the same for 8 rows as
+  /// for 64.
+  bool pairs_warpgroups(const Schedule& given) const {
+    constexpr double kFewestRows = 8;
+    const Expr rows = stage_.row_count();
+    const bool is_few = given.lanes == Lanes::Width || work_.is_decoding || knows_rows();
+    const bool can = gpu_.warpgroup_dots && has_mma_ && !stage_.is_backward && !stage_.stream.empty() &&
+                     stage_.tiles_stream && scores_ == 1 && warps_per_strip(kStrip) == 2 &&
+                     columns_ % 128 == 0 && (!rows.is_const() || rows.integer() > 2 * kStrip) &&
+                     shared_bytes({kWarpgroupRows, 2 * kStrip, 8, 2}) <= gpu_.shared_bytes;
+    return can && given.tile_rows.value_or(kWarpgroupRows) == kWarpgroupRows &&
+           given.warps.value_or(8) == 8 &&
+           (work_.is_invariant ? given.lanes != Lanes::Width
+                               : !is_few || (work_.rows >= kFewestRows &&
+                                             !widens_in_registers(static_cast<int64_t>(work_.rows))));
+  }
+
+  Sizes paired_warpgroups() const {
+    return fitted({kWarpgroupRows, 64, 8, 2}, 2 * kStrip, gpu_.shared_bytes);
   }
 
   Sizes many_rows(std::optional<int64_t> given_rows, std::optional<int64_t> given_warps) const {
@@ -411,6 +440,11 @@ class GpuEstimator final : public Estimator {
         others.push_back({.split_total = std::clamp<int64_t>(total, 2, 65536)});
     }
     const Sizes estimate = split_block(own);
+    if (own.lanes == Lanes::Width && estimate.rows == kWarpgroupRows) {
+      others.push_back({.tile_stream = estimate.step / 2, .stages = 4});
+      others.push_back({.tile_rows = kStrip});
+      return;
+    }
     const int64_t granule = has_mma_ ? kStrip : kWarpLanes;
     // Each is a step in granules per warp, the warps, and the stages.
     constexpr int64_t kShapes[][3] = {{1, 4, 2}, {2, 1, 2}, {2, 1, 3}, {1, 1, 4}, {4, 1, 2},

@@ -27,6 +27,7 @@ enum class Intrinsic : uint8_t {
   OfFirstLane,   ///< (x): as the warp's first lane has it, so that a compiler knows that all lanes agree
   DrawTask,      ///< (counter): its value, which it then raises by one
   PowerBelow,    ///< (x): the largest power of two that is at most x, which is a positive normal number
+  Nibble,  ///< (byte, half): its low half or, with 1, its high one, as a signed number. Only dots read it.
   // These bind their first operand too, and all of a block's threads take part.
   SumOfRuns,  ///< (run, runs, count): the sum of the runs' counts
   RunAt,  ///< (run, place, runs, count): the run that holds a place, with the runs laid end to end, or `runs`

@@ -22,6 +22,7 @@ enum class Layout : uint8_t {
   RowMajor,
   Spread,     ///< rows down the grid of threads, and columns across it
   EvenFirst,  ///< spread too, but each 16 columns have the even ones first, as a dot with bytes leaves them
+  Eights,  ///< spread too, but a lane has 8 neighbours of each 32 columns, as a dot with nibbles leaves them
   Fragments,  ///< as a matrix instruction takes its left operand, several elements to a register
   Squares,    ///< turned over, and cut into squares of 64, one for each warpgroup
   Swizzled,   ///< in panels of columns, whose chunks are permuted to spare the banks

@@ -83,12 +83,12 @@ struct LinePrinter {
   std::string operator()(const If& branch) const { return "if " + to_string(branch.condition); }
 
   std::string operator()(const Sync& sync) const {
-    return fmt::format(
-        "{}{}{}",
-        word_for(sync.kind, {"barrier", "meet", "commit copies", "await copies", "await dot", "await reads",
-                             "await writes", "start the next kernel", "await the kernel before"}),
-        sync.subject.defined() ? " " + sync.subject.name() : "",
-        sync.pending ? fmt::format(", leaving {}", *sync.pending) : "");
+    return fmt::format("{}{}{}",
+                       word_for(sync.kind, {"barrier", "exchange", "meet", "commit copies", "await copies",
+                                            "await dot", "await reads", "await writes",
+                                            "start the next kernel", "await the kernel before"}),
+                       sync.subject.defined() ? " " + sync.subject.name() : "",
+                       sync.pending ? fmt::format(", leaving {}", *sync.pending) : "");
   }
 
   std::string operator()(const Handover& handover) const {
@@ -120,8 +120,8 @@ std::string print_tile(const Tile& tile) {
   std::string text = fmt::format("  tile {}: {}", to_string(tile.element), to_string(tile.dtype));
   if (tile.space != Space::Task) {
     text += fmt::format(" in {}, {}", word_for(tile.space, {"", "registers", "shared memory"}),
-                        word_for(tile.layout, {"row-major", "spread", "even columns first", "fragments",
-                                               "squares", "swizzled"}));
+                        word_for(tile.layout, {"row-major", "spread", "even columns first", "in eights",
+                                               "fragments", "squares", "swizzled"}));
   }
   return text + (tile.buffers > 1 ? fmt::format(", {} buffers\n", tile.buffers) : "\n");
 }

@@ -129,6 +129,7 @@ struct If {
 struct Sync {
   enum class Kind : uint8_t {
     Barrier,      ///< each thread sees what the others have written
+    Exchange,     ///< the same, but a dot in the background need not see it
     Meeting,      ///< each thread has finished the reads that it has made
     Commit,       ///< closes a group of background copies
     AwaitCopies,  ///< at most `pending` groups are left unfinished, or no copy at all if that is unset

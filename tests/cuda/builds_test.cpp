@@ -61,6 +61,14 @@ TEST_P(RegistersOfSpec, SpillNothingInHalfPrecision) {
   }
 }
 
+TEST(Builds, LatentAttentionKeepsItsDotsInTheBackgroundAndSpillsNothing) {
+  const cuda::Binary binary = build(
+      specs::find("mla"), {{"dtype", "bf16"}, {"heads", 128}, {"batch", 128}, {"kv_len", 4096}}, "sm_90a");
+  EXPECT_THAT(binary.ptx, AllOf(HasSubstr("wgmma.mma_async"), Not(HasSubstr("mma.sync"))));
+  EXPECT_THAT(binary.log, Not(HasSubstr("serialized")));
+  EXPECT_THAT(spilled_bytes(binary.log), AllOf(Not(::testing::IsEmpty()), ::testing::Each(0))) << binary.log;
+}
+
 class BuildsWithRoles : public ::testing::TestWithParam<std::pair<int, int>> {};
 INSTANTIATE_TEST_SUITE_P(Builds, BuildsWithRoles,
                          ::testing::Values(std::pair(64, 64), std::pair(128, 128), std::pair(192, 128),

@@ -74,7 +74,9 @@ attnc::Options grouped_heads(attnc::Options sizes) {
   return sizes;
 }
 
-OptionalInputs pages_of(DType dtype) { return {{"k_pages", {dtype}}, {"v_pages", {dtype}}}; }
+OptionalInputs pages_of(DType dtype) {
+  return {{"k_pages", {dtype}}, {"v_pages", {dtype}}, {"k_scale", {DType::F32}}, {"v_scale", {DType::F32}}};
+}
 
 TEST(Serving, AStepIsOneLaunchOrTwoIfItSplits) {
   const DecodeStep paged("paged", grouped_heads({{"batch", 3}, {"kv_len", 600}}));
@@ -134,16 +136,73 @@ TEST(Serving, ALatentPageIsReadOnceForTheKeysAndValuesOfAllItsHeads) {
   EXPECT_LE(traffic_of("mla", {{"dtype", "bf16"}, {"batch", 1}, {"heads", 64}}), 1.05);
 }
 
-TEST(Serving, Fp8PagesTakeAtMostHalfAsManyInstructionsAgainAsBf16Ones) {
-  const auto instructions = [](DType pages) {
-    return DecodeStep("paged", grouped_heads({{"kv_len", 512}}), pages_of(pages))
-        .run("splits=1")
-        .at(0)["main_loop"]["instructions"]
-        .get<double>();
+TEST(Serving, NibblesAndTheirScalesAreReadOnce) {
+  EXPECT_LE(traffic_of("paged", grouped_heads({{"page_bits", 4}}), pages_of(DType::I8)), 1.05);
+}
+
+/// What the main loop of an unsplit step runs for each of 512 keys.
+double instructions_of(const std::string& spec, attnc::Options sizes, const OptionalInputs& types = {}) {
+  constexpr int kKeys = 512;
+  sizes["kv_len"] = kKeys;
+  const nlohmann::json launch = DecodeStep(spec, sizes, types).run("splits=1").at(0);
+  const double each = launch["main_loop"]["instructions"].get<double>() / kKeys;
+  fmt::print("instructions for each key: {:.1f}\n", each);
+  return each;
+}
+
+TEST(Serving, QuantisedPagesTakeFewMoreInstructionsThanBf16Ones) {
+  const double plain = instructions_of("paged", grouped_heads({}));
+  for (const DType pages : {DType::F8, DType::E5M2})
+    EXPECT_LE(instructions_of("paged", grouped_heads({}), pages_of(pages)), 1.5 * plain) << to_string(pages);
+  EXPECT_LE(instructions_of("paged", grouped_heads({{"page_bits", 4}}), pages_of(DType::I8)), 1.75 * plain);
+}
+
+attnc::Options latent_heads(attnc::Options sizes) {
+  sizes.insert({{"dtype", "bf16"}, {"batch", 1}, {"heads", 16}, {"page_size", 64}});
+  return sizes;
+}
+
+TEST(Serving, LatentDraftsShareAWarpgroupsInstructions) {
+  const auto step = [](int tokens) {
+    return DecodeStep("mla", latent_heads({{"q_len", tokens}, {"kv_len", 128}})).run("splits=1").at(0);
   };
-  const double ratio = instructions(DType::F8) / instructions(DType::BF16);
-  fmt::print("instructions for each key with fp8 pages, over those with bf16 pages: {:.3f}\n", ratio);
-  EXPECT_LE(ratio, 1.5);
+  const nlohmann::json one = step(1);
+  EXPECT_THAT(one.dump(), AllOf(testing::HasSubstr("wgmma.mma_async"), Not(testing::HasSubstr("mma.sync"))));
+  // Both dots, of 64 rows by 128 keys, in units of 16 x 8 x 16. No score is computed twice.
+  EXPECT_EQ(one["main_loop"]["mma"], 64 * 128 * (576 + 512) / 2048);
+  EXPECT_EQ(one["main_loop"]["bank_conflicts"], 0);
+  const double single = one["main_loop"]["instructions"];
+  for (const auto& [tokens, blocks] : {std::pair(4, 1), {8, 2}})
+    EXPECT_LE(step(tokens)["main_loop"]["instructions"].get<double>(), 1.1 * blocks * single) << tokens;
+}
+
+TEST(Serving, LatentPagesOfEachKindServeFewRowsAndMany) {
+  for (const int heads : {16, 40}) {
+    const attnc::Options sizes = latent_heads({{"heads", heads}, {"kv_len", 70}, {"page_size", 16}});
+    attnc::Options nibbles = sizes;
+    nibbles["page_bits"] = 4;
+    for (const DecodeStep& step :
+         {DecodeStep("mla", sizes, {{"kv_pages", {DType::F8}}}), DecodeStep("mla", nibbles)})
+      EXPECT_EQ(step.run("splits=1").at(0).dump().find("wgmma") != std::string::npos, heads > 32);
+  }
+}
+
+TEST(Serving, NibblesInRegistersKeepScalesOfAnySize) {
+  // In f16, the scaled weights would vanish without their units.
+  for (const auto& [dtype, unit, schedule] : {std::tuple("bf16", 0x1p40, "warps=1"),
+                                              {"f16", 0x1p-9, "warps=1"},
+                                              {"f16", 1.0, "warps=2 tile_stream=32"}}) {
+    OptionalInputs types = {{"k_scale", {DType::F32}}, {"v_scale", {DType::F32}}};
+    DecodeStep step(
+        "paged",
+        grouped_heads(
+            {{"dtype", dtype}, {"page_bits", 4}, {"key_dim", 96}, {"value_dim", 64}, {"kv_len", 150}}),
+        types);
+    step.scale("v_scale", [size = unit](size_t n) {
+      return size * (n % 7 == 0 ? 8 : n % 3 == 0 ? 0x1p-20 : 1);
+    });
+    EXPECT_THAT(step.run(std::string("splits=1 ") + schedule, Sm80).at(0).dump(), testing::HasSubstr("lop3"));
+  }
 }
 
 TEST(Serving, BytesInRegistersKeepTheRangeOfBf16) {

@@ -3,6 +3,7 @@
 
 #include "attnc/codegen/cuda/passes/passes.h"
 #include "attnc/codegen/tile/intrinsics.h"
+#include "attnc/dsl/ops.h"
 
 namespace attnc::cuda {
 namespace {
@@ -19,7 +20,17 @@ bool accumulates_by_row(const Statement& statement, const BlockKernel& kernel) {
          std::ranges::count_if(factors, reads_it) == 1 && !reads_it(sum->value);
 }
 
-void defer_in(Block& block, const BlockKernel& kernel) {
+/// Adds up what the threads of a row hold of its sum.
+Statement total_of(const Expr& sum, BlockKernel& kernel) {
+  const Spread& columns = kernel.columns;
+  if (columns.warps == 1) return Map{{sum, intrinsic(Intrinsic::SumOfLanes, {sum, columns.lanes})}};
+  // Across warps it is a reduction like any other, in which a thread counts once for each of its slots.
+  const Expr axis = tile_axis(kernel.names.fresh("holder"), columns.granule(), columns.granule());
+  const double share = 1 / static_cast<double>(columns.slots(axis));
+  return Reduce{{.target = sum, .value = sum * share, .lanes = axis}, Op::Sum, {axis}};
+}
+
+void defer_in(Block& block, BlockKernel& kernel) {
   for (Statement& statement : std::exchange(block, {})) {
     Block totals;
     if (auto* loop = statement.as<Loop>()) {
@@ -29,8 +40,7 @@ void defer_in(Block& block, const BlockKernel& kernel) {
         // Every lane starts with a copy of the tile, so only a zero is counted the right number of times.
         if (count_mentions(loop->body, sum.target.name()) > 1 || !is_cleared(sum.target, block)) return;
         sum.is_partial = true;
-        totals.emplace_back(
-            Map{{sum.target, intrinsic(Intrinsic::SumOfLanes, {sum.target, kernel.columns.lanes})}});
+        totals.push_back(total_of(sum.target, kernel));
       });
     }
     if (Block* body = statement.body()) defer_in(*body, kernel);
@@ -41,8 +51,6 @@ void defer_in(Block& block, const BlockKernel& kernel) {
 
 }  // namespace
 
-void defer_lane_sums(BlockKernel& kernel) {
-  if (kernel.columns.warps == 1) defer_in(kernel.body, kernel);
-}
+void defer_lane_sums(BlockKernel& kernel) { defer_in(kernel.body, kernel); }
 
 }  // namespace attnc::cuda

@@ -1,3 +1,5 @@
+#include <algorithm>
+#include <map>
 #include <utility>
 
 #include "attnc/codegen/cuda/passes/passes.h"
@@ -21,7 +23,7 @@ struct Hazards {
   }
 
   void pass(const Sync& sync) {
-    if (sync.kind == Sync::Kind::Barrier) read = written = {};
+    if (sync.kind == Sync::Kind::Barrier || sync.kind == Sync::Kind::Exchange) read = written = {};
     if (sync.kind == Sync::Kind::Meeting) read = {};
     // A pipeline's first group of copies takes in those that were started before it.
     if (sync.kind == Sync::Kind::AwaitCopies) written.merge(std::exchange(awaited, {}));
@@ -30,12 +32,19 @@ struct Hazards {
 
 class Synchroniser {
  public:
-  explicit Synchroniser(const BlockKernel& kernel) : kernel_(kernel) {}
+  explicit Synchroniser(const BlockKernel& kernel) : kernel_(kernel) {
+    if (!kernel.has_warpgroup_dots || kernel.strategy.has_roles) return;
+    for_each<Dot>(kernel.body,
+                  [&](const Dot& dot) { operands_[dot.target.name()].merge(watched(reads_of(dot))); });
+  }
 
   Hazards protect(Block& block, Hazards hazards) const {
     for (Statement& statement : std::exchange(block, {})) {
       if (const auto* sync = std::get_if<Sync>(&statement)) {
         hazards.pass(*sync);
+        // A dot in the background goes on reading past any barrier.
+        if (sync->kind == Sync::Kind::AwaitDot && operands_.contains(sync->subject.name()))
+          hazards.add({.read = operands_.at(sync->subject.name())});
       } else if (statement.assign() != nullptr) {
         protect_assign(statement, hazards, block);
       } else if (statement.body() != nullptr) {
@@ -65,19 +74,27 @@ class Synchroniser {
     return names;
   }
 
+  Sync::Kind barrier_after(const Hazards& hazards) const {
+    const auto reads_them = [&](const auto& entry) { return overlap(entry.second, hazards.written); };
+    return operands_.empty() || std::ranges::any_of(operands_, reads_them) ? Sync::Kind::Barrier
+                                                                           : Sync::Kind::Exchange;
+  }
+
   void protect_assign(const Statement& statement, Hazards& hazards, Block& out) const {
     const auto insert = [&](Sync::Kind kind) { hazards.pass(std::get<Sync>(out.emplace_back(Sync{kind}))); };
     NameSet read = watched(reads_of(statement));
     NameSet written = watched(writes_of(statement));
     if (overlap(read, hazards.awaited) || overlap(written, hazards.awaited)) insert(Sync::Kind::AwaitCopies);
-    if (overlap(read, hazards.written) || overlap(written, hazards.written)) insert(Sync::Kind::Barrier);
+    if (overlap(read, hazards.written) || overlap(written, hazards.written)) insert(barrier_after(hazards));
     if (overlap(written, hazards.read))
-      insert(kernel_.strategy.has_roles ? Sync::Kind::Meeting : Sync::Kind::Barrier);
+      insert(kernel_.strategy.has_roles ? Sync::Kind::Meeting : barrier_after(hazards));
     hazards.read.merge(read);
     (is_async(statement) ? hazards.awaited : hazards.written).merge(written);
   }
 
   const BlockKernel& kernel_;
+  /// Without roles, the tiles that the dots in the background read, by the name of their result.
+  std::map<std::string, NameSet> operands_;
 };
 
 }  // namespace

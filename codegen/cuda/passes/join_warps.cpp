@@ -8,7 +8,8 @@ namespace attnc::cuda {
 
 void join_warps(BlockKernel& kernel, const Program& program) {
   expand_leaves(kernel.body, [&](Statement statement, Block& out) {
-    if (!statement.is<Reduce>() || statement.is<Dot>()) return out.push_back(std::move(statement));
+    if (!statement.is<Reduce>() || statement.is<Dot>() || statement.as<Reduce>()->is_partial)
+      return out.push_back(std::move(statement));
     Reduce& reduction = *statement.as<Reduce>();
     int64_t warps = 1;
     Expr own = 0;

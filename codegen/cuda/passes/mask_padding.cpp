@@ -72,7 +72,11 @@ class Masker {
   void mask_axis(Statement& statement, const Expr& axis, Block& out) {
     Reduce& reduction = *statement.as<Reduce>();
     if (statement.is<Dot>()) {
-      for (const Expr& operand : reduction.value.operands()) fill(operand, axis, 0.0, out);
+      for (const Expr& read : collect(reduction.value, [&](const Expr& e) { return kernel_.is_tile(e); })) {
+        // Several positions share an element of nibbles or of their scales.
+        const bool is_packed = read.operands().back().op() == Op::Div;
+        fill(is_packed ? kernel_.tile_of(read).element : read, axis, 0.0, out);
+      }
       return;
     }
     const bool is_int = reduction.value.type() == Type::Int;

@@ -37,10 +37,20 @@ const Map* private_definition(const Expr& tile, std::optional<DType> operand_typ
 /// The statements that use a tile, and whether the last to write it sets it to zero.
 int count_mentions(const Block& block, const std::string& tile);
 bool is_cleared(const Expr& tile, const Block& before);
+/// Drops tiles that nothing reads, and the statements that write them.
+void remove_tiles(BlockKernel& kernel, const NameSet& tiles);
+/// Whether `value` along `columns` is the start of what `map` writes, and needs no padding, which would not
+/// be zero there.
+bool is_start_of(const Expr& value, const Expr& columns, const Map& map, const BlockKernel& kernel);
 
-/// Lets the dots of a few rows take a right operand of single bytes as it is, and widen it to f16 in
-/// registers. The operand's scales go to the left operand, whose rows are then brought into the range of f16.
+/// Lets the dots of a few rows take a right operand of bytes or nibbles as it is, and widen it in registers.
+/// Its scales multiply the results or the left operand. If the dot runs in f16, the rows of that operand are
+/// first brought into its range.
 void multiply_bytes(BlockKernel& kernel, const Program& program);
+
+/// Where one converted operand is the first columns of another, as a latent value is of its key, has both
+/// dots read the wider one.
+void share_conversions(BlockKernel& kernel);
 
 /// Where a tile of scores reads a table by the distance from query to key, copies each diagonal's entry to
 /// shared memory once. That copy is pipelined like any other.
@@ -71,14 +81,15 @@ void mask_padding(BlockKernel& kernel);
 /// paged cache. A 16-bit result that is such a box gets a tile in shared memory to leave from.
 void describe_boxes(BlockKernel& kernel, const Program& program);
 
+/// Lets each thread keep its own part of a row sum all through a loop, and adds the parts up after it.
+void defer_lane_sums(BlockKernel& kernel);
+
 /// Splits each reduction that crosses warps in two: within each warp, then over their results in shared
 /// memory.
 void join_warps(BlockKernel& kernel, const Program& program);
 
-/// Lets each thread keep its own part of a row sum all through a loop, and adds the parts up after it.
-void defer_lane_sums(BlockKernel& kernel);
-
-/// Rounds each left operand that is in registers into fragments, by a statement of its own.
+/// Rounds each left operand that is in registers into fragments, by a statement of its own. One that
+/// warpgroups hand each other in shared memory is loaded into fragments likewise.
 void round_operands(BlockKernel& kernel);
 
 /// Gives the value that a dot adds to a statement of its own, which leaves the dot only its instructions.

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <bit>
 
+#include "attnc/codegen/analysis/memory.h"
 #include "attnc/codegen/cuda/passes/passes.h"
 #include "attnc/dsl/error.h"
 
@@ -77,6 +78,21 @@ int64_t warps_for(int64_t positions, int64_t span, int64_t warps) {
                   warps);
 }
 
+/// Whether warpgroups can run all the narrow dots. Those that share a strip of rows each take one part of a
+/// result's columns. If the right operand lies along those columns, a part must be whole panels of it.
+bool suits_warpgroups(const BlockKernel& kernel, const Program& program) {
+  constexpr int64_t kPanelColumns = 64;
+  bool suits = kernel.arch.has_warpgroups() && kernel.rows.warps >= kWarpgroupWarps;
+  for_each<Dot>(kernel.body, [&](const Dot& dot) {
+    if (!dot.is_narrow() || is_in_squares(dot.target, kernel)) return;
+    const int64_t width = kernel.columns.part(dot.lanes);
+    suits = suits && width <= kWarpgroupColumns &&
+            (kernel.columns.warps == 1 || width % kPanelColumns == 0 ||
+             contiguous_axis(dot.right(), program).same(dot.over[0]));
+  });
+  return suits;
+}
+
 }  // namespace
 
 void place_tiles(BlockKernel& kernel, const Program& program) {
@@ -89,17 +105,17 @@ void place_tiles(BlockKernel& kernel, const Program& program) {
     share_misfits(statement, kernel);
   });
   bool has_dots = false;
-  int64_t widest_mma = 0;
+  bool has_narrow_dots = false;
   for_each<Dot>(kernel.body, [&](Dot& dot) {
     if (is_in_squares(dot.target, kernel)) return;
     if (!dot.target.depends_on(kernel.row) || kernel.is_shared(dot.target))
       dot.left_type = dot.right_type = std::nullopt;
     has_dots = true;
-    if (dot.is_narrow()) widest_mma = std::max(widest_mma, capacity_of(dot.lanes));
+    has_narrow_dots = has_narrow_dots || dot.is_narrow();
   });
 
   const int64_t rows = capacity_of(kernel.row);
-  if (widest_mma > 0 || (kernel.lanes == Lanes::Rows && rows > 1)) {
+  if (has_narrow_dots || (kernel.lanes == Lanes::Rows && rows > 1)) {
     // As a matrix instruction leaves its result. Two such results side by side are its next left operand.
     kernel.rows = {.lanes = 8,
                    .repeats = 2,
@@ -112,13 +128,13 @@ void place_tiles(BlockKernel& kernel, const Program& program) {
     kernel.columns.lanes = kWarpLanes;
   }
   kernel.columns.warps = kernel.warps / kernel.rows.warps;
-  kernel.has_warpgroup_dots = kernel.arch.has_warpgroups() && widest_mma > 0 &&
-                              widest_mma <= kWarpgroupColumns && kernel.rows.warps >= 4 &&
-                              kernel.columns.warps == 1;
+  kernel.has_warpgroup_dots = has_narrow_dots && suits_warpgroups(kernel, program);
+  kernel.columns.is_parted = kernel.has_warpgroup_dots && kernel.columns.warps > 1;
   const auto unit = kernel.has_warpgroup_dots ? Instruction::Unit::Warpgroup : Instruction::Unit::Warp;
   for_each<Dot>(kernel.body, [&](Dot& dot) { dot.instruction = find_instruction(unit, dot.right_type); });
   // A block has room for four warpgroups of consumers beside the producer's.
-  kernel.strategy.has_roles &= kernel.has_warpgroup_dots && kernel.warps <= 4 * kWarpgroupWarps;
+  kernel.strategy.has_roles &=
+      kernel.has_warpgroup_dots && !kernel.columns.is_parted && kernel.warps <= 4 * kWarpgroupWarps;
   walk(kernel.body, [&](const Statement& statement) {
     if (statement.is<Assign>() && is_in_squares(statement.assign()->target, kernel))
       check_squares(statement, kernel);

@@ -48,7 +48,7 @@ class Stager {
     if (takes_chunks() && axes.size() == 1 && kernel_.in_registers(map.target) && is_in_step(map.value))
       map.value = stage_columns(map.value, axes[0], out);
     if (kernel_.is_shared(map.target) && axes.size() == 2 && !contains(axes, kernel_.row) &&
-        !moves_as_is(map, kernel_, program_))
+        !moves_as_is(map, kernel_, program_) && !widens_short_rows(map))
       map.value = stage_reads(map.value, axes, out);
     if ((kernel_.lanes == Lanes::Rows || kernel_.rows.lanes > 1) && contains(steps_, map.lanes) &&
         contains(axes, kernel_.row))
@@ -95,6 +95,13 @@ class Stager {
   bool takes_chunks() const {
     return kernel_.lanes == Lanes::Rows && kernel_.strategy.result_type && steps_.size() == 1 &&
            steps_[0].extent().is(1);
+  }
+
+  /// Whether a map only widens 16-bit rows that are not whole chunks. A copy of those could not start early.
+  bool widens_short_rows(const Map& map) const {
+    const Buffer* source = map.value.op() == Op::Read ? program_.find(map.value.name()) : nullptr;
+    return source != nullptr && size_of(source->dtype) == 2 && !kernel_.strategy.has_roles &&
+           capacity_of(map.lanes) * 2 % kChunkBytes != 0;
   }
 
   bool is_in_step(const Expr& value) const {
@@ -182,24 +189,13 @@ class Stager {
     return substitute(copy_of(once, unite(subtract(axes, {axis}), {group}), out), {{group, last}});
   }
 
-  /// Whether `read` takes the first columns of what a copy has taken, as a value that is the start of its key
-  /// does. Its padding, if it had any, would then not be zero.
-  bool is_start_of(const Expr& read, const Expr& columns, const Map& copy) const {
-    const Expr& wider = copy.lanes;
-    return wider.defined() && columns.extent().is_const() && wider.extent().is_const() &&
-           columns.extent().integer() <= wider.extent().integer() &&
-           capacity_of(columns) == columns.extent().integer() &&
-           capacity_of(columns) % std::max(kernel_.columns.granule(), kFragment) == 0 &&
-           !copy.value.depends_on(columns) && substitute(read, {{columns, wider}}).same(copy.value);
-  }
-
   /// A backward step has two dots for each of its operands, and they share one copy.
   Expr copy_of(const Expr& read, const Exprs& axes, Block& out) {
     for (const Statement& earlier : out) {
       const Map* copy = earlier.as<Map>();
       if (copy == nullptr || !moves_as_is(*copy, kernel_, program_)) continue;
       if (copy->value.same(read)) return copy->target;
-      if (is_start_of(read, axes.back(), *copy))
+      if (is_start_of(read, axes.back(), *copy, kernel_))
         return substitute(copy->target, {{copy->lanes, axes.back()}});
     }
     Expr tile =

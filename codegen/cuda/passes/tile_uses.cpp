@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <utility>
 
 #include "attnc/codegen/cuda/passes/passes.h"
 
@@ -34,6 +35,22 @@ bool is_cleared(const Expr& tile, const Block& before) {
     return writes_of(statement).contains(tile.name());
   });
   return writer != before.rend() && writer->is<Map>() && writer->as<Map>()->value.is(0);
+}
+
+void remove_tiles(BlockKernel& kernel, const NameSet& tiles) {
+  expand_leaves(kernel.body, [&](Statement statement, Block& out) {
+    if (!overlap(writes_of(statement), tiles)) out.push_back(std::move(statement));
+  });
+  std::erase_if(kernel.tiles, [&](const Tile& tile) { return tiles.contains(tile.name()); });
+}
+
+bool is_start_of(const Expr& value, const Expr& columns, const Map& map, const BlockKernel& kernel) {
+  const Expr& wider = map.lanes;
+  return wider.defined() && columns.extent().is_const() && wider.extent().is_const() &&
+         columns.extent().integer() <= wider.extent().integer() &&
+         capacity_of(columns) == columns.extent().integer() &&
+         capacity_of(columns) % std::max(kernel.columns.granule(), kFragment) == 0 &&
+         !map.value.depends_on(columns) && substitute(value, {{columns, wider}}).same(map.value);
 }
 
 }  // namespace attnc::cuda

@@ -37,6 +37,23 @@ DEVICE void widen_word(i8, unsigned x, unsigned& low, unsigned& high) {
   asm("sub.f16x2 %0, %1, %2;" : "=r"(high) : "r"(__byte_perm(x ^ 0x80808080, 0x64, 0x4342)), "r"(kBias));
 }
 
+//@ load_bytes
+// The square of 16 x 16 bytes that lies kRows down and kColumns along from the warp's own, with 8 rows to a word. Lane
+// 4g + t gets the bytes from 4t of row g or, if it is transposed, those from 2g of the rows 2t and 2t + 1.
+template <bool kTransposed, int kRows, int kColumns, typename Matrix>
+DEVICE void load_bytes(const Matrix& tile, unsigned warp_row, unsigned warp_column, unsigned (&words)[2]) {
+  constexpr unsigned kGap = Matrix::chunk_at(kRows, kColumns);
+  constexpr unsigned kWithin = kGap % Matrix::kPanel;
+  const unsigned address = tile.address() + (Matrix::chunk_at(warp_row + threadIdx.x % 16, warp_column) ^ kWithin) * 16;
+  if constexpr (kTransposed) {
+    asm volatile("ldmatrix.sync.aligned.m8n8.x2.trans.shared.b16 {%0, %1}, [%2 + %3];"
+                 : "=r"(words[0]), "=r"(words[1]) : "r"(address), "n"((kGap - kWithin) * 16) : "memory");
+  } else {
+    asm volatile("ldmatrix.sync.aligned.m8n8.x2.shared.b16 {%0, %1}, [%2 + %3];"
+                 : "=r"(words[0]), "=r"(words[1]) : "r"(address), "n"((kGap - kWithin) * 16) : "memory");
+  }
+}
+
 //@ as_halves
 template <typename Matrix>
 struct AsHalves {
@@ -48,24 +65,18 @@ DEVICE AsHalves<Matrix> as_halves(const Matrix& tile) { return {tile}; }
 
 template <bool kTransposed, int kColumn, int kDepth, typename Matrix>
 DEVICE Fragment<f16> right_fragment(const AsHalves<Matrix>& tile, unsigned warp_column) {
-  constexpr unsigned kGap = kTransposed ? Matrix::chunk_at(kDepth, kColumn) : Matrix::chunk_at(kColumn, kDepth);
-  constexpr unsigned kWithin = kGap % Matrix::kPanel;
-  const unsigned chunk = kTransposed ? Matrix::chunk_at(threadIdx.x % 16, warp_column) : Matrix::chunk_at(warp_column + threadIdx.x % 16, 0);
-  const unsigned address = tile.bytes.address() + (chunk ^ kWithin) * 16;
   const typename Matrix::Element type = {};
-  unsigned first, second;
+  unsigned words[2];
   Fragment<f16> x;
   if constexpr (kTransposed) {
-    asm volatile("ldmatrix.sync.aligned.m8n8.x2.trans.shared.b16 {%0, %1}, [%2 + %3];"
-                 : "=r"(first), "=r"(second) : "r"(address), "n"((kGap - kWithin) * 16) : "memory");
+    load_bytes<true, kDepth, kColumn>(tile.bytes, 0, warp_column, words);
     // A word has two columns of two rows. The even column goes to the first instruction, and the odd to the second.
-    widen_word(type, __byte_perm(first, 0, 0x3120), x.words[0], x.words[2]);
-    widen_word(type, __byte_perm(second, 0, 0x3120), x.words[1], x.words[3]);
+    widen_word(type, __byte_perm(words[0], 0, 0x3120), x.words[0], x.words[2]);
+    widen_word(type, __byte_perm(words[1], 0, 0x3120), x.words[1], x.words[3]);
   } else {
-    asm volatile("ldmatrix.sync.aligned.m8n8.x2.shared.b16 {%0, %1}, [%2 + %3];"
-                 : "=r"(first), "=r"(second) : "r"(address), "n"((kGap - kWithin) * 16) : "memory");
-    widen_word(type, first, x.words[0], x.words[1]);
-    widen_word(type, second, x.words[2], x.words[3]);
+    load_bytes<false, kColumn, kDepth>(tile.bytes, warp_column, 0, words);
+    widen_word(type, words[0], x.words[0], x.words[1]);
+    widen_word(type, words[1], x.words[2], x.words[3]);
   }
   return x;
 }

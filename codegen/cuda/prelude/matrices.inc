@@ -90,6 +90,16 @@ DEVICE void unrolled(Body body) {
   body(Index<kCount - 1>{});
 }
 
+//@ load_fragments
+// The warp's strips of a tile in shared memory, which lie kRowPitch apart.
+template <int kRowPitch, typename Matrix, typename T, int kStrips, int kSquares>
+DEVICE void load_fragments(const Matrix& tile, int warp_row, Fragment<T> (&fragments)[kStrips][kSquares]) {
+  unrolled<kStrips * kSquares>([&](auto square) {
+    constexpr int r = decltype(square)::value / kSquares, c = decltype(square)::value % kSquares;
+    fragments[r][c] = left_fragment<r, r * kRowPitch, 16 * c>(tile, warp_row);
+  });
+}
+
 //@ warp_dot
 // One warp's part of a dot kDepth long. Its strips lie kRowPitch apart, and its squares kColumnPitch.
 template <bool kAdds, bool kTransposed, int kDepth, int kRowPitch, int kColumnPitch, int kRows, int kColumns,

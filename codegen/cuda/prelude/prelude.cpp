@@ -21,6 +21,8 @@ constexpr std::string_view kFiles[] = {
 #include "hopper.text"
     ,
 #include "bytes.text"
+    ,
+#include "nibbles.text"
 };
 
 std::string warpgroup_name(const Instruction& instruction, int64_t columns) {

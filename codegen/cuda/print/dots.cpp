@@ -10,12 +10,28 @@ namespace {
 /// Whether the right operand's rows in memory run along the result's columns, as V's do.
 bool is_transposed(const Dot& dot) { return dot.right().operands().back().same(dot.lanes); }
 
+/// The first position of this thread's warp on an axis.
+std::string warp_origin(Emitter& emitter, const Spread& spread, const Expr& axis) {
+  if (spread.warps == 1) return "0";
+  return emitter.printer.print(spread.origin / spread.span() *
+                               (spread.is_parted ? spread.part(axis) : spread.span()));
+}
+
+/// The right operand is nibbles times their scales.
+void emit_nibble_dot(Emitter& emitter, const Dot& dot) {
+  const BlockKernel& kernel = emitter.kernel;
+  ThreadPrinter& printer = emitter.printer;
+  const Expr& bytes = dot.right()[0][0];
+  emitter.out.line(
+      "nibble_dot<{}, {}, {}, {}>({}, {}, {}, {}, {}, {});", to_string(dot.instruction->operand),
+      bytes.operands().back().depends_on(dot.lanes), capacity_of(dot.over[0]), kernel.rows.granule(),
+      c_name(dot.target.name()), printer.tile(dot.left()), printer.tile(bytes), printer.tile(dot.right()[1]),
+      warp_origin(emitter, kernel.rows, kernel.row), warp_origin(emitter, kernel.columns, dot.lanes));
+}
+
 void emit_warp_dot(Emitter& emitter, const Dot& dot) {
   const BlockKernel& kernel = emitter.kernel;
   ThreadPrinter& printer = emitter.printer;
-  const auto warp_origin = [&](const Spread& spread) {
-    return spread.warps == 1 ? "0" : printer.print(spread.origin / kFragment * kFragment);
-  };
   std::string left = kernel.is_shared(dot.left()) ? printer.tile(dot.left()) : c_name(dot.left().name());
   std::string right = printer.tile(dot.right());
   if (size_of(kernel.tile_of(dot.right()).dtype) == 1) {
@@ -24,8 +40,9 @@ void emit_warp_dot(Emitter& emitter, const Dot& dot) {
   }
   emitter.out.line("warp_dot<{}, {}, {}, {}, {}>({}, {}, {}, {}, {});", dot.initial.defined(),
                    is_transposed(dot), capacity_of(dot.over[0]), kernel.rows.granule(),
-                   kernel.columns.granule(), c_name(dot.target.name()), left, right, warp_origin(kernel.rows),
-                   warp_origin(kernel.columns));
+                   kernel.columns.granule(), c_name(dot.target.name()), left, right,
+                   warp_origin(emitter, kernel.rows, kernel.row),
+                   warp_origin(emitter, kernel.columns, dot.lanes));
 }
 
 void emit_warpgroup_dot(Emitter& emitter, const Dot& dot) {
@@ -38,12 +55,20 @@ void emit_warpgroup_dot(Emitter& emitter, const Dot& dot) {
   const std::string& strip = emitter.row_slot;
   const Expr& left = dot.left();
   const bool is_shared = kernel.is_shared(left);
+  // The warpgroups go to the rows first, as the warps do.
+  const int64_t down = kernel.rows.warps / kWarpgroupWarps;
+  const int64_t width = kernel.columns.part(dot.lanes);
+  const bool is_parted = kernel.columns.is_parted;
+  const std::string group = is_parted ? emitter.names.fresh("own_group") : "warpgroup()";
+  if (is_parted) out.line("const unsigned {} = warpgroup();", group);
+  const std::string row_group = is_parted ? fmt::format("{} % {}", group, down) : group;
+  const std::string column = is_parted ? fmt::format("{} / {} * {}", group, down, width) : "0";
   const std::string first =
-      is_shared ? fmt::format("{}.descriptor(warpgroup() * {} + {} * {}, {})", printer.tile(left),
+      is_shared ? fmt::format("{}.descriptor({} * {} + {} * {}, {})", printer.tile(left), row_group,
                               instruction.rows, strip, kernel.rows.granule(), depth)
                 : fmt::format("{}[{}][{} / {}]", c_name(left.name()), strip, depth, instruction.depth);
   const std::string second = fmt::format("{}.descriptor({})", printer.tile(dot.right()),
-                                         is_transposed(dot) ? depth + ", 0" : "0, " + depth);
+                                         is_transposed(dot) ? depth + ", " + column : column + ", " + depth);
 
   out.line("begin_{}dot({}{});", dot.initial.defined() ? "" : "fresh_", result,
            is_shared ? "" : ", " + c_name(left.name()));
@@ -51,9 +76,8 @@ void emit_warpgroup_dot(Emitter& emitter, const Dot& dot) {
            instruction.depth);
   out.open("UNROLL for (int {0} = 0; {0} < {1}; ++{0})", strip,
            capacity_of(kernel.row) / kernel.rows.granule());
-  out.line("Wgmma{}_{}<false, {}>::multiply({}, {}, {}, {}, {});", capacity_of(dot.lanes),
-           to_string(instruction.operand), is_transposed(dot), result, strip, first, second,
-           dot.initial.defined() ? "true" : depth + " > 0");
+  out.line("Wgmma{}_{}<false, {}>::multiply({}, {}, {}, {}, {});", width, to_string(instruction.operand),
+           is_transposed(dot), result, strip, first, second, dot.initial.defined() ? "true" : depth + " > 0");
   out.close(2);
   out.line("commit_dot();");
 }
@@ -96,7 +120,17 @@ void emit_square_stores(Emitter& emitter, const Map& map) {
                    emitter.printer.tile(map.target), row, column);
 }
 
+void emit_fragments(Emitter& emitter, const Map& map) {
+  const BlockKernel& kernel = emitter.kernel;
+  const std::string fragments = c_name(map.target.name());
+  if (!kernel.is_shared(map.value))
+    return emitter.out.line("to_fragments({}, {});", c_name(map.value.name()), fragments);
+  emitter.out.line("load_fragments<{}>({}, {}, {});", kernel.rows.granule(), emitter.printer.tile(map.value),
+                   warp_origin(emitter, kernel.rows, kernel.row), fragments);
+}
+
 void emit_dot(Emitter& emitter, const Dot& dot) {
+  if (dot.right().op() == Op::Mul) return emit_nibble_dot(emitter, dot);
   if (emitter.kernel.tile_of(dot.target).layout == Layout::Squares) return emit_square_dot(emitter, dot);
   dot.instruction->unit == Instruction::Unit::Warpgroup ? emit_warpgroup_dot(emitter, dot)
                                                         : emit_warp_dot(emitter, dot);

@@ -31,6 +31,7 @@ void emit_sync(Emitter& emitter, const Sync& sync) {
     case Sync::Kind::Barrier:
       if (emitter.kernel.strategy.has_roles) return out.line("role_barrier<{}>();", emitter.threads);
       return out.line("barrier<{}>();", emitter.kernel.has_warpgroup_dots);
+    case Sync::Kind::Exchange: return out.line("barrier<false>();");
     case Sync::Kind::Meeting: return out.line("role_meeting<{}>();", emitter.threads);
     case Sync::Kind::Commit: return out.line("commit_copies();");
     case Sync::Kind::AwaitCopies:

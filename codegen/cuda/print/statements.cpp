@@ -139,7 +139,7 @@ class Nest {
       }
       if (part.op() != Op::Axis) return {};
       const Spread* spread = is_flat_ ? nullptr : kernel_.spread_of(part, assign_);
-      const Expr position = spread != nullptr ? spread->origin + part : part;
+      const Expr position = spread != nullptr ? spread->first(part) + part : part;
       return part.same(assign_.lanes) ? position + shift : position;
     };
     const Expr placed = simplify(rewrite(e, place));
@@ -306,11 +306,13 @@ void emit_copy(Emitter& emitter, const Copy& copy) {
 void emit_map(Emitter& emitter, const Map& map) {
   const BlockKernel& kernel = emitter.kernel;
   if (kernel.is_tile(map.target) && kernel.tile_of(map.target).layout == Layout::Fragments)
-    return emitter.out.line("to_fragments({}, {});", c_name(map.value.name()), c_name(map.target.name()));
+    return emit_fragments(emitter, map);
   if (kernel.is_tile(map.value) && kernel.tile_of(map.value).layout == Layout::Squares)
     return emit_square_stores(emitter, map);
   if (kernel.is_tile(map.value) && kernel.tile_of(map.value).layout == Layout::EvenFirst)
     return emitter.out.line("order_columns({}, {});", c_name(map.value.name()), c_name(map.target.name()));
+  if (kernel.is_tile(map.value) && kernel.tile_of(map.value).layout == Layout::Eights)
+    return emitter.out.line("order_eights({}, {});", c_name(map.value.name()), c_name(map.target.name()));
   Nest nest(emitter, map);
   Expr target = map.target;
   if (kernel.is_flat(map)) {

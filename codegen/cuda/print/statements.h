@@ -23,6 +23,8 @@ void emit_map(Emitter& emitter, const Map& map);
 void emit_copy(Emitter& emitter, const Copy& copy);
 void emit_reduction(Emitter& emitter, const Reduce& reduction);
 /// A dot for matrix instructions. One that a warpgroup runs is only started.
+/// For a map into Layout::Fragments.
+void emit_fragments(Emitter& emitter, const Map& map);
 void emit_dot(Emitter& emitter, const Dot& dot);
 /// The positions along its first axis that one warpgroup has of a tile in Layout::Squares.
 int64_t square_length(const Expr& tile, const BlockKernel& kernel);
