@@ -8,6 +8,7 @@
 #include <iterator>
 
 #include "attnc/codegen/gradient.h"
+#include "attnc/runtime/inspect.h"
 #include "attnc/runtime/kernel.h"
 #include "attnc/runtime/samples.h"
 #include "commands.h"
@@ -78,6 +79,7 @@ std::vector<OutputCheck> run_checks(const Example& example, const Arguments& arg
   const Tensors inputs = inputs_of(example.problem, tensors);
   const Tensors outputs = kernel(spare_inputs(example.problem, inputs));
   std::vector<OutputCheck> checks = check_outputs(example.problem, inputs, outputs);
+  allow_for(plan_as_built(Planner(example.problem, settings)).schedule(), example.problem, checks);
   const bool has_gradients = derivation != nullptr && derivation->pass != Pass::Forward;
   if (has_gradients && std::ranges::count(checks, 0, &OutputCheck::directions) == std::ssize(checks))
     std::ranges::copy(check_gradients(whole, tensors, outputs), std::back_inserter(checks));

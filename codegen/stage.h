@@ -101,6 +101,9 @@ struct Strategy {
   /// Whether its last kernel also checks the indices and pads the outputs, which spares a short call a
   /// launch.
   bool takes_chores = false;
+  /// Whether each step scales its weights to the range of fp8, in which a dot with fp8 values then takes
+  /// them.
+  bool has_fp8_weights = false;
 };
 
 /// One fused kernel. Every axis of its stores plays one of three parts, and its long reductions share one

@@ -52,6 +52,11 @@ inline bool is_misaligned(const Tensor& tensor) {
   return is_whole(tensor.shape().back()) && !starts_whole;
 }
 
+/// Whether a row of `length` elements is a whole number of chunks, and short enough for a tensor map.
+inline bool fills_chunks(int64_t length, DType dtype) {
+  return length <= kMostMapExtent && length * static_cast<int64_t>(size_of(dtype)) % kChunkBytes == 0;
+}
+
 /// The stride classes and the alignment of tensors by name.
 class Strides {
  public:
@@ -59,7 +64,15 @@ class Strides {
     for (size_t axis = 0; axis < tensor.rank(); ++axis)
       classes_[name].push_back(classify_stride(tensor, axis));
     if (attnc::is_misaligned(tensor)) misaligned_.insert(name);
+    if (tensor.rank() > 0) add_length(name, tensor.shape().back(), tensor.dtype());
   }
+
+  /// Notes the length of a tensor's rows. A kernel that is compiled for one call's kind may rely on it.
+  void add_length(const std::string& name, int64_t length, DType dtype) {
+    if (attnc::fills_chunks(length, dtype)) whole_.insert(name);
+  }
+  void forget_lengths() { whole_.clear(); }
+  bool fills_chunks(std::string_view name) const { return whole_.contains(name); }
 
   bool is_misaligned(std::string_view name) const { return misaligned_.contains(name); }
 
@@ -71,6 +84,7 @@ class Strides {
  private:
   std::map<std::string, std::vector<Stride>, std::less<>> classes_;
   std::set<std::string, std::less<>> misaligned_;
+  std::set<std::string, std::less<>> whole_;
 };
 
 }  // namespace attnc

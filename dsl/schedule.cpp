@@ -36,6 +36,17 @@ constexpr Count kCounts[] = {
     {"split_total", &Schedule::split_total, 65536},
 };
 
+struct Flag {
+  std::string_view name;
+  std::optional<bool> Schedule::* field;
+};
+
+constexpr Flag kFlags[] = {
+    {"batch_invariant", &Schedule::batch_invariant},
+    {"deterministic", &Schedule::deterministic},
+    {"fp8_weights", &Schedule::fp8_weights},
+};
+
 std::vector<std::string> lanes_names() { return {"rows", "width", "mixed"}; }
 
 std::vector<std::string> weights_names() { return {"recompute", "saved"}; }
@@ -61,15 +72,14 @@ Schedule Schedule::from(const Options& choices) {
       schedule.copies = parse_word<Copies>(name, value, copies_names());
     } else if (name == "softmax") {
       schedule.softmax = parse_word<Weights>(name, value, weights_names());
-    } else if (name == "batch_invariant") {
-      schedule.batch_invariant = as_bool(name, value);
-    } else if (name == "deterministic") {
-      schedule.deterministic = as_bool(name, value);
+    } else if (const auto* flag = std::ranges::find(kFlags, name, &Flag::name); flag != std::end(kFlags)) {
+      schedule.*flag->field = as_bool(name, value);
     } else if (const auto* count = std::ranges::find(kCounts, name, &Count::name);
                count != std::end(kCounts)) {
       schedule.*count->field = as_int(name, value);
     } else {
-      std::vector<std::string> known = {"lanes", "copies", "softmax", "batch_invariant", "deterministic"};
+      std::vector<std::string> known = {"lanes", "copies", "softmax"};
+      for (const Flag& other : kFlags) known.emplace_back(other.name);
       for (const Count& other : kCounts) known.emplace_back(other.name);
       refuse_unknown("schedule choice", name, known);
     }
@@ -92,8 +102,9 @@ Options Schedule::choices() const {
   if (lanes) made["lanes"] = lanes_names()[static_cast<size_t>(*lanes)];
   if (copies) made["copies"] = copies_names()[static_cast<size_t>(*copies)];
   if (softmax) made["softmax"] = weights_names()[static_cast<size_t>(*softmax)];
-  if (batch_invariant) made["batch_invariant"] = *batch_invariant;
-  if (deterministic) made["deterministic"] = *deterministic;
+  for (const Flag& flag : kFlags) {
+    if (const auto& value = this->*flag.field) made[std::string(flag.name)] = *value;
+  }
   for (const Count& count : kCounts) {
     if (const auto& value = this->*count.field) made[std::string(count.name)] = *value;
   }

@@ -81,6 +81,9 @@ struct Schedule {
   /// On a GPU, cuts the streams of a batch into about this many parts in all, of which each sequence gets a
   /// share that follows its length. It is ignored where no tensor holds the lengths.
   std::optional<int64_t> split_total;
+  /// With bulk copies, true permits a softmax's weights to be rounded to fp8 where they weigh fp8 values.
+  /// That dot is then twice as fast, and each weight may be off by a sixteenth. It is never tuned.
+  std::optional<bool> fp8_weights;
 
   /// Reads choices by name. Refuses unknown names and values out of range.
   static Schedule from(const Options& choices);

@@ -51,6 +51,12 @@ inline constexpr int64_t kCheckSteps = int64_t{1} << 25;
 std::vector<OutputCheck> check_outputs(const Problem& problem, const Tensors& inputs, const Tensors& outputs,
                                        int64_t steps = kCheckSteps);
 
+/// How far `fp8_weights` may move a weight, as a share of it: half the spacing of numbers with 4 digits.
+inline constexpr double kFp8WeightError = 0x1p-4;
+
+/// If the kernel was built with `fp8_weights`, gives that tolerance to the results that are sums of weights.
+void allow_for(const Schedule& built, const Problem& problem, std::vector<OutputCheck>& checks);
+
 /// Compares each gradient among `outputs` with finite differences of the spec's own algorithm, whatever the
 /// size. The reference runs the derived algorithm, so only this can find a wrong derivative. `problem` has
 /// both passes.

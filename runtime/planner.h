@@ -36,7 +36,7 @@ class Planner {
   Plan plan() const;
 
   /// The plan for this algorithm at other sizes, or with other choices.
-  Plan plan(const Symbols& sizes, const Choices& choices) const;
+  Plan plan(const Symbols& sizes, Choices choices) const;
   /// The pins, and the tuned schedule for a key. If the store has none, that of a like device or a near
   /// bucket is borrowed. A stored schedule that cannot be read gives a warning.
   Choices choices(const TuningKey& key) const;
@@ -66,6 +66,7 @@ class Planner {
 
  private:
   Pipeline pipeline_for(const Symbols& sizes, const Choices& choices) const;
+  std::vector<TuningRecord> usable_records(const TuningKey& key) const;
 
   Settings settings_;
   Target target_;

@@ -64,6 +64,13 @@ Expr contiguous_axis(const Expr& read, const Program& program, bool may_run_out)
   return {};
 }
 
+bool may_span_scores(const InputDecl& input) {
+  const Exprs& shape = input.shape;
+  return !shape.empty() && !shape.back().is_const() &&
+         (is_float(input.dtype) || input.dtype == DType::Bool) &&
+         (input.broadcast || (shape.size() > 1 && !shape.end()[-2].is_const()));
+}
+
 Expr flatten_reads(const Expr& root, const Program& program) {
   return rewrite(root, {}, [&](const Expr& e) {
     const Buffer* buffer = e.op() == Op::Read ? program.find(e.name()) : nullptr;

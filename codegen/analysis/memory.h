@@ -12,6 +12,10 @@ bool varies_along(const Expr& read, const Expr& axis, const Program& program);
 /// is none. With `may_run_out`, the steps may leave the tensor's range.
 Expr contiguous_axis(const Expr& read, const Program& program, bool may_run_out = false);
 
+/// Whether an input is shaped as a bias or a mask is, with rows whose length each call sets. Such rows move
+/// in chunks where a call's length allows it.
+bool may_span_scores(const InputDecl& input);
+
 /// Turns each Read of a tensor into a Load at a flat offset.
 Expr flatten_reads(const Expr& root, const Program& program);
 /// The same throughout a kernel.

@@ -80,6 +80,8 @@ struct Ring {
   bool has_async_copies = false;
   /// Whether threads write what a dot or a bulk copy reads, which sees shared memory by another path.
   bool needs_fence = false;
+  /// Whether threads read what the next bulk copy overwrites by that path.
+  bool fences_reads = false;
 };
 
 struct BlockKernel : TileKernel {
@@ -101,6 +103,10 @@ struct BlockKernel : TileKernel {
   /// courier.
   int64_t task_buffers = 2;
   bool stages_results = true;
+  /// The tiles in shared memory that score functions read, and the most buffers that a ring gives each. With
+  /// none, the scores read the tensors themselves.
+  NameSet biases;
+  int64_t bias_buffers = 2;
   std::vector<Ring> rings;
   std::vector<TensorMap> tensor_maps;
   /// Once axes have been padded: the count of each that is not all in use.

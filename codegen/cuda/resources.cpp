@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "attnc/codegen/compile.h"
+#include "attnc/codegen/cuda/occupancy.h"
 #include "attnc/codegen/cuda/passes/passes.h"
 #include "attnc/dsl/error.h"
 
@@ -48,6 +49,10 @@ int64_t loaded_slots(const BlockKernel& kernel) {
   return most;
 }
 
+int64_t fitting_blocks(const BlockKernel& kernel) {
+  return blocks_in_shared_memory(lay_out_shared(kernel).bytes, kernel.arch.shared_bytes);
+}
+
 /// What a thread needs besides its tiles.
 constexpr int64_t kScalarRegisters = 32;
 
@@ -72,6 +77,33 @@ RegisterShares shares_leaving(int64_t fewest, const BlockKernel& kernel) {
 
 bool fits_in(const RegisterShares& shares, const BlockKernel& kernel) {
   return registers_of(kernel) + kScalarRegisters <= (shares.consumers > 0 ? shares.consumers : 255);
+}
+
+/// Without roles, other blocks' warps hide a block's waits. That is worth more than copying a bias early.
+bool biases_crowd_out_blocks(const BlockKernel& kernel) {
+  BlockKernel without = kernel;
+  std::erase_if(without.tiles, [&](const Tile& tile) { return kernel.biases.contains(tile.name()); });
+  const int64_t blocks = fitting_blocks(kernel);
+  return !kernel.strategy.has_roles && blocks * kernel.warps < kWarpsWithAllRegisters &&
+         blocks < fitting_blocks(without);
+}
+
+/// Gives each of a block's optional buffers back to it, for a new start with `bias_buffers`.
+void restore_buffers(BlockKernel& attempt, int64_t bias_buffers) {
+  attempt.task_buffers = 2;
+  attempt.stages_results = true;
+  attempt.bias_buffers = bias_buffers;
+}
+
+/// What a kernel lacks, if it was meant to have roles and was built without.
+std::string_view needed_for_roles(const BlockKernel& kernel) {
+  const auto tests_a_tile = [](const Statement& statement) {
+    return statement.is<Reduce>() && statement.assign()->target.operands().empty();
+  };
+  if (!kernel.has_warpgroup_dots) return "16-bit or fp8 dots on tiles of at least 64 rows";
+  if (any_statement(If{true, kernel.body}, tests_a_tile))
+    return "a mask whose steps can be found without a pass over a tile";
+  return "room for two steps in shared memory, and at most 16 warps";
 }
 
 /// The most buffers that a step's operands have.
@@ -111,13 +143,21 @@ bool has_registers_for_all_tiles(const BlockKernel& kernel) {
 bool economise(BlockKernel& attempt, const BlockKernel& prepared) {
   bool& has_roles = attempt.strategy.has_roles;
   const bool is_over = lay_out_shared(prepared).bytes > attempt.arch.shared_bytes;
-  if (has_roles == prepared.strategy.has_roles && (!is_over || attempt.reads_in_place)) return false;
-  if (prepared.strategy.has_roles && attempt.task_buffers > 1) {
+  const bool keeps_roles = prepared.strategy.has_roles;
+  const bool has_biases = !prepared.biases.empty();
+  if (has_roles == keeps_roles && (!is_over || attempt.reads_in_place) && !biases_crowd_out_blocks(prepared))
+    return false;
+  if (keeps_roles && attempt.task_buffers > 1) {
     attempt.task_buffers = 1;
-  } else if (prepared.strategy.has_roles && attempt.stages_results) {
+  } else if (keeps_roles && has_biases && attempt.bias_buffers > 1) {
+    attempt.bias_buffers = 1;
+  } else if (keeps_roles && attempt.stages_results) {
     attempt.stages_results = false;
-  } else if (has_roles && (!prepared.strategy.has_roles || attempt.stages <= 2)) {
+  } else if (has_biases && (!keeps_roles || attempt.stages <= 2)) {
+    restore_buffers(attempt, 0);
+  } else if (has_roles && (!keeps_roles || attempt.stages <= 2)) {
     has_roles = false;
+    restore_buffers(attempt, 2);
   } else if (attempt.stages > 1) {
     --attempt.stages;
   } else {
@@ -143,7 +183,7 @@ void claim_resources(BlockKernel& kernel) {
   }
   // Two warpgroups of one block meet at each step, so both want the matrix units at once. Those of two blocks
   // drift apart.
-  const int64_t fitting = kernel.arch.shared_bytes / (bytes + 1024);
+  const int64_t fitting = fitting_blocks(kernel);
   const bool is_paired = kernel.has_warpgroup_dots && !kernel.strategy.has_roles && kernel.warps == 8 &&
                          slots + loaded_slots(kernel) <= kPairedSlots && fitting >= 2;
   // Where shared memory runs out first, ptxas would spill to make room for blocks that cannot come.
@@ -154,11 +194,17 @@ void claim_resources(BlockKernel& kernel) {
 Plan as_built(Plan plan, const Arch& arch) {
   const Program program = lower(plan);
   std::vector<Schedule> built(plan.pipeline.stages.size(), {.stages = 1, .copies = Copies::Async});
+  std::vector<std::string_view> lacking(
+      built.size(), arch.has_warpgroups()
+                        ? "a stream of 16-bit or fp8 dots with many rows, sums up to 256 wide, and no ranking"
+                        : "sm_90a");
   for (const TileKernel& kernel : program.kernels) {
     const BlockKernel prepared = prepare(kernel, program, arch);
     Schedule& own = built[kernel.stage];
     own.stages = std::max(own.stages.value_or(1), stages_of(prepared));
     if (prepared.strategy.has_roles) own.copies = Copies::Bulk;
+    if (kernel.strategy.has_roles) lacking[kernel.stage] = needed_for_roles(prepared);
+    if (std::ranges::count(prepared.tiles, Layout::Turned, &Tile::layout) > 0) own.fp8_weights = true;
   }
   for (size_t n = 0; n < built.size(); ++n) {
     Stage& stage = plan.pipeline.stages[n];
@@ -171,9 +217,14 @@ Plan as_built(Plan plan, const Arch& arch) {
     }
     if (built[n].copies != Copies::Bulk &&
         (asked.copies == Copies::Bulk || plan.choices.pinned.copies == Copies::Bulk)) {
-      stage.notes.emplace_back(
-          "copies=bulk needs sm_90a, and 16-bit dots over many rows in steps that can be told ahead");
+      if (stage.contracts || n == plan.main)
+        stage.notes.push_back(fmt::format("copies=bulk needs {}", lacking[n]));
       asked.copies = Copies::Async;
+    }
+    if (asked.fp8_weights == true && !built[n].fp8_weights) {
+      stage.notes.emplace_back(
+          "fp8_weights needs copies=bulk, and a softmax's own weights times fp8 values up to 128 wide");
+      asked.fp8_weights = false;
     }
   }
   return plan;

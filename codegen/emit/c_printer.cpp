@@ -44,6 +44,7 @@ constexpr std::string_view kReserved =
     "   report run_of shared_tile signbit status store_if store_run sum_across to_fragments warp_dot"
     " warpgroup encode_map load_written_if find_step sum_of_lanes quotient draw_task warp_index of_first_lane"
     " keep_registers role_barrier fence_shared buffer_to_fill buffer_to_read load_box store_box add_box turns"
+    " turn_bytes to_byte_fragments halves_of widen_run"
     " await_bulk_reads await_bulk_writes store_squares load_run quick_tanh begin_fresh_dot role_meeting ";
 
 }  // namespace

@@ -3,6 +3,7 @@
 #include <cmath>
 #include <map>
 
+#include "attnc/codegen/cuda/occupancy.h"
 #include "attnc/codegen/schedule/estimate.h"
 #include "attnc/codegen/tile/range_tables.h"
 #include "attnc/codegen/tile/windows.h"
@@ -394,15 +395,14 @@ class GpuEstimator final : public Estimator {
     return work_.tasks * std::ceil(rows / static_cast<double>(split_block(own).rows));
   }
 
-  /// The machine's occupancy. Each block also costs 1 KiB of shared memory, and a thread needs about 100
-  /// registers besides its accumulators.
+  /// The machine's occupancy. A thread needs about 100 registers besides its accumulators.
   double resident_blocks(const Schedule& own) const {
     if (own.copies == Copies::Bulk && own.lanes == Lanes::Rows) return machine_.cores;
     const Sizes block = split_block(own);
     const int64_t registers =
         block.warps * kWarpLanes * 100 + block.rows * (columns_ + scores_ * block.step) * real_bytes_ / 4;
-    const int64_t each =
-        std::min((gpu_.shared_bytes + 1024) / (shared_bytes(block) + 1024), kRegisterFile / registers);
+    const int64_t each = std::min(cuda::blocks_in_shared_memory(shared_bytes(block), gpu_.shared_bytes),
+                                  kRegisterFile / registers);
     return static_cast<double>(machine_.cores * std::clamp<int64_t>(each, 1, 16));
   }
 

@@ -60,6 +60,8 @@ Strategy strategy_for(const Stage& stage, const Algorithm& algorithm, const Mach
       strategy.merges_single_rows = true;
   strategy.trails_maximum = strategy.result_type.has_value();
   strategy.has_roles = strategy.multiplies_bytes = stage.schedule.copies == Copies::Bulk;
+  strategy.has_fp8_weights = strategy.has_roles && strategy.trails_maximum && !algorithm.derivation &&
+                             stage.schedule.fp8_weights == true;
   // A search takes the whole block, and a producer must know its steps by itself.
   strategy.searches_steps = !strategy.has_roles;
   // A dot that starts early holds its operand beside the scores, and a long step leaves no registers for

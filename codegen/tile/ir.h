@@ -26,6 +26,7 @@ enum class Layout : uint8_t {
   Fragments,  ///< as a matrix instruction takes its left operand, several elements to a register
   Squares,    ///< turned over, and cut into squares of 64, one for each warpgroup
   Swizzled,   ///< in panels of columns, whose chunks are permuted to spare the banks
+  Turned,     ///< swizzled too, but each 16 columns lie in the order of a thread's slots, as fp8 fragments do
 };
 
 struct Tile {

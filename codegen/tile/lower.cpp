@@ -3,16 +3,19 @@
 #include <algorithm>
 #include <iterator>
 
+#include "attnc/codegen/analysis/memory.h"
 #include "attnc/codegen/tile/tile_sort.h"
 #include "attnc/codegen/tile/tile_stage.h"
 
 namespace attnc {
 namespace {
 
-bool has_chunked_rows(const Buffer& buffer) {
-  if (buffer.shape.empty() || !buffer.shape.back().is_const()) return false;
-  const int64_t bytes = buffer.shape.back().integer() * static_cast<int64_t>(size_of(buffer.dtype));
-  return bytes % kChunkBytes == 0 && (buffer.strides.empty() || buffer.strides.back() == Stride::Unit);
+bool has_chunked_rows(const Buffer& buffer, const Algorithm& algorithm, const Strides& strides) {
+  if (buffer.shape.empty() || (!buffer.strides.empty() && buffer.strides.back() != Stride::Unit))
+    return false;
+  if (buffer.shape.back().is_const()) return fills_chunks(buffer.shape.back().integer(), buffer.dtype);
+  const InputDecl* input = algorithm.find_input(buffer.name);
+  return input != nullptr && may_span_scores(*input) && strides.fills_chunks(buffer.name);
 }
 
 std::vector<Buffer> buffers_of(const Algorithm& algorithm, const Plan& plan, Names& names) {
@@ -32,7 +35,8 @@ std::vector<Buffer> buffers_of(const Algorithm& algorithm, const Plan& plan, Nam
       buffer.strides.push_back(strides.of(buffer.name, axis, buffer.shape.size()));
       buffer.stride_names.push_back(names.fresh(buffer.name + "_stride" + std::to_string(axis)));
     }
-    buffer.is_aligned = plan.machine.gpu && has_chunked_rows(buffer) && !strides.is_misaligned(buffer.name);
+    buffer.is_aligned = plan.machine.gpu && has_chunked_rows(buffer, algorithm, strides) &&
+                        !strides.is_misaligned(buffer.name);
     buffer.may_alias = std::ranges::any_of(algorithm.funcs, [&](const FuncDecl& func) {
       return algorithm.find_input(func.overwrites) != nullptr &&
              (func.name == buffer.name || func.overwrites == buffer.name);

@@ -121,7 +121,7 @@ std::string print_tile(const Tile& tile) {
   if (tile.space != Space::Task) {
     text += fmt::format(" in {}, {}", word_for(tile.space, {"", "registers", "shared memory"}),
                         word_for(tile.layout, {"row-major", "spread", "even columns first", "in eights",
-                                               "fragments", "squares", "swizzled"}));
+                                               "fragments", "squares", "swizzled", "turned"}));
   }
   return text + (tile.buffers > 1 ? fmt::format(", {} buffers\n", tile.buffers) : "\n");
 }

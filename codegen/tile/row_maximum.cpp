@@ -1,6 +1,7 @@
 #include "attnc/codegen/tile/row_maximum.h"
 
 #include <limits>
+#include <numbers>
 
 #include "attnc/codegen/algorithm/reductions.h"
 #include "attnc/codegen/analysis/simplify.h"
@@ -12,7 +13,7 @@ namespace {
 
 /// Scores and maximum lack the scores' positive scale, which costs nothing inside the exponential. And the
 /// maximum trails the highest score until that is well above it, so few steps rescale.
-class TrailingMaximum final : public RowMaximum {
+class TrailingMaximum : public RowMaximum {
  public:
   TrailingMaximum(TileBuilder& builder, const Exprs& axes)
       : RowMaximum(builder, axes), highest_(builder.map("highest", lowest_, axes)) {}
@@ -35,11 +36,7 @@ class TrailingMaximum final : public RowMaximum {
   }
 
   Rescaling take_in(const Expr& scores, const Expr& over) override {
-    // Weights stay below e^4, which leaves f16 and fp8 room.
-    constexpr double kSlack = 4;
-    builder_.reduce(highest_, Op::MaxOver, over, scores, highest_);
-    const Expr raised =
-        builder_.map("new_max", select((highest_ - tile_) * scale_ > kSlack, highest_, tile_));
+    const Expr raised = builder_.map("new_max", follow(scores, over));
     const Expr keep = builder_.map("keep", intrinsic(Intrinsic::FusedRescaling, {tile_, raised, scale_}));
     builder_.assign(tile_, raised);
     return {keep, builder_.map("weight", intrinsic(Intrinsic::FusedDecay, {scores, raised, scale_}))};
@@ -53,14 +50,45 @@ class TrailingMaximum final : public RowMaximum {
     return keep;
   }
 
- private:
+ protected:
+  /// Takes a step's scores into the highest so far, and gives the number to subtract from them.
+  virtual Expr follow(const Expr& scores, const Expr& over) {
+    // Weights stay below e^4, which leaves f16 room.
+    constexpr double kSlack = 4;
+    builder_.reduce(highest_, Op::MaxOver, over, scores, highest_);
+    return select((highest_ - tile_) * scale_ > kSlack, highest_, tile_);
+  }
+
   Expr highest_;
   Expr scale_;
+};
+
+/// fp8 spans too few powers of two for a whole row's weights. So the number that is subtracted follows each
+/// step's own highest score, down as well as up, and makes that score's weight 256.
+class StepMaximum final : public TrailingMaximum {
+ public:
+  using TrailingMaximum::TrailingMaximum;
+
+ private:
+  Expr follow(const Expr& scores, const Expr& over) override {
+    constexpr double kLift = 8 * std::numbers::ln2;
+    // Scores may be so large that the lift is rounded. The weights must still stay below 448.
+    constexpr double kMostLift = kLift + 0.15;
+    // Steps that lie further below weigh nothing, and following them could overflow the sums.
+    constexpr double kDeepest = 20;
+    const Expr own = builder_.tile("step_max", tile_.operands());
+    builder_.reduce(own, Op::MaxOver, over, scores, lowest_);
+    builder_.assign(highest_, max(highest_, own));
+    const Expr top = builder_.map("top", max(own, highest_ - kDeepest / scale_));
+    const Expr lowered = builder_.map("lowered", top - kLift / scale_);
+    return select((top - lowered) * scale_ < kMostLift, lowered, top);
+  }
 };
 
 }  // namespace
 
 std::unique_ptr<RowMaximum> RowMaximum::make(TileBuilder& builder, const Exprs& axes) {
+  if (builder.strategy().has_fp8_weights) return std::make_unique<StepMaximum>(builder, axes);
   if (builder.strategy().trails_maximum) return std::make_unique<TrailingMaximum>(builder, axes);
   return std::make_unique<RowMaximum>(builder, axes);
 }

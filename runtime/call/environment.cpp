@@ -75,6 +75,15 @@ std::vector<fs::path> python_prefixes() {
   return prefixes;
 }
 
+std::optional<Copies> pinned_copies() {
+  const std::optional<std::string> word = variable("ATTNC_COPIES");
+  try {
+    return word ? Schedule::from({{"copies", *word}}).copies : std::nullopt;
+  } catch (const UserError&) {
+    refuse("ATTNC_COPIES is '{}', but it must be 'bulk' or 'async'", word.value_or(""));
+  }
+}
+
 }  // namespace
 
 Environment read_environment() {
@@ -86,7 +95,8 @@ Environment read_environment() {
           .nvrtc = variable("ATTNC_NVRTC"),
           .cuda_homes = cuda_homes(),
           .record = variable("ATTNC_RECORD"),
-          .python_prefixes = python_prefixes()};
+          .python_prefixes = python_prefixes(),
+          .copies = pinned_copies()};
 }
 
 }  // namespace attnc

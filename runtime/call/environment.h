@@ -6,6 +6,8 @@
 #include <string>
 #include <vector>
 
+#include "attnc/dsl/schedule.h"
+
 namespace attnc {
 
 /// The settings that come from environment variables. No other part of attnc reads one.
@@ -20,6 +22,7 @@ struct Environment {
   std::optional<std::filesystem::path> record;    ///< ATTNC_RECORD: a workload file to add shapes to.
   /// Python's environments: VIRTUAL_ENV, CONDA_PREFIX, the folders above those on PATH, and the user's own.
   std::vector<std::filesystem::path> python_prefixes;
+  std::optional<Copies> copies;  ///< ATTNC_COPIES: the pin of each GPU kernel that has none of its own.
 };
 
 /// Reads the variables as they are now. An empty one counts as unset, and a malformed one is refused.

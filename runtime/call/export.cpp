@@ -180,7 +180,10 @@ std::map<std::string, std::string> export_kernel(const std::string& name,
                                                  const Settings& settings) {
   check_kernel_name(name);
   if (problems.empty()) refuse("the kernel '{}' needs at least one problem", name);
-  const Planner planner(problems[0], settings);
+  // One kernel serves every length.
+  Problem first = problems[0];
+  first.strides.forget_lengths();
+  const Planner planner(first, settings);
   std::vector<Case> cases;
   Json schedules = Json::array();
   const auto bake = [&](const Plan& plan, const Expr& when, const Json& bucket) {

@@ -16,6 +16,7 @@
 #include "attnc/dsl/print.h"
 #include "attnc/dsl/rewrite.h"
 #include "attnc/runtime/cache/digest.h"
+#include "attnc/runtime/call/environment.h"
 #include "attnc/runtime/cpu/executable.h"
 #include "attnc/runtime/cuda/executable.h"
 #include "attnc/runtime/tune/likeness.h"
@@ -94,6 +95,8 @@ Planner::Planner(const Problem& problem, const Settings& settings)
       strides_(problem.strides),
       machine_(target_.machine(problem.algorithm)),
       signature_(signature_of(problem)) {
+  if (target_.arch() != nullptr && !settings.schedule.copies)
+    settings_.schedule.copies = read_environment().copies;
   key_ = {hash_of(problem, bound_.dims), device_of(target_, settings)};
   const std::vector<std::string> relevant = scheduling_dims(pipeline_);
   for (const DimDecl& dim : bound_.dims) {
@@ -118,7 +121,8 @@ Pipeline Planner::pipeline_for(const Symbols& sizes, const Choices& choices) con
   return is_fixed || bound_.derivation ? pipeline_ : fuse(bound_, sizes);
 }
 
-Plan Planner::plan(const Symbols& sizes, const Choices& choices) const {
+Plan Planner::plan(const Symbols& sizes, Choices choices) const {
+  if (!choices.pinned.copies) choices.pinned.copies = settings_.schedule.copies;
   const Pipeline pipeline = pipeline_for(sizes, choices);
   Plan first = make_plan(pipeline, strides_, machine_, sizes, choices);
   const cuda::Arch* arch = target_.arch();

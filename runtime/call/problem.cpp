@@ -165,6 +165,10 @@ Problem Problem::of(const Variant& variant, const Options& options, const Tensor
 Problem Problem::example(const Variant& variant, Config config) {
   Problem problem{variant.instantiate(std::move(config))};
   complete(problem);
+  for (const InputDecl& input : problem.algorithm.inputs) {
+    if (!input.shape.empty())
+      problem.strides.add_length(input.name, problem.shape_of(input.shape).back(), input.dtype);
+  }
   return problem;
 }
 

@@ -5,6 +5,7 @@
 #include <cstring>
 
 #include "attnc/codegen/abi.h"
+#include "attnc/codegen/analysis/memory.h"
 #include "attnc/dsl/error.h"
 #include "attnc/runtime/call/layout.h"
 #include "attnc/runtime/cuda/memory.h"
@@ -49,8 +50,12 @@ Signature::Signature(const Problem& problem, const Call& call, bool tells_alignm
     }
     return form;
   };
-  for (const InputDecl& input : algorithm_.inputs)
-    inputs_.emplace_back(form_of(input)).may_broadcast = input.broadcast;
+  for (const InputDecl& input : algorithm_.inputs) {
+    Form& form = inputs_.emplace_back(form_of(input));
+    form.may_broadcast = input.broadcast;
+    if (tells_alignment && may_span_scores(input))
+      form.fills_chunks = problem.strides.fills_chunks(input.name);
+  }
   std::ranges::sort(inputs_, {}, &Form::name);
   for (const FuncDecl& func : algorithm_.funcs) {
     if (func.placement == Placement::Output)
@@ -62,6 +67,8 @@ bool Signature::fits(const Tensor& tensor, const Form& form, const Symbols& dims
   if (tensor.dtype() != form.dtype || tensor.rank() != form.sides.size() || tensor.device() != device_)
     return false;
   if (tells_alignment_ && is_misaligned(tensor) != form.is_misaligned) return false;
+  if (form.fills_chunks && fills_chunks(tensor.shape().back(), form.dtype) != *form.fills_chunks)
+    return false;
   for (size_t axis = 0; axis < tensor.rank(); ++axis) {
     const Form::Side& side = form.sides[axis];
     const int64_t extent = tensor.shape()[axis];

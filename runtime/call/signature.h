@@ -1,5 +1,7 @@
 #pragma once
 
+#include <optional>
+
 #include "attnc/codegen/algorithm/bind.h"
 #include "attnc/dsl/slots.h"
 #include "attnc/runtime/kernel.h"
@@ -55,6 +57,8 @@ class Signature {
     bool may_broadcast;
     /// For an output: the input that it updates, or nothing.
     std::string updates;
+    /// Whether its rows are whole chunks, if the code may depend on that.
+    std::optional<bool> fills_chunks;
   };
 
   Tensor new_output(const std::string& name, DType dtype, Shape shape, const Call& call) const;

@@ -195,6 +195,14 @@ std::vector<OutputCheck> check_outputs(const Problem& problem, const Tensors& in
   return checks;
 }
 
+void allow_for(const Schedule& built, const Problem& problem, std::vector<OutputCheck>& checks) {
+  for (OutputCheck& check : checks) {
+    // Row statistics are f32, and are summed before the weights are rounded.
+    if (built.fp8_weights == true && size_of(problem.algorithm.find_func(check.name)->dtype) == 2)
+      check.tolerance = kFp8WeightError;
+  }
+}
+
 std::vector<OutputCheck> check_gradients(const Problem& problem, const Tensors& inputs,
                                          const Tensors& outputs) {
   if (!has_slopes(problem.algorithm)) refuse("finite differences need a problem with both passes");

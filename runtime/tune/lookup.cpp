@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <tuple>
 
+#include "attnc/codegen/schedule/estimate.h"
 #include "attnc/dsl/error.h"
 #include "attnc/io/messages.h"
 #include "attnc/runtime/planner.h"
@@ -51,11 +52,22 @@ std::string describe_source(const TuningKey& source, const TuningKey& key) {
 
 }  // namespace
 
+/// Sizes that won with roles are no guide to a kernel without them, nor the other way round.
+std::vector<TuningRecord> Planner::usable_records(const TuningKey& key) const {
+  std::vector<TuningRecord> near = records_near(key, store());
+  if (near.empty() || target_.arch() == nullptr || (kEstimatesRoles && !settings_.schedule.copies))
+    return near;
+  const auto has_roles = [](std::string_view text) { return text.find("copies=bulk") != std::string::npos; };
+  const bool wanted = has_roles(to_string(plan(sizes_of(key), {settings_.schedule}).schedule()));
+  std::erase_if(near, [&](const TuningRecord& record) { return has_roles(record.schedule) != wanted; });
+  return near;
+}
+
 Choices Planner::choices(const TuningKey& key) const {
   const auto estimate = [&](const TuningKey& at) {
     return plan(sizes_of(at), {settings_.schedule}).schedule();
   };
-  for (const TuningRecord& record : records_near(key, store())) {
+  for (const TuningRecord& record : usable_records(key)) {
     Schedule won;
     try {
       won = Schedule::parse(record.schedule);
@@ -63,6 +75,8 @@ Choices Planner::choices(const TuningKey& key) const {
       warn(fmt::format("ignoring a tuned schedule in {}: {}", store().path().string(), error.what()));
       continue;
     }
+    // These cost accuracy or repeatability, so they hold only while they are pinned.
+    won.deterministic = won.fp8_weights = std::nullopt;
     if (record.key.bucket != key.bucket) won = carried_over(won, estimate(record.key), estimate(key));
     if (won != Schedule{}) return {settings_.schedule, won, describe_source(record.key, key)};
   }
@@ -72,7 +86,7 @@ Choices Planner::choices(const TuningKey& key) const {
 Schedule Planner::tuned(const TuningKey& key) const { return choices(key).tuned; }
 
 bool Planner::is_tuned() const {
-  const std::vector<TuningRecord> near = records_near(key_, store());
+  const std::vector<TuningRecord> near = usable_records(key_);
   return !near.empty() && near[0].key.bucket == key_.bucket;
 }
 

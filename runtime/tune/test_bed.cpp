@@ -102,7 +102,9 @@ void TestBed::verify(const Schedule& schedule) {
     outputs.emplace(output->name, on_host(output->in_place ? inputs_.at(output->overwrites)
                                                            : call_.outputs.at(output->name)));
   }
-  for (const OutputCheck& check : check_outputs(problem_, inputs, outputs, kSteps)) {
+  std::vector<OutputCheck> checks = check_outputs(problem_, inputs, outputs, kSteps);
+  allow_for(schedule, problem_, checks);
+  for (const OutputCheck& check : checks) {
     if (check.passed()) continue;
     throw Error(fmt::format("{} gives a wrong result with the schedule '{}', so nothing is stored\n  {}",
                             variant_.name, to_string(schedule), to_string(check)));

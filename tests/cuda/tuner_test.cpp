@@ -2,6 +2,8 @@
 
 #include <gmock/gmock.h>
 
+#include <set>
+
 #include "attnc/runtime/cuda/clock.h"
 #include "attnc/runtime/planner.h"
 #include "attnc/runtime/tune/test_bed.h"
@@ -41,6 +43,31 @@ TEST_F(CudaTuner, AKernelCanTuneOnFirstUse) {
   settings.tune_seconds = 0.01;
   EXPECT_TRUE(matches_reference("decode", options, inputs, Kernel(variant, options, settings)(inputs)));
   EXPECT_EQ(store.records().size(), 1);
+}
+
+TEST_F(CudaTuner, SearchesKernelsWithRolesOnlyUnderTheirPin) {
+  const Problem prefill =
+      small_problem("sdpa", {{"dtype", "fp8"}, {"key_dim", 128}, {"q_len", 4096}, {"kv_len", 4096}});
+  settings.target = "cuda:sm_90a";
+  for (const Schedule& other : Planner(prefill, settings).candidates())
+    EXPECT_EQ(other.copies, Copies::Async);
+
+  settings.schedule = {.copies = Copies::Bulk, .fp8_weights = true};
+  const Planner pinned(prefill, settings);
+  std::set<std::string> tiles;
+  for (const Schedule& other : pinned.candidates()) {
+    EXPECT_EQ(other.copies, Copies::Bulk);
+    tiles.insert(to_string(
+        Schedule{.tile_rows = other.tile_rows, .tile_stream = other.tile_stream, .stages = other.stages}));
+  }
+  EXPECT_GE(tiles.size(), 5);
+
+  store.put({.key = pinned.key(), .schedule = to_string(pinned.candidates().back())});
+  settings.schedule = {.copies = Copies::Bulk};
+  EXPECT_TRUE(Planner(prefill, settings).is_tuned());
+  EXPECT_EQ(Planner(prefill, settings).plan().schedule().fp8_weights, std::nullopt);
+  settings.schedule = {};
+  EXPECT_EQ(Planner(prefill, settings).plan().origin, "estimated");
 }
 
 TEST_F(CudaTuner, PassesOverTilesThatOutgrowABlock) {

@@ -36,6 +36,8 @@ __device__ void fetch(const int* in, int* to, int bytes, int n) {
       :: "r"(address(to)), "l"(in), "r"(bytes), BARRIER(n));
 }
 __device__ void proxy() { ASM("fence.proxy.async;" ::); }
+__device__ void shared_proxy() { ASM("fence.proxy.async.shared::cta;" ::); }
+__device__ void global_proxy() { ASM("fence.proxy.async.global;" ::); }
 __device__ void send(int* to) {
   ASM("cp.async.bulk.global.shared::cta.bulk_group [%0], [%1], 16; cp.async.bulk.commit_group;" :: "l"(to), "r"(address(s)));
 }
@@ -108,6 +110,18 @@ constexpr Planted kPlantedInPipelines[] = {
      "v[t] = t; proxy(); __syncthreads(); if (t) return;"
      "if (blockIdx.x) { send(out); if (bad) await_reads(); else await_writes(); raise(g); } else { watch(g); "
      "v[0] = out[0]; }"},
+    {"load_of_own_write", LaunchFailed,
+     "no proxy fence for global memory lies between this bulk copy and a write",
+     "barriers(1); int* mine = g + 4 * blockIdx.x; if (t == 32) mine[1] = 1; __syncthreads(); if (t) return;"
+     "if (bad) shared_proxy(); else global_proxy(); announce(0, 16); fetch(mine, s, 16, 0); await(0, 0);"},
+    {"store_over_another_blocks_write", LaunchFailed, "this bulk copy and a write by thread 0 of block 1",
+     "v[t] = t; proxy(); __syncthreads(); if (t) return;"
+     "if (blockIdx.x) { if (bad) global_proxy(); out[0] = 1; if (!bad) global_proxy(); raise(g); }"
+     "else { watch(g); send(out); await_writes(); }"},
+    {"store_over_what_was_read", LaunchFailed, "this bulk copy and a read by thread 32",
+     "v[t] = t; volatile int* mine = out + 4 * blockIdx.x; if (t == 32) *mine = 1; proxy(); __syncthreads();"
+     "if (t == 32) v[300] = *mine; __syncthreads();"
+     "if (t == 0) { if (!bad) global_proxy(); send((int*)mine); await_writes(); }"},
     {"flag_never_raised", LaunchFailed, "block (0, 0, 0), warp 0, PTX line",
      "if (t == 0) { if (blockIdx.x == 0) watch(g); else raise(g + bad); }"},
     {"blocks_write_one_place", LaunchFailed, "race on global memory at offset 0",

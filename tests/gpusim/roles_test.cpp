@@ -34,9 +34,11 @@ struct Interleaved {
 };
 
 /// The CPU's kernels are held to the reference elsewhere, and are quick enough to give every element.
-void expect_like_the_cpu(const Tensors& found, const Kernel& on_cpu, const Tensors& inputs) {
+void expect_like_the_cpu(const Tensors& found, const Kernel& on_cpu, const Tensors& inputs,
+                         bool has_fp8_weights = false) {
   const Tensors wanted = on_cpu(inputs);
-  const double tolerance = attnc::tolerance_of(wanted.at("out").dtype());
+  const double tolerance =
+      has_fp8_weights ? attnc::kFp8WeightError : attnc::tolerance_of(wanted.at("out").dtype());
   for (const auto& [name, tensor] : wanted) {
     const std::vector<double> right = tensor.values();
     const std::vector<double> ours = found.at(name).values();
@@ -57,9 +59,11 @@ TEST_F(Roles, WideDrawsAreRightAndHaveTheSameBitsInAnyOrder) {
     const attnc::testing::WideDraw draw(seed);
     const Kernel kernel = draw.kernel();
     const Interleaved first(kernel, draw.inputs, 1 + seed);
-    expect_like_the_cpu(first.outputs, Kernel(draw.variant, draw.options), draw.inputs);
+    const bool has_fp8_weights = draw.schedule.fp8_weights.has_value();
+    expect_like_the_cpu(first.outputs, Kernel(draw.variant, draw.options), draw.inputs, has_fp8_weights);
     EXPECT_GT(first.total("bulk_loads"), 0);
     EXPECT_EQ(first.total("fp8_mma") > 0, draw.is_fp8);
+    EXPECT_EQ(first.total("fp8_mma") == first.total("mma"), has_fp8_weights);
     EXPECT_TRUE(
         attnc::testing::same_bits(Interleaved(kernel, draw.inputs, 1000 + seed).outputs, first.outputs));
   });
@@ -81,6 +85,18 @@ TEST_F(Roles, NothingPastALengthReachesAResultOrAGradient) {
                         inputs, 1);
   EXPECT_GT(run.total("bulk_stores"), 0);
   expect_like_the_cpu(run.outputs, Kernel(variant, {{"causal", true}}), inputs);
+}
+
+TEST_F(Roles, BothDotsAreFp8WithFp8Weights) {
+  const attnc::Variant& sdpa = attnc::specs::find("sdpa");
+  const attnc::Options sizes = {
+      {"dtype", "fp8"}, {"heads", 1}, {"key_dim", 128}, {"q_len", 100}, {"kv_len", 300}};
+  const Tensors inputs = sample_inputs(attnc::Problem::example(sdpa, {sizes}), attnc::Sampling::Full);
+  const attnc::Schedule pins = {.copies = attnc::Copies::Bulk, .fp8_weights = true};
+  const Interleaved run(Kernel(sdpa, {}, {.schedule = pins, .target = "cuda"}), inputs, 1);
+  EXPECT_GT(run.total("fp8_mma"), 0);
+  EXPECT_EQ(run.total("fp8_mma"), run.total("mma"));
+  expect_like_the_cpu(run.outputs, Kernel(sdpa), inputs, true);
 }
 
 TEST_F(Roles, FillTheSameRingsChunkByChunkWhereNoBoxFits) {

@@ -22,8 +22,11 @@ inline Tensor filled(DType dtype, const Shape& shape, double value) {
 
 /// Whether outputs agree with the reference, which takes about `steps` over them.
 inline ::testing::AssertionResult match_reference(const Problem& problem, const Tensors& inputs,
-                                                  const Tensors& outputs, int64_t steps = kCheckSteps) {
-  for (const OutputCheck& check : check_outputs(problem, inputs, outputs, steps)) {
+                                                  const Tensors& outputs, int64_t steps = kCheckSteps,
+                                                  const Schedule& built = {}) {
+  std::vector<OutputCheck> checks = check_outputs(problem, inputs, outputs, steps);
+  allow_for(built, problem, checks);
+  for (const OutputCheck& check : checks) {
     if (!check.passed()) return ::testing::AssertionFailure() << to_string(check);
   }
   return ::testing::AssertionSuccess();

@@ -40,6 +40,9 @@ struct WideDraw {
     for (const std::string& name : extras) {
       if (dice.one_in(3)) config.inputs[name];
     }
+    // A bias travels in the pipeline if its rows are whole chunks.
+    if (config.inputs.contains("bias") && seed % 4 < 3)
+      config.options["kv_len"] = int64_t{272} + 16 * dice.below(8);
     variant = trains ? with_gradients(specs::find(spec), {"q", "k", "v"}) : specs::find(spec);
     problem = Problem::example(variant, config);
     inputs = sample_inputs(problem, Sampling::Varied, seed);
@@ -47,6 +50,7 @@ struct WideDraw {
     schedule = {.splits = !trains && dice.one_in(4) ? 2 : 1, .copies = Copies::Bulk};
     if (trains) schedule.passes = dice.one_in(4) ? 2 : 1;
     if (dice.one_in(4)) schedule.stages = 3;
+    if (is_fp8 && value_dim <= 128 && dice.below(3) > 0) schedule.fp8_weights = true;
     std::string text = spec + (trains ? " with gradients" : "");
     for (const auto& [name, value] : config.options) text += fmt::format(" {}={}", name, to_string(value));
     for (const auto& [name, given] : config.inputs) text += " " + name;

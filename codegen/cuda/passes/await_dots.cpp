@@ -3,6 +3,8 @@
 #include <utility>
 
 #include "attnc/codegen/cuda/passes/passes.h"
+#include "attnc/codegen/tile/intrinsics.h"
+#include "attnc/dsl/ops.h"
 
 namespace attnc::cuda {
 namespace {
@@ -35,21 +37,36 @@ void await_in(Block& block) {
   await_first(std::ssize(running));
 }
 
+/// The wait is needless, so any condition will do. One that reads the sums keeps ptxas from sinking their
+/// arithmetic past it.
+Statement pin_for(const Ring& ring, const Expr& sums) {
+  const Handover wait{Handover::Kind::Wait, ring.name};
+  if (!sums.defined()) return wait;
+  return If{intrinsic(Intrinsic::AnyDiffers, {symbol(sums.name())}, Type::Bool), {wait}};
+}
+
 void pin_in(Block& block, const BlockKernel& kernel) {
   std::map<std::string, const Ring*> operands;
   bool has_computed = false;
+  bool has_waited = false;
+  // The row sums, if they are the last of that arithmetic and it has waited for a ring itself.
+  Expr sums;
   for (Statement& statement : std::exchange(block, {})) {
     if (Block* body = statement.body()) pin_in(*body, kernel);
     const auto* sync = statement.as<Sync>();
     if (const auto* dot = statement.as<Dot>()) {
       operands[dot->target.name()] = kernel.ring_of(dot->right().name());
-      has_computed = false;
+      has_computed = has_waited = false;
+      sums = {};
     } else if (sync != nullptr && sync->kind == Sync::Kind::AwaitDot) {
       const Ring* ring = operands[sync->subject.name()];
-      if (std::exchange(has_computed, false) && ring != nullptr)
-        block.emplace_back(Handover{Handover::Kind::Wait, ring->name});
-    } else {
-      has_computed = has_computed || statement.axes().size() > 1;
+      if (std::exchange(has_computed, false) && ring != nullptr) block.push_back(pin_for(*ring, sums));
+    } else if (const auto* move = statement.as<Handover>()) {
+      has_waited = has_waited || move->kind == Handover::Kind::Wait;
+    } else if (statement.axes().size() > 1) {
+      has_computed = true;
+      const Expr& target = statement.assign()->target;
+      sums = has_waited && kernel.in_registers(target) && target.operands().size() == 1 ? target : Expr();
     }
     block.push_back(std::move(statement));
   }

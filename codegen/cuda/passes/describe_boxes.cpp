@@ -80,6 +80,7 @@ class BoxFinder {
 
     Expr count = length;
     Expr columns = capacity_of(column_);
+    Expr first_column = 0;
     for (const Expr& term : flatten(load_[1], Op::And)) {
       const Expr holds = placed(term);
       if (holds.free_axes().empty()) {
@@ -90,6 +91,11 @@ class BoxFinder {
       if (!room.defined()) return std::nullopt;
       if (slope(room, column_) == -1 && at_corner(room).is_const()) {
         columns = simplify(min(columns, at_corner(room)));
+      } else if (slope(room, column_) == -1 && !room.depends_on(row_) && is_only_limit(term)) {
+        // The box is a part of a long row, as a bias's is, so the map has all the tensor's columns.
+        columns = simplify(max(buffer_.shape.back(), 1));
+        first_column = simplify(buffer_.shape.back() - at_corner(room));
+        if (!starts_on_a_chunk(first_column)) return std::nullopt;
       } else if (const Expr rest = placed(room);
                  slope(rest, outer) == -cut.members && !room.depends_on(column_)) {
         // A count of packed rows is a whole number of groups.
@@ -99,10 +105,16 @@ class BoxFinder {
         return std::nullopt;
       }
     }
-    Found found{map_of(columns, cut, step, member_step),
-                {simplify(length - count), simplify(at_corner(offset) + count * step)}};
-    if (cut.members > 1) found.corner.insert(found.corner.begin(), 0);
+    Found found{
+        map_of(columns, cut, step, member_step),
+        {first_column, simplify(length - count), simplify(at_corner(offset) - first_column + count * step)}};
+    if (cut.members > 1) found.corner.insert(found.corner.begin() + 1, 0);
     return found;
+  }
+
+  /// Whether no other term of the guard limits the columns.
+  bool is_only_limit(const Expr& term) const {
+    return !all_of(subtract(flatten(load_[1], Op::And), {term})).depends_on(column_);
   }
 
   TensorMap map_of(const Expr& columns, const Cut& cut, const Expr& step, const Expr& member_step) const {

@@ -93,7 +93,7 @@ class RingMaker {
         if (is_vector) vectors = kernel_.rings.size();
         kernel_.rings.push_back({kernel_.names.fresh(name + "_ring"),
                                  is_vector && is_step && !converts ? Part::Fetcher : route.first,
-                                 route.second, buffers_for(route, is_step)});
+                                 route.second, buffers_for(name, route, is_step)});
       }
       Ring& ring = is_vector && vectors ? kernel_.rings[*vectors] : kernel_.rings.back();
       ring.tiles.insert(name);
@@ -148,12 +148,20 @@ class RingMaker {
       copy->ring = ring.name;
       ring.has_async_copies |= copy->engine == Copy::Engine::Async;
       ring.needs_fence |= ring.reader == Part::Consumer && copy->engine != Copy::Engine::Bulk &&
-                          kernel_.tile_of(copy->target).axes().size() > 1;
+                          kernel_.tile_of(copy->target).axes().size() > 1 &&
+                          !kernel_.biases.contains(copy->target.name());
+      ring.fences_reads |= ring.writer == Part::Producer && copy->engine == Copy::Engine::Bulk &&
+                           count_statements(kernel_.body, [&](const Statement& other) {
+                             return !other.is<Dot>() && overlap(reads_of(other), ring.tiles);
+                           }) > 0;
     }
   }
 
  private:
-  int64_t buffers_for(const Route& route, bool is_step) const {
+  int64_t buffers_for(const std::string& tile, const Route& route, bool is_step) const {
+    // A step reads its bias briefly, so even one buffer is refilled long before the next step needs it.
+    if (kernel_.biases.contains(tile) && kernel_.find(tile)->axes().size() > 1)
+      return std::min(kernel_.stages, kernel_.bias_buffers);
     if (route.second == Part::Courier) return is_step ? 2 : 1;
     return !route.second ? 2 : is_step ? kernel_.stages : kernel_.task_buffers;
   }

@@ -31,7 +31,8 @@ NameSet handed_over(const TileKernel& kernel, const Program& program, const Arch
   if (arch.capability < kFirstToOverlap || own == program.kernels.begin() || own == program.kernels.end())
     return {};
   const TileKernel& before = own[-1];
-  if (before.stage != kernel.stage || (before.strategy.has_roles && before.lanes == Lanes::Rows)) return {};
+  // A block with roles fills its multiprocessor, so nothing runs beside it.
+  if (before.stage != kernel.stage || before.strategy.has_roles || own->strategy.has_roles) return {};
   NameSet handed = writes_of(If{true, before.body});
   const NameSet read = reads_of(If{true, own->body});
   std::erase_if(

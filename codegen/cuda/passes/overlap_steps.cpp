@@ -70,6 +70,10 @@ void rotate(Loop loop, StepParts parts, BlockKernel& kernel, Block& out) {
   loop.body.emplace_back(Map{{previous, loop.index}});
   if (loop.backwards) {
     loop.end = first;
+    // Only the last step of a range can be short.
+    for_each<Let>(loop.body, [&](Let& let) {
+      if (loop.axis.defined() && let.target.same(loop.axis.extent())) let.value = loop.step;
+    });
   } else {
     loop.begin = first + loop.step;
   }

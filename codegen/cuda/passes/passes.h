@@ -56,10 +56,18 @@ void share_conversions(BlockKernel& kernel);
 /// shared memory once. That copy is pipelined like any other.
 void stage_diagonals(BlockKernel& kernel, const Program& program);
 
+/// Where a step's scores read a rectangle of a tensor, as they do a bias or a mask, copies it to shared
+/// memory. Rows that read the same elements share them there.
+void stage_biases(BlockKernel& kernel, const Program& program);
+
 /// Puts the operands of dots where they can be read. The dots that are left are those for matrix
 /// instructions. The others become sums over shared memory, which a thread adds up for a block of registers
 /// at a time.
 void stage_operands(BlockKernel& kernel, const Program& program);
+
+/// Has a warpgroup multiply a softmax's weights by fp8 values in f16, to which one instruction widens two of
+/// them. With Strategy::has_fp8_weights it does so in fp8, and the values are only turned over.
+void narrow_weights(BlockKernel& kernel);
 
 /// In a kernel of plain maps and sums, which the memory bounds, has each thread load whole chunks into
 /// registers.

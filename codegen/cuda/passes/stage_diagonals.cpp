@@ -2,6 +2,7 @@
 
 #include "attnc/codegen/analysis/multiples.h"
 #include "attnc/codegen/analysis/simplify.h"
+#include "attnc/codegen/cuda/passes/packed_rows.h"
 #include "attnc/codegen/cuda/passes/passes.h"
 #include "attnc/dsl/ops.h"
 
@@ -36,7 +37,8 @@ class DiagonalStager {
     // The heads' diagonals start in different banks.
     const int64_t width = round_up(length_ + capacity_of(column) - 1, kWarpLanes) + (members_ > 1 ? 8 : 0);
     const Expr place = tile_axis(Names(kernel_.names).fresh("diagonal"), members_ * width, members_ * width);
-    const Expr once = simplify(unpacked(read, column - place % width + length_ - 1, place / width));
+    const Expr once =
+        simplify(unpack_rows(read, column - place % width + length_ - 1, place / width, multiples_, kernel_));
     if (once.depends_on(column) || once.depends_on(kernel_.row)) return {};
 
     const Expr own = tile_axis(kernel_.names.fresh("diagonal"), members_ * width, members_ * width);
@@ -49,17 +51,6 @@ class DiagonalStager {
   }
 
  private:
-  /// `read`, at the given position and member of the tile's packed rows.
-  Expr unpacked(const Expr& read, const Expr& position, const Expr& member) const {
-    if (members_ == 1) return substitute(read, {{kernel_.row, position}});
-    return rewrite(read, [&](const Expr& e) -> Expr {
-      if ((e.op() != Op::Div && e.op() != Op::Mod) || !e[1].is(static_cast<double>(members_))) return {};
-      const Expr first = simplify(e[0] - kernel_.row);
-      if (!first.free_axes().empty() || !multiples_.holds(first, members_)) return {};
-      return e.op() == Op::Div ? first / members_ + position : member;
-    });
-  }
-
   BlockKernel& kernel_;
   const Program& program_;
   Multiples multiples_;

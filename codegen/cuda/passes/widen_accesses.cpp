@@ -10,10 +10,12 @@
 namespace attnc::cuda {
 namespace {
 
-/// Whether a tensor's elements along `axis` come in aligned runs that are wholly in use or wholly not.
+/// Whether a tensor's elements along `axis` come in aligned runs that are wholly in use or wholly not. An
+/// aligned row ends with a run, so the access may leave it.
 bool has_runs(const Expr& access, const Expr& axis, int64_t run, const Program& program,
               const Multiples& multiples) {
-  return program.find(access.name())->is_aligned && contiguous_axis(access, program).same(axis) &&
+  return program.find(access.name())->is_aligned &&
+         contiguous_axis(access, program, /*may_run_out=*/true).same(axis) &&
          access.operands().back().depends_on(axis) && multiples.holds(access.operands().back() - axis, run) &&
          multiples.holds(axis.extent(), run);
 }

@@ -54,6 +54,26 @@ DEVICE void load_bytes(const Matrix& tile, unsigned warp_row, unsigned warp_colu
   }
 }
 
+//@ halves_of
+// Eight neighbours in a tile.
+template <typename T>
+DEVICE uint4 halves_of(const T* from) {
+  const uint2 bytes = *(const uint2*)from;
+  uint4 halves;
+  widen_word(T{}, bytes.x, halves.x, halves.y);
+  widen_word(T{}, bytes.y, halves.z, halves.w);
+  return halves;
+}
+
+//@ widen_run
+template <typename T>
+DEVICE void widen_run(f16* to, const T* from) { *(uint4*)to = halves_of(from); }
+template <typename T>
+DEVICE void widen_run(real* to, const T* from) {
+  const auto halves = as<Run<f16, 8>>(halves_of(from));
+  UNROLL for (int n = 0; n < 8; ++n) to[n] = widen(halves.at[n]);
+}
+
 //@ as_halves
 template <typename Matrix>
 struct AsHalves {

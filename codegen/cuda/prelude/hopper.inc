@@ -52,7 +52,7 @@ struct Ring {
     arrive(full(filled));
     filled = (filled + 1) % (2 * kBuffers);
   }
-  DEVICE void wait() { await(full(read), read >= kBuffers); }
+  DEVICE void wait() { await(full(read), read / kBuffers); }
   DEVICE void release() {
     arrive(empty(read));
     skip();
@@ -90,7 +90,7 @@ DEVICE i64 draw_task(int* counter) { return unsigned(threadIdx.x % 128 == 0 ? at
   UNROLL for (unsigned panel = 0; panel < Matrix::kChunks / Matrix::kPanel; ++panel) { \
     const unsigned column = panel * Matrix::kPanel * Matrix::kChunk; \
     asm volatile(before after ";" \
-                 ::"r"(tile.address() + (Matrix::chunk_at(0, column) + row * Matrix::kPanel) * 16), "l"(&map), "r"(barrier), "r"(column), \
+                 ::"r"(tile.address() + (Matrix::chunk_at(0, column) + row * Matrix::kPanel) * 16), "l"(&map), "r"(barrier), "r"(first_column + column), \
                  "r"(0), "r"(int(left_out)), "r"(unsigned(chunk) % (1 << 30)), "r"(unsigned(chunk >> 30)) : "memory"); \
   }
 #define PLAIN_BOX "[%1, {%3, %5, %6, %7}]"
@@ -99,7 +99,7 @@ DEVICE i64 draw_task(int* counter) { return unsigned(threadIdx.x % 128 == 0 ? at
 //@ load_box
 // Starts copying kRows rows into a tile, from its row `row` on. The ring's barrier counts their bytes.
 template <int kRows, bool kPacked, typename Matrix, typename SomeRing>
-DEVICE void load_box(Matrix& tile, unsigned row, const TensorMap& map, i64 left_out, i64 offset, const SomeRing& ring) {
+DEVICE void load_box(Matrix& tile, unsigned row, const TensorMap& map, unsigned first_column, i64 left_out, i64 offset, const SomeRing& ring) {
   const unsigned barrier = ring.full(ring.filled);
   asm volatile("mbarrier.expect_tx.relaxed.cta.shared::cta.b64 [%0], %1;" ::"r"(barrier), "r"(kRows * Matrix::kChunks * 16) : "memory");
   if constexpr (kPacked) {
@@ -111,7 +111,7 @@ DEVICE void load_box(Matrix& tile, unsigned row, const TensorMap& map, i64 left_
 
 //@ store_box
 template <bool kPacked, typename Matrix>
-DEVICE void store_box(Matrix& tile, unsigned row, const TensorMap& map, i64 left_out, i64 offset) {
+DEVICE void store_box(Matrix& tile, unsigned row, const TensorMap& map, unsigned first_column, i64 left_out, i64 offset) {
   if constexpr (kPacked) {
     BOX("cp.async.bulk.tensor.5d.global.shared::cta.bulk_group ", PACKED_BOX ", [%0]", 0)
   } else {
@@ -123,8 +123,8 @@ DEVICE void store_box(Matrix& tile, unsigned row, const TensorMap& map, i64 left
 //@ add_box
 // Sums are added along a stream, whose positions are never packed.
 template <typename Matrix>
-DEVICE void add_box(Matrix& tile, unsigned row, const TensorMap& map, i64 left_out, i64 offset, bool adds) {
-  if (!adds) return store_box<false>(tile, row, map, left_out, offset);
+DEVICE void add_box(Matrix& tile, unsigned row, const TensorMap& map, unsigned first_column, i64 left_out, i64 offset, bool adds) {
+  if (!adds) return store_box<false>(tile, row, map, first_column, left_out, offset);
   BOX("cp.reduce.async.bulk.tensor.4d.global.shared::cta.add.bulk_group ", PLAIN_BOX ", [%0]", 0)
   asm volatile("cp.async.bulk.commit_group;" ::: "memory");
 }
@@ -174,6 +174,41 @@ struct Turns {
     return word;
   }
 };
+
+//@ turn_bytes
+// Turns a tile of bytes over, 32 rows by 16 columns at a time. A transposing load hands a lane two columns of the rows 2t
+// and 2t + 1 among each 8, so each 16 rows leave in the order of a result's slots. Half the lanes store their odd column
+// first, which spares the banks.
+template <int kWarps, typename T, int kRows, int kColumns>
+DEVICE void turn_bytes(const Tile<T, kRows, kColumns>& from, Tile<T, kColumns, kRows>& to) {
+  const unsigned lane = threadIdx.x % 32, first = lane < 16 ? 0x6420 : 0x7531, second = first ^ 0x1111;
+  NO_UNROLL for (unsigned row = threadIdx.x / 32 % kWarps * 32; row < kRows; row += kWarps * 32) {
+    const unsigned source = from.chunk_at(row + lane, 0);
+    const unsigned target = to.address() + to.chunk_at(lane % 8 * 2 + (lane / 4 + lane / 8) % 2, row + lane / 16 * 16) * 16;
+    UNROLL for (unsigned column = 0; column < kColumns; column += 16) {
+      const unsigned gap = from.chunk_at(0, column), within = gap % from.kPanel;
+      unsigned a, b, c, d;
+      asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];" : "=r"(a), "=r"(b), "=r"(c), "=r"(d)
+                   : "r"(from.address() + (source ^ within) * 16 + (gap - within) * 16) : "memory");
+      asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(target + column * to.kPanel * 16),
+                   "r"(__byte_perm(a, b, first)), "r"(__byte_perm(a, b, second)), "r"(__byte_perm(c, d, first)),
+                   "r"(__byte_perm(c, d, second)) : "memory");
+    }
+  }
+}
+
+//@ to_byte_fragments
+// A word has a row's four slots among 16 columns. The instruction takes them for neighbours, as turn_bytes() has laid
+// the other operand out.
+template <typename Result, int kStrips, int kSquares>
+DEVICE void to_byte_fragments(const Result& x, Fragment<fp8> (&fragments)[kStrips][kSquares]) {
+  UNROLL for (int n = 0; n < kStrips * kSquares * 4; ++n) {
+    const int strip = n / 4 / kSquares, square = n / 4 % kSquares;
+    const real* four = &x[2 * strip + n % 2][8 * square + n % 4 / 2 * 4];
+    asm("{ .reg .b16 low, high; cvt.rn.satfinite.e4m3x2.f32 low, %2, %1; cvt.rn.satfinite.e4m3x2.f32 high, %4, %3; mov.b32 %0, {low, high}; }"
+        : "=r"(fragments[strip][square].words[n % 4]) : "f"(four[0]), "f"(four[1]), "f"(four[2]), "f"(four[3]));
+  }
+}
 
 //@ store_squares
 // Turns a warpgroup's square over into a tile, from (row, column) on. A warp's 32 stores meet every bank once.

@@ -127,7 +127,7 @@ struct Exponent {
     const bool is_fine = fabs(row_max) < 0x1p24f / exact;
     factor = is_fine ? exact : cut;
     offset = fmin(__fmul_rn(row_max, -factor), 0x1.fffffep127f);
-    const float left = fma(row_max, factor, offset);
+    const float left = fma(row_max, exact, __fmul_rn(row_max, -exact));
     error = is_fine ? left : 0;
   }
   float factor, offset, error;
@@ -144,8 +144,9 @@ DEVICE float fused_excess(float row_max, float scale) { return power_of_two(Expo
 
 //@ fused_rescaling
 DEVICE float fused_rescaling(float row_max, float new_max, float scale) {
-  if (row_max == new_max) return 1;
-  return power_of_two((row_max - new_max) * (scale * 1.44269504f) + Exponent(new_max, scale).error - Exponent(row_max, scale).error);
+  const Exponent next(new_max, scale);
+  const float factor = power_of_two(fma(row_max, next.factor, next.offset) - Exponent(row_max, scale).error);
+  return row_max == new_max ? 1 : factor;
 }
 
 //@ decay f32

@@ -38,7 +38,9 @@ void emit_handover(Emitter& emitter, const Handover& handover) {
       out.line("{}.wait();", name);
       if (ring.needs_fence && !writer_fences) out.line("fence_shared();");
       return;
-    case Handover::Kind::Release: return out.line("{}.release();", name);
+    case Handover::Kind::Release:
+      if (ring.fences_reads) out.line("fence_shared();");
+      return out.line("{}.release();", name);
     case Handover::Kind::Skip: return out.line("{}.skip();", name);
   }
 }
@@ -56,16 +58,16 @@ void emit_bulk_copy(Emitter& emitter, const Copy& copy) {
   ThreadPrinter& printer = emitter.printer;
   const TensorMap& map = *std::ranges::find(kernel.tensor_maps, copy.map, &TensorMap::name);
   const Expr& tile = tile_in(copy);
-  const bool is_packed = copy.corner.size() > 2;
+  const bool is_packed = copy.corner.size() > 3;
   const int64_t rows = map.box[1] * (is_packed ? map.box[2] : 1);
   const int64_t boxes = rows_of(kernel.tile_of(tile)) / rows;
   const bool loads = copy.value.op() == Op::Load;
   // Each of the courier's warps works alone.
   const Expr lane = loads ? kernel.thread : kernel.thread % kWarpLanes;
   const std::string box =
-      fmt::format("{}, {}, {}, {}, {}", printer.tile(tile), printer.print(boxes > 1 ? lane * rows : 0),
-                  printer.print(symbol(map.name)), printer.print(copy.corner.end()[-2]),
-                  printer.print(copy.corner.back()));
+      fmt::format("{}, {}, {}, {}, {}, {}", printer.tile(tile), printer.print(boxes > 1 ? lane * rows : 0),
+                  printer.print(symbol(map.name)), printer.print(copy.corner[0]),
+                  printer.print(copy.corner.end()[-2]), printer.print(copy.corner.back()));
   emitter.out.open("if ({})", printer.print(lane < boxes));
   if (loads) {
     emitter.out.line("load_box<{}, {}>({}, {});", rows, is_packed, box, c_name(copy.ring));

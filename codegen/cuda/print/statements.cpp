@@ -253,11 +253,36 @@ void emit_run_loads(Emitter& emitter, const Copy& copy) {
                    printer.print(load[1]), printer.place(load));
 }
 
+/// The read of a shared tile that `e` is the value of, if a run of the map takes eight neighbouring bytes
+/// there.
+Expr run_of_bytes(const Expr& e, const Assign& map, const BlockKernel& kernel) {
+  const Expr& read = e.op() == Op::ToReal ? e[0] : e;
+  if (map.run != 8 || kernel.real != DType::F32 || e.type() != Type::Real || !kernel.is_shared(read))
+    return {};
+  const DType dtype = kernel.tile_of(read).dtype;
+  const bool is_along =
+      read.operands().back().same(map.lanes) && !kernel.shared_row(read).depends_on(map.lanes);
+  return is_along && size_of(dtype) == 1 && dtype != DType::Bool ? read : Expr();
+}
+
 void emit_run(Emitter& emitter, const Nest& nest, const Assign& map, const Expr& target) {
   Writer& out = emitter.out;
+  const BlockKernel& kernel = emitter.kernel;
+  if (const Expr bytes = run_of_bytes(map.value, map, kernel);
+      bytes.defined() && kernel.is_shared(target) && kernel.tile_of(target).dtype == DType::F16)
+    return out.line("widen_run(&{}, &{});", emitter.printer.place(target),
+                    emitter.printer.place(nest.local(bytes)));
   const Expr shift = tile_axis(Names(emitter.names).fresh("n"), map.run, map.run);
+  const Expr widened = rewrite(map.value, [&](const Expr& e) -> Expr {
+    const Expr bytes = run_of_bytes(e, map, kernel);
+    if (!bytes.defined()) return {};
+    const std::string name = emitter.names.fresh(bytes.name() + "_run");
+    out.line("real {}[8];", c_name(name));
+    out.line("widen_run({}, &{});", c_name(name), emitter.printer.place(nest.local(bytes)));
+    return Expr::make(Op::Read, Type::Real, {shift}, name);
+  });
   // The compiler would not see that a guarded load is the same for the whole run.
-  const Expr value = rewrite(nest.local(map.value, shift), [&](const Expr& e) -> Expr {
+  const Expr value = rewrite(nest.local(widened, shift), [&](const Expr& e) -> Expr {
     if (e.op() != Op::Load || e.type() != Type::Real || e.depends_on(shift)) return {};
     Expr name = symbol(emitter.names.fresh(e.name() + "_value"), Type::Real);
     out.line("const real {} = {};", emitter.printer.print(name), emitter.printer.print(e));
@@ -307,6 +332,9 @@ void emit_map(Emitter& emitter, const Map& map) {
   const BlockKernel& kernel = emitter.kernel;
   if (kernel.is_tile(map.target) && kernel.tile_of(map.target).layout == Layout::Fragments)
     return emit_fragments(emitter, map);
+  if (kernel.is_tile(map.target) && kernel.tile_of(map.target).layout == Layout::Turned)
+    return emitter.out.line("turn_bytes<{}>({}, {});", emitter.threads / kWarpLanes,
+                            emitter.printer.tile(map.value), emitter.printer.tile(map.target));
   if (kernel.is_tile(map.value) && kernel.tile_of(map.value).layout == Layout::Squares)
     return emit_square_stores(emitter, map);
   if (kernel.is_tile(map.value) && kernel.tile_of(map.value).layout == Layout::EvenFirst)
@@ -343,8 +371,12 @@ void emit_reduction(Emitter& emitter, const Reduce& reduction) {
   Nest nest(emitter, reduction);
   if (kept_axes(reduction, reduction.over).empty()) nest.open_block();
   nest.open_loops(kept_axes(reduction, reduction.over));
-  out.line("{} {} = {};", result.type() == Type::Int ? "i64" : "real", name,
-           emitter.printer.print(neutral_of(reduction)));
+  // Every lane may take an earlier maximum in, and adding to -0 costs no instruction.
+  const bool goes_on =
+      reduction.initial.defined() && reduction.op != Op::Sum && kernel.in_registers(reduction.target);
+  const Expr start = goes_on ? nest.local(reduction.initial) : neutral_of(reduction);
+  out.line("{} {} = {}{};", result.type() == Type::Int ? "i64" : "real", name,
+           reduction.initial.defined() && reduction.op == Op::Sum ? "-" : "", emitter.printer.print(start));
   {
     Nest inner(emitter, reduction);
     inner.open_loops(reduction.over);
@@ -356,7 +388,7 @@ void emit_reduction(Emitter& emitter, const Reduce& reduction) {
   if (first < end && !reduction.is_partial)
     out.line("{0} = {1}_across<{2}, {3}>({0});", name, reduction.op == Op::Sum ? "sum" : "max", first, end);
   nest.open_if(nest.is_owner());
-  nest.store(nest.local(reduction.target), reduction.initial.defined()
+  nest.store(nest.local(reduction.target), reduction.initial.defined() && !goes_on
                                                ? combine(reduction, nest.local(reduction.initial), result)
                                                : result);
 }

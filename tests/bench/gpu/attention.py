@@ -40,6 +40,7 @@ def fp8(w: Workload) -> Trial:
         peers,
         lambda: replace(Reference.of(w, data), dtype="fp8").fault,
         w.flops(),
+        {"fp8 weights": "copies=bulk fp8_weights=true"} if ours.ways_to_copy() else {},
     )
 
 

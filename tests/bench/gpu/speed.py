@@ -48,7 +48,7 @@ def _our_entrants(table: Table, trial: Trial, options: Options) -> list[Entrant]
     if not isinstance(trial.ours, Problem):
         return [Entrant(DEFAULT, "", trial.ours)]
     copies = ours.ways_to_copy() if table.compares_copies else {}
-    return ours.pinned(trial.ours, {DEFAULT: ""} | copies | options.numbered_schedules())
+    return ours.pinned(trial.ours, {DEFAULT: ""} | copies | trial.schedules | options.numbered_schedules())
 
 
 def fill_caches(name: str, options: Options, fla_share: tuple[int, int] | None, blame: Blame) -> None:

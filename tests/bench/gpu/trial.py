@@ -1,7 +1,7 @@
 """What every kind of workload on a GPU is turned into before it is timed."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 
 import torch
@@ -36,6 +36,8 @@ class Trial:
     peers: list[Entrant]
     make_judge: Callable[[], Judge]
     work: int  # In the unit of its table.
+    # Pins that are worth a column of their own on this workload, by the column's name.
+    schedules: dict[str, str] = field(default_factory=dict)
 
 
 def entrants(forms: Sequence[Form[Work, Inputs]], w: Work, data: Inputs) -> list[Entrant]:

@@ -136,9 +136,10 @@ Action block_barrier(Decoder& d) {
 
 Action proxy_fence(Decoder& d) {
   d.require({"async"});
-  // Only shared memory is checked for these fences.
-  if (d.space() == Space::Global) return do_nothing;
-  return [](Warp& warp, Mask mask) { warp.block.order.fence_proxy(warp.index, mask); };
+  return [space = d.space()](Warp& warp, Mask mask) {
+    if (space != Space::Global) warp.block.order.fence_proxy(warp.index, mask);
+    if (space != Space::Shared) warp.block.order.fence_global_proxy(warp.index);
+  };
 }
 
 Action memory_fence(Decoder& d) {

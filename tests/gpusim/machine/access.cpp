@@ -279,7 +279,7 @@ Chunk load_in_bulk(Warp& warp, int lane, GlobalRange range) {
   Chunk chunk{};
   if (range.size == 0) return chunk;
   GlobalMemory::Allocation& allocation = allocation_of(warp, lane, range.address, range.size);
-  warp.block.races.read(warp.accessor(lane), allocation, range.address, range.size);
+  warp.block.races.read(warp.accessor(lane, kCopied), allocation, range.address, range.size);
   std::memcpy(chunk.data(),
               written_bytes(warp.thread(lane), allocation, range.address, range.size, range.size),
               range.size);

@@ -22,6 +22,16 @@ bool GlobalRaces::races(Mark earlier, Accessor by) {
   return !clock.grid.covers(earlier.block, earlier.stamp);
 }
 
+void GlobalRaces::require_fenced(Mark earlier, const char* earlier_access, Accessor by) {
+  if (earlier.stamp == 0 || earlier.is_bulk ||
+      by.order.clock(warp_of(by.thread)).grid.has_fenced(earlier.block, earlier.stamp))
+    return;
+  throw Fault(Fault::Other, by.thread % kSeveralLanes,
+              std::string("no proxy fence for global memory lies between this bulk copy and a ") +
+                  earlier_access + " by thread " + std::to_string(earlier.stamp % kSeveralLanes) +
+                  " of block " + std::to_string(earlier.block));
+}
+
 GlobalRaces::Page* GlobalRaces::find_page(uint64_t address) {
   if (const uint64_t number = address / kPageBytes; number != recent_.first) {
     const auto found = pages_.find(number);
@@ -44,9 +54,13 @@ void GlobalRaces::check_read(Accessor by, GlobalMemory::Allocation& allocation, 
   for (int i = 0; i < size; ++i) {
     if ((i == 0 || writers[i] != writers[i - 1]) && races(writers[i], by))
       fail(by, "read", writers[i], "write", allocation, address + i);
+    if (by.thread & kCopied) require_fenced(writers[i], "write", by);
   }
   page->read.resize(kPageBytes);
-  std::fill_n(&page->read[address % kPageBytes], size, mark_of(by));
+  // A bulk load counts as read when it starts.
+  Mark reader = mark_of(by);
+  reader.stamp &= ~kCopied;
+  std::fill_n(&page->read[address % kPageBytes], size, reader);
 }
 
 void GlobalRaces::write(Accessor by, GlobalMemory::Allocation& allocation, uint64_t address, int size,
@@ -57,10 +71,12 @@ void GlobalRaces::write(Accessor by, GlobalMemory::Allocation& allocation, uint6
   for (int i = 0; i < size; ++i) {
     if (writers[i].stamp != 0 && races(writers[i], by) && (!value || value[i] != old[i]))
       fail(by, "write", writers[i], "write", allocation, address + i);
+    if (by.thread & kCopied) require_fenced(writers[i], "write", by);
   }
   for (int i = 0; i < size && !page.read.empty(); ++i) {
-    if (const Mark reader = page.read[address % kPageBytes + i]; races(reader, by))
-      fail(by, "write", reader, "read", allocation, address + i);
+    const Mark reader = page.read[address % kPageBytes + i];
+    if (races(reader, by)) fail(by, "write", reader, "read", allocation, address + i);
+    if (by.thread & kCopied) require_fenced(reader, "read", by);
   }
   std::fill_n(writers, size, mark_of(by));
 }

@@ -10,8 +10,8 @@ namespace gpusim {
 /// Finds races in global memory within one launch, from the last write and the last read of each byte.
 class GlobalRaces {
  public:
-  /// `thread` may have kAtomic: such accesses do not race with each other. With kCopied it is a bulk store,
-  /// which races with everything else until it lands.
+  /// `thread` may have kAtomic: such accesses do not race with each other. With kCopied it is a bulk copy,
+  /// whose stores race with everything else until they land.
   struct Accessor {
     const Ordering& order;
     uint32_t thread;
@@ -39,7 +39,9 @@ class GlobalRaces {
   static constexpr uint64_t kPageBytes = 1024;
 
   struct Mark {
-    uint32_t block = 0;
+    uint32_t block : 31 = 0;
+    /// Whether it went through the asynchronous proxy.
+    bool is_bulk : 1 = false;
     /// 0 if there has been no access.
     Stamp stamp = 0;
 
@@ -52,8 +54,13 @@ class GlobalRaces {
     std::vector<Mark> read;
   };
 
-  static Mark mark_of(Accessor by) { return {by.order.block(), by.order.now() | by.thread}; }
+  static Mark mark_of(Accessor by) {
+    return {by.order.block(), (by.thread & kCopied) != 0, by.order.now() | by.thread};
+  }
   static bool races(Mark earlier, Accessor by);
+  /// A bulk copy sees a thread's own access only after a proxy fence. Its completion is a fence the other
+  /// way.
+  static void require_fenced(Mark earlier, const char* earlier_access, Accessor by);
   [[noreturn]] static void fail(Accessor by, const char* access, Mark other, const char* other_access,
                                 const GlobalMemory::Allocation& allocation, uint64_t address);
 

@@ -17,20 +17,35 @@ void raise(std::array<Stamp, Size>& times, const std::array<Stamp, Size>& others
 }  // namespace
 
 GridClock::GridClock(uint32_t block, const Times& times)
-    : blocks_(std::make_shared<const std::map<uint32_t, Times>>(std::map<uint32_t, Times>{{block, times}})) {}
+    : blocks_(std::make_shared<const Entries>(Entries{{block, {times}}})) {}
 
 void GridClock::join(const GridClock& other) {
   if (!blocks_) blocks_ = other.blocks_;
   if (!other.blocks_ || blocks_ == other.blocks_) return;
-  auto both = std::make_shared<std::map<uint32_t, Times>>(*blocks_);
-  for (const auto& [block, times] : *other.blocks_) raise((*both)[block], times);
+  auto both = std::make_shared<Entries>(*blocks_);
+  for (const auto& [block, entry] : *other.blocks_) {
+    raise((*both)[block].known, entry.known);
+    raise((*both)[block].fenced, entry.fenced);
+  }
   if (*both != *blocks_) blocks_ = *both == *other.blocks_ ? other.blocks_ : both;
 }
 
-bool GridClock::covers(uint32_t block, Stamp stamp) const {
+bool GridClock::covers(uint32_t block, Stamp stamp) const { return is_before(&Entry::known, block, stamp); }
+
+bool GridClock::has_fenced(uint32_t block, Stamp stamp) const {
+  return is_before(&Entry::fenced, block, stamp);
+}
+
+void GridClock::fence() {
+  auto all = std::make_shared<Entries>(*blocks_);
+  for (auto& [block, entry] : *all) entry.fenced = entry.known;
+  blocks_ = all;
+}
+
+bool GridClock::is_before(Times Entry::* times, uint32_t block, Stamp stamp) const {
   if (!blocks_) return false;
   const auto found = blocks_->find(block);
-  return found != blocks_->end() && stamp < found->second[warp_of(stamp)];
+  return found != blocks_->end() && stamp < (found->second.*times)[warp_of(stamp)];
 }
 
 void Clock::join(const Clock& other) {
@@ -87,13 +102,20 @@ bool Ordering::is_fenced_by_writer(Stamp write, int warp) const {
                      });
 }
 
-void Ordering::release_to_grid(int warp) {
-  WarpState& state = warps_[warp];
+GridClock Ordering::grid_clock_of(int warp) {
   GridClock::Times times;
-  std::copy_n(state.clock.known.begin(), kMaxWarps, times.begin());
+  std::copy_n(clock(warp).known.begin(), kMaxWarps, times.begin());
   times[warp] = tick();
-  state.released = GridClock(block_, times);
-  state.released.join(state.clock.grid);
+  GridClock all(block_, times);
+  all.join(clock(warp).grid);
+  return all;
 }
+
+void Ordering::fence_global_proxy(int warp) {
+  warps_[warp].clock.grid = grid_clock_of(warp);
+  warps_[warp].clock.grid.fence();
+}
+
+void Ordering::release_to_grid(int warp) { warps_[warp].released = grid_clock_of(warp); }
 
 }  // namespace gpusim

@@ -40,10 +40,22 @@ class GridClock {
 
   void join(const GridClock& other);
   bool covers(uint32_t block, Stamp stamp) const;
+  /// Says that all which it covers has passed a proxy fence for global memory too.
+  void fence();
+  bool has_fenced(uint32_t block, Stamp stamp) const;
 
  private:
+  struct Entry {
+    Times known{}, fenced{};
+
+    bool operator==(const Entry&) const = default;
+  };
+  using Entries = std::map<uint32_t, Entry>;
+
+  bool is_before(Times Entry::* times, uint32_t block, Stamp stamp) const;
+
   /// Clocks are handed on far more often than they change.
-  std::shared_ptr<const std::map<uint32_t, Times>> blocks_;
+  std::shared_ptr<const Entries> blocks_;
 };
 
 /// A vector clock, which a warp holds and a barrier hands on.
@@ -87,6 +99,9 @@ class Ordering {
            (write & (kCopied | kGenericProxy)) == kCopied || is_fenced_by_writer(write, warp);
   }
 
+  /// The same for the accesses to global memory that are ordered before the warp.
+  void fence_global_proxy(int warp);
+
   /// A warp's signal in global memory carries what preceded its last release, and the signals that it has
   /// seen take effect at its next acquire.
   void release_to_grid(int warp);
@@ -112,6 +127,8 @@ class Ordering {
   };
 
   bool is_fenced_by_writer(Stamp write, int warp) const;
+  /// All that a warp knows, its own accesses so far included.
+  GridClock grid_clock_of(int warp);
 
   std::vector<WarpState> warps_;
   uint32_t block_ = 0;
