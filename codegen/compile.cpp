@@ -85,6 +85,7 @@ constexpr NamedPass<BlockKernel> kPasses[] = {
     ATTNC_PASS(stage_biases),
     ATTNC_PASS(stage_operands),
     ATTNC_PASS(narrow_weights),
+    ATTNC_PASS(share_look_ups),
     ATTNC_PASS(widen_loads),
     ATTNC_PASS(widen_stores),
     ATTNC_PASS(pad_axes),

@@ -79,6 +79,11 @@ struct Strategy {
   bool reduces_a_step_early = false;
   /// Whether a task searches for its first and last step before the loop, which then tests fewer.
   bool searches_steps = false;
+  /// Whether lanes can each test a step and vote, which makes a short search cost next to nothing.
+  bool searches_by_votes = false;
+  /// Whether each step of a window's keys is a patch of the image. That takes a few more steps than packing
+  /// the keys does, but their addresses are affine, and the mask parts into one for each coordinate.
+  bool streams_patches = false;
   /// Whether some of a block's warps only copy, while the others compute. The grid is then this many blocks
   /// at most, which draw tasks until none is left.
   bool has_roles = false;

@@ -84,6 +84,7 @@ class Replay {
                                  {types_in(types_, name), flag_field(entry, "broadcast"),
                                   domain(entry, "domain"), domain(entry, "examples")});
     inputs_.emplace(name, input);
+    nodes_.declare_type(name, input.dtype());
     nodes_.declare(name, [input](const Exprs& at) { return input(at); });
   }
 

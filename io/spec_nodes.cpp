@@ -78,7 +78,7 @@ void SpecNodes::check_sizes(const Value& nodes) {
   std::vector<size_t> sizes;
   for (const Value& node : nodes) {
     within(fmt::format("nodes[{}]", sizes.size()), [&] {
-      json_fields::require_fields(node, {"op", "args", "name", "type", "value", "dtype"});
+      json_fields::require_fields(node, {"op", "args", "name", "type", "value", "dtype", "dtype_of"});
       size_t depth = 1;
       size_t size = 1;
       for (const Value& arg : json_fields::list_field(node, "args", kMaxRank)) {
@@ -170,7 +170,10 @@ Expr SpecNodes::build(const Value& node, const Exprs& a) const {
     case Op::Select: return select(a[0], a[1], a[2]);
     case Op::ToReal: return to_real(a[0]);
     case Op::ToInt: return to_int(a[0]);
-    case Op::RoundTo: return round_to(parse_dtype(printable(text("dtype"))), a[0]);
+    case Op::RoundTo:
+      return round_to(node.contains("dtype_of") ? declared("input", text("dtype_of"), types_)
+                                                : parse_dtype(printable(text("dtype"))),
+                      a[0]);
     case Op::Sum: return sum(as_axis(a[0]), a[1], a[2]);
     case Op::MaxOver: return max_over(as_axis(a[0]), a[1], a[2]);
     case Op::Softmax: return softmax(as_axis(a[0]), a[1], a[2], a[3]);

@@ -23,6 +23,7 @@ class SpecNodes {
   /// A name may be used once it is declared.
   void declare(const Expr& symbol) { symbols_.emplace(symbol.name(), symbol); }
   void declare(const std::string& tensor, Reader read) { tensors_.emplace(tensor, std::move(read)); }
+  void declare_type(const std::string& input, DType dtype) { types_.emplace(input, dtype); }
 
   /// What a field of `object` refers to.
   Expr one(const Value& object, const std::string& field);
@@ -40,6 +41,7 @@ class SpecNodes {
   Exprs built_;
   std::map<std::string, Expr> symbols_;
   std::map<std::string, Reader> tensors_;
+  std::map<std::string, DType> types_;
 };
 
 }  // namespace attnc

@@ -3,6 +3,7 @@
 #include <nlohmann/json.hpp>
 #include <optional>
 
+#include "attnc/dsl/ops.h"
 #include "attnc/dsl/rewrite.h"
 #include "attnc/io/spec_json.h"
 #include "attnc/io/spec_words.h"
@@ -17,9 +18,16 @@ Document real_to_json(double number) {
   return std::isfinite(number) ? Document(number) : Document(fmt::format("{}", number));
 }
 
+bool rounds_to(DType dtype, const Expr& e) {
+  return e.op() == Op::RoundTo && static_cast<DType>(e.integer()) == dtype;
+}
+
 /// Writes all of an algorithm but its types. An expression becomes its place in one list of nodes.
 class MathsWriter {
  public:
+  /// The roundings to the type of `lead`, if it is given, follow that input's type.
+  explicit MathsWriter(const InputDecl* lead) : lead_(lead) {}
+
   Document write(const Algorithm& algorithm) {
     Document out;
     const auto list = [&](const char* key, const auto& declarations) {
@@ -89,13 +97,18 @@ class MathsWriter {
       out["type"] = word_for(e.type(), kTypes);
       out["value"] = e.type() == Type::Real ? real_to_json(e.number()) : Document(e.integer());
     }
-    if (e.op() == Op::RoundTo) out["dtype"] = to_string(static_cast<DType>(e.integer()));
+    if (lead_ != nullptr && rounds_to(lead_->dtype, e)) {
+      out["dtype_of"] = lead_->name;
+    } else if (e.op() == Op::RoundTo) {
+      out["dtype"] = to_string(static_cast<DType>(e.integer()));
+    }
     if (!e.name().empty()) out["name"] = e.name();
     if (!e.operands().empty()) out["args"] = nodes(e.operands());
     nodes_.push_back(std::move(out));
     return places_[e] = nodes_.size() - 1;
   }
 
+  const InputDecl* lead_;
   Document nodes_ = Document::array();
   ExprMap<size_t> places_;
 };
@@ -111,11 +124,18 @@ bool has_same_maths(const Algorithm& a, const Algorithm& b) {
          std::ranges::equal(a.funcs, b.funcs, {}, &FuncDecl::name, &FuncDecl::name);
 }
 
+Algorithm with_roundings_moved(const Algorithm& algorithm, DType from, DType to) {
+  return algorithm.map([&](const Expr& root) {
+    return rewrite(root, {}, [&](const Expr& e) { return rounds_to(from, e) ? round_to(to, e[0]) : Expr(); });
+  });
+}
+
 /// Finds the other types that a spec takes, by asking it.
 class TypeProber {
  public:
-  TypeProber(const Variant& variant, Config config, const Algorithm& saved)
-      : variant_(variant), config_(std::move(config)), saved_(saved) {}
+  /// With `roundings_follow`, what the saved maths round to the first input's type follows that type.
+  TypeProber(const Variant& variant, Config config, const Algorithm& saved, bool roundings_follow)
+      : variant_(variant), config_(std::move(config)), saved_(saved), roundings_follow_(roundings_follow) {}
 
   /// One row for each type of the first input, the saved one first.
   Document rows() const {
@@ -145,7 +165,9 @@ class TypeProber {
     try {
       const Algorithm whole = variant_.instantiate(config);
       const Algorithm& algorithm = whole.derivation ? whole.derivation->original : whole;
-      return has_same_maths(algorithm, saved_) ? std::optional(algorithm) : std::nullopt;
+      const Algorithm wanted =
+          roundings_follow_ ? with_roundings_moved(saved_, saved_.inputs[0].dtype, inputs[0].dtype) : saved_;
+      return has_same_maths(algorithm, wanted) ? std::optional(algorithm) : std::nullopt;
     } catch (const UserError&) {
       return std::nullopt;
     }
@@ -177,6 +199,7 @@ class TypeProber {
   const Variant& variant_;
   Config config_;
   const Algorithm& saved_;
+  bool roundings_follow_;
 };
 
 /// A line for each declaration and each node.
@@ -217,8 +240,17 @@ std::string spec_to_json(const Variant& variant, const Config& config) {
   for (const std::string& name : algorithm.optional_inputs) {
     if (algorithm.find_input(name) == nullptr) out["absent"].push_back(name);
   }
-  out["types"] = TypeProber(variant, config, algorithm).rows();
-  out.update(MathsWriter().write(algorithm));
+  // Only the spec knows whether it rounds to f32, say, or to whatever type its input has.
+  out["types"] = TypeProber(variant, config, algorithm, false).rows();
+  const InputDecl* lead = nullptr;
+  if (out["types"].size() == 1) {
+    const Document rows = TypeProber(variant, config, algorithm, true).rows();
+    if (rows.size() > 1) {
+      out["types"] = rows;
+      lead = &algorithm.inputs[0];
+    }
+  }
+  out.update(MathsWriter(lead).write(algorithm));
   return lay_out(out);
 }
 

@@ -41,7 +41,7 @@ void native_sparse_attention(Spec& s) {
     const Expr j = block * size + slot;
     const Expr mean = sum(slot, tensor(a.b, g, j, width), j < a.j.extent()) / size;
     // A rounding can change which blocks win, so it is part of the maths.
-    means(a.b, g, block, width) = size_of(tensor.dtype()) == 2 ? round_to(tensor.dtype(), mean) : mean;
+    means(a.b, g, block, width) = round_to(tensor.dtype(), mean);
     return means;
   };
   const Func k_means = means_of("k_means", a.k, a.heads.d), v_means = means_of("v_means", a.v, a.heads.e);

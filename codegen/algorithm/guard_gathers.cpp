@@ -27,6 +27,7 @@ Expr guard_gather(const Expr& read, const Expr& sum, const Algorithm& algorithm)
   Exprs terms = flatten(taking_part(sum), Op::And);
   std::erase_if(terms, [&](const Expr& term) {
     return limits_the_loop(term, sum[0]) || !subtract(term.free_axes(), read.free_axes()).empty() ||
+           term.same(simplify(0 <= *gathered)) ||
            term.same(simplify(*gathered < shape[gathered - indices.begin()]));
   });
   if (terms.empty()) return read;

@@ -89,8 +89,8 @@ Algorithm inline_funcs(Algorithm algorithm, Placement which) {
 
 Algorithm place_funcs(const Algorithm& algorithm, const std::optional<Symbols>& sizes) {
   // Funcs that the spec wants recomputed go last, so that no operand takes them in.
-  return inline_funcs(store_operands(inline_funcs(store_rankings(algorithm), Placement::Auto), sizes),
-                      Placement::Inlined);
+  const Algorithm inlined = inline_funcs(store_rankings(algorithm), Placement::Auto);
+  return inline_funcs(store_operands(find_masks(inlined), sizes), Placement::Inlined);
 }
 
 }  // namespace attnc

@@ -1,3 +1,5 @@
+#include <algorithm>
+
 #include "attnc/codegen/algorithm/passes.h"
 #include "attnc/codegen/analysis/simplify.h"
 #include "attnc/dsl/ops.h"
@@ -18,6 +20,27 @@ Expr end_of_runs(const Expr& index, const Algorithm& algorithm) {
   const bool covers =
       simplify(axes[1].extent() == length && offsets->shape[0] == axes[0].extent() + 1).is(true);
   return covers ? start.with({axes[0].extent()}) : Expr();
+}
+
+/// Whether `index` reaches every position below `extent`: as an axis, or as a block and a place in it.
+bool covers(const Expr& index, const Expr& extent) {
+  const Exprs axes = index.free_axes();
+  if (axes.size() != 2) return index.op() == Op::Axis && index.extent().same(extent);
+  return std::ranges::any_of(axes, [&](const Expr& block) {
+    const Expr place = subtract(axes, {block})[0];
+    const Expr& size = place.extent();
+    return size.is_const() &&
+           simplify(index == block * size + place && block.extent() == ceil_div(extent, size)).is(true);
+  });
+}
+
+bool reaches_all(const FuncDecl& func) {
+  size_t axes = 0;
+  for (size_t n = 0; n < func.indices.size(); ++n) {
+    if (!covers(func.indices[n], func.shape[n])) return false;
+    axes += func.indices[n].free_axes().size();
+  }
+  return free_axes(func.indices).size() == axes;
 }
 
 FuncDecl padding_of(const FuncDecl& func, const Algorithm& algorithm) {
@@ -43,7 +66,7 @@ FuncDecl padding_of(const FuncDecl& func, const Algorithm& algorithm) {
 std::vector<FuncDecl> paddings(const Algorithm& algorithm) {
   std::vector<FuncDecl> definitions;
   for (const FuncDecl& func : algorithm.funcs) {
-    if (func.is_padded && !func.is_total() && !func.in_place && !func.sorts() &&
+    if (func.is_padded && !reaches_all(func) && !func.in_place && !func.sorts() &&
         func.placement != Placement::Scan)
       definitions.push_back(padding_of(func, algorithm));
   }

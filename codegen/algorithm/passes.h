@@ -18,6 +18,12 @@ Algorithm place_funcs(const Algorithm& algorithm, const std::optional<Symbols>& 
 /// holds a reduction, unless it is a matrix of scores whose readers can compute it as they go.
 Algorithm inline_funcs(Algorithm algorithm, Placement which);
 
+/// Moves the masks that are spelt as arithmetic to their reductions, where they can hide whole tiles.
+///
+/// They are a choice of -inf for a score or for a term that is added to it, and a factor of a long sum that
+/// is a choice of 0 or a converted condition.
+Algorithm find_masks(Algorithm algorithm);
+
 /// Makes each long contraction a product of two plain reads where that pays.
 ///
 /// In `sum(d, q(i, d) * rotated(k, j, d))`, every tile of rows would rotate all the keys again, so they

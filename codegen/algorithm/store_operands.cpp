@@ -210,9 +210,11 @@ class OperandStorer {
     func.placement = Placement::Operand;
     func.dtype = type_for(source);
     // The width goes last, where dots want it.
+    const Expr& last =
+        is_short(axis, algorithm_) || source.operands().empty() ? axis : source.operands().back();
     const auto width =
-        std::ranges::find_if(func.indices, [&](const Expr& index) { return index.same(axis); });
-    if (is_short(axis, algorithm_) && width != func.indices.end()) {
+        std::ranges::find_if(func.indices, [&](const Expr& index) { return index.same(last); });
+    if (width != func.indices.end() && is_short(last, algorithm_)) {
       const auto extent = func.shape.begin() + (width - func.indices.begin());
       std::rotate(extent, extent + 1, func.shape.end());
       std::rotate(width, width + 1, func.indices.end());

@@ -33,7 +33,7 @@ constexpr std::string_view kReserved =
     " check_limits maybe_unused e5m2 round_small round_to_e5m2 to_e5m2"
     " first_lanes gather lookahead nibbles_at settle swapped word_of_each_nibble"
     // Those of CUDA code, and macros of its compiler's headers.
-    " load_fragments nibble_dot order_eights"
+    " both either load_fragments nibble_dot order_eights"
     " any_entry as_halves await_kernel by_fours order_columns power_below run_at start_next_kernel "
     "sum_of_runs"
     " advance any_differs as await_all_copies await_copies await_dot barrier begin_dot commit_copies "

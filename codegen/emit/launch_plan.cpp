@@ -97,8 +97,26 @@ Expr byte_origin(const TensorMap& map, DType dtype) {
   return simplify(map.origin * static_cast<int64_t>(size_of(dtype)));
 }
 
-LaunchPlan plan_calls(const Program& program, const std::vector<NameSet>& uses) {
-  LaunchPlan plan{.workspace = lay_out_workspace(program, uses)};
+const SlabLoop* LaunchPlan::loop_at(size_t n) const {
+  const auto found =
+      std::ranges::find_if(loops, [&](const SlabLoop& loop) { return loop.first <= n && n <= loop.last; });
+  return found != loops.end() ? &*found : nullptr;
+}
+
+LaunchPlan plan_calls(const Program& program, std::vector<NameSet> uses, const Exprs& slabs) {
+  LaunchPlan plan;
+  for (size_t n = 0; n < slabs.size(); ++n) {
+    if (!slabs[n].defined()) continue;
+    if (n == 0 || !slabs[n - 1].defined() || !slabs[n - 1].same(slabs[n]))
+      plan.loops.push_back({n, n, slabs[n]});
+    plan.loops.back().last = n;
+  }
+  // What any kernel of a loop touches lives all through it.
+  for (const auto& [first, last, count] : plan.loops) {
+    for (size_t n = first + 1; n <= last; ++n) uses[first].merge(uses[n]);
+    uses[last] = uses[first];
+  }
+  plan.workspace = lay_out_workspace(program, uses);
   for (const Region& region : plan.workspace.regions)
     add_limit(plan.limits, size_limit(*program.find(region.buffer)));
   return plan;
@@ -107,7 +125,11 @@ LaunchPlan plan_calls(const Program& program, const std::vector<NameSet>& uses) 
 LaunchPlan plan_launches(const Program& program, std::vector<Launch> launches) {
   std::vector<NameSet> uses(launches.size());
   std::ranges::transform(launches, uses.begin(), buffers_used);
-  LaunchPlan plan = plan_calls(program, uses);
+  Exprs slabs(launches.size());
+  std::ranges::transform(launches, slabs.begin(), &Launch::slabs);
+  LaunchPlan plan = plan_calls(program, uses, slabs);
+  // A loop's first launch also follows its last, which may still read what it overwrites.
+  for (const SlabLoop& loop : plan.loops) launches[loop.first].overlaps = false;
   for (const Launch& launch : launches) {
     add_limit(plan.limits, grid_limit(launch));
     for (const TensorMap& map : launch.tensor_maps) add_limit(plan.limits, map_limit(map, program));

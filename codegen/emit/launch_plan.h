@@ -11,7 +11,7 @@ struct Parameter {
   enum class Kind : uint8_t {
     Address,    ///< a pointer to the buffer `name`
     Stride,     ///< an int64_t: the stride of the buffer `name` on `axis`
-    Integer,    ///< an int64_t: the dimension, parameter or split count `name`
+    Integer,    ///< an int64_t: the dimension, parameter, split count or slab `name`
     Real,       ///< the parameter `name`, in the algorithm's real type
     Status,     ///< attnc_context::status
     TensorMap,  ///< the launch's tensor map `name`, by value
@@ -63,6 +63,15 @@ struct Launch {
   std::vector<TensorMap> tensor_maps;
   /// Whether it may start while the launch just before it still runs. It then waits for that one itself.
   bool overlaps = false;
+  /// As in TileKernel.
+  Expr slabs;
+};
+
+/// Kernels that run once for each slab, from the `first` to the `last`. Program::slab counts the slabs.
+struct SlabLoop {
+  size_t first;
+  size_t last;
+  Expr slabs;
 };
 
 /// Something that a call must keep to, for the plan to be able to run it.
@@ -81,10 +90,14 @@ struct LaunchPlan {
   WorkspaceLayout workspace;
   /// They go in order on one stream. A CPU's kernels are plain calls, and have none.
   std::vector<Launch> launches;
+  std::vector<SlabLoop> loops;
+
+  /// The loop that holds the n-th kernel, or null.
+  const SlabLoop* loop_at(size_t n) const;
 };
 
-/// The plan for kernels that run one after another, given the buffers that each one touches.
-LaunchPlan plan_calls(const Program& program, const std::vector<NameSet>& uses);
+/// The plan for kernels that run one after another, given the buffers that each one touches, and its slabs.
+LaunchPlan plan_calls(const Program& program, std::vector<NameSet> uses, const Exprs& slabs);
 /// The same for a GPU's kernels.
 LaunchPlan plan_launches(const Program& program, std::vector<Launch> launches);
 

@@ -91,10 +91,10 @@ std::optional<BlockIndex> as_block(const Placed& placed, size_t index) {
   return std::nullopt;
 }
 
-void list_readers(Placed& placed, const Ledger& ledger) {
+void list_readers(Placed& placed, const Ledger& ledger, const Expr& slab) {
   const Algorithm& algorithm = ledger.forward;
   Term& term = placed.term;
-  const Exprs pinned = placed.pinned();
+  const Exprs pinned = slab.defined() ? unite(placed.pinned(), {slab}) : placed.pinned();
   // Each tangled index gets an axis of entries, which are its elements or its blocks.
   Exprs entries;
   Exprs keys;

@@ -1,6 +1,7 @@
 #include "attnc/codegen/gradient/scatter.h"
 
 #include <algorithm>
+#include <ranges>
 #include <utility>
 
 #include "attnc/codegen/analysis/axes.h"
@@ -12,6 +13,10 @@ namespace {
 
 /// The rows of the bands in which diagonals are summed: a tile's worth, so that the scores stay dots.
 constexpr int64_t kBandRows = 64;
+/// A slab has this many reads for each element that they may reach, so adding it to the total costs little
+/// beside summing it. And it has enough of them to fill a machine.
+constexpr int64_t kSlabReadsPerKey = 16;
+constexpr int64_t kFewestSlabReads = 1 << 15;
 
 /// Comparisons as differences, in which equal terms cancel.
 Expr with_differences(const Expr& root) {
@@ -33,13 +38,17 @@ class Scatterer {
   FuncDecl definition() && {
     const ExprMap<Expr> members = placed_.factor_divisions();
     if (!placed_.tangled().empty()) sum_diagonals(members);
-    if (!placed_.tangled().empty() && is_cheaper_summed()) store_over(free_axes(placed_.indices));
-    placed_.solve();
-    if (placed_.tangled().empty() || is_searched(placed_)) {
+    Expr slab;
+    if (!placed_.tangled().empty() && is_cheaper_summed()) {
+      slab = store_by_slabs();
+      if (!slab.defined()) store_over(free_axes(placed_.indices));
+    }
+    if (!slab.defined()) placed_.solve();
+    if (!slab.defined() && (placed_.tangled().empty() || is_searched(placed_))) {
       placed_.search();
       keep_sweeps_apart();
     } else {
-      list_readers(placed_, ledger_);
+      list_readers(placed_, ledger_, slab);
     }
     const Exprs kept = free_axes(placed_.indices);
     Term term = sum_to(placed_.term, kept, algorithm_);
@@ -91,6 +100,62 @@ class Scatterer {
     }
     func.is_backward = true;
     term = {kept, ledger_.funcs.emplace_back(std::move(func)).element()};
+  }
+
+  /// The axes of a list for each query, as in table(i, t), whose reads would each keep a row. Otherwise none.
+  Exprs list_axes() const {
+    Placed solved = placed_;
+    solved.solve();
+    const Exprs kept = intersect(placed_.term.axes, free_axes(placed_.indices));
+    const Exprs loose = subtract(kept, placed_.pinned());
+    const bool is_list = loose.size() > 1 && !is_short(loose[0], algorithm_) && width().defined() &&
+                         !contains(loose, width()) && std::ranges::none_of(kept, is_ragged) &&
+                         long_axes(placed_.unused_axes(), algorithm_).empty() &&
+                         subtract(solved.term.axes, placed_.term.axes).empty() && !is_searched(solved);
+    return is_list ? loose : Exprs{};
+  }
+
+  /// Sums the term to a row for each read of a list, in a func whose first index picks a slab of the queries.
+  /// The tiler keeps one slab at a time. Gives the axis of the slabs, or nothing if there is no such list.
+  Expr store_by_slabs() {
+    const Exprs list = list_axes();
+    if (list.empty()) return {};
+    Term& term = placed_.term;
+    const Expr& query = list[0];
+    const Expr column = width();
+    const Exprs kept = intersect(term.axes, free_axes(placed_.indices));
+    const Exprs others = subtract(kept, unite(list, {column}));
+    Expr keys = 1;
+    for (const size_t n : placed_.tangled()) keys = keys * placed_.shape[n];
+    Expr length = 1;
+    for (const Expr& axis : subtract(list, {query})) length = length * axis.extent();
+    const Expr reads = max(keys * kSlabReadsPerKey, kFewestSlabReads);
+    const Expr size = simplify(max(min(reads / max(length, 1), query.extent()), 1));
+    const Expr slab = placed_.new_axis("slab", max(ceil_div(query.extent(), size), 1));
+    const Expr read = placed_.new_axis("read", size * length);
+
+    Expr number = query % size;
+    for (const Expr& axis : subtract(list, {query})) number = number * axis.extent() + axis;
+    const Exprs axes = unite(unite({slab}, others), {read, column});
+    FuncDecl rows{.name = ledger_.names.fresh(hint_),
+                  .placement = Placement::Stored,
+                  .dtype = algorithm_.real_type(),
+                  .value = sum_to(term, kept, algorithm_).masked(),
+                  .is_backward = true,
+                  .is_padded = false};
+    for (const Expr& axis : axes) {
+      rows.shape.push_back(axis.extent());
+      rows.indices.push_back(axis.same(slab) ? query / size : axis.same(read) ? simplify(number) : axis);
+    }
+    ExprMap<Expr> positions;
+    Expr rest = read;
+    for (const Expr& axis : list | std::views::reverse) {
+      positions[axis] = axis.same(query) ? slab * size + rest : rest % axis.extent();
+      rest = rest / axis.extent();
+    }
+    term = {axes, ledger_.funcs.emplace_back(std::move(rows)).element().with(axes), query < query.extent()};
+    placed_.substitute(positions);
+    return slab;
   }
 
   /// Counts `inner` from `outer * stride` on. If that frees the indices of `outer`, gives the axis that takes

@@ -18,13 +18,13 @@ struct Ledger {
 ///
 /// Its work is linear in the reads. How depends on the index:
 ///
-/// | index                           | as in                  | the term is |
-/// |---------------------------------|------------------------|-------------------------------------------------|
-/// | affine                          | a convolution          | read at the one position that reaches an
-/// element | | a function of i - j             | a relative bias        | summed along the diagonals first |
-/// | table(i, n / 64) * 64 + n % 64  | a list of blocks       | streamed over the readers of each block | |
-/// table(i, t), or a page          | a list of tokens       | summed to rows, which each element then adds up
-/// |
+/// | index                          | as in            | the term is                                       |
+/// |--------------------------------|------------------|---------------------------------------------------|
+/// | affine                         | a convolution    | read at the one position that reaches an element  |
+/// | a function of i - j            | a relative bias  | summed along the diagonals first                  |
+/// | table(i, n / 64) * 64 + n % 64 | a list of blocks | streamed over the readers of each block           |
+/// | table(b, j / 16)               | pages            | summed to rows, which each element then adds up   |
+/// | table(i, t)                    | a list of tokens | the same, for one slab of the queries at a time   |
 FuncDecl scatter(const Expr& read, const Term& term, const Ledger& ledger);
 
 /// An index as `block * extent + member`, where nothing else depends on the axis `member`.
@@ -36,7 +36,7 @@ std::optional<BlockIndex> as_block(const Placed& placed, size_t index);
 
 /// Untangles all the indices by sorting their positions by the element that each reaches. The axes of those
 /// positions become one, along the list of an element's readers. The sort is stable, so the order of the sum
-/// is fixed.
-void list_readers(Placed& placed, const Ledger& ledger);
+/// is fixed. Each position of the axis `slab`, if there is one, has a sort and lists of its own.
+void list_readers(Placed& placed, const Ledger& ledger, const Expr& slab);
 
 }  // namespace attnc::gradient

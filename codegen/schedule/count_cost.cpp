@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <set>
 
+#include "attnc/codegen/analysis/axes.h"
 #include "attnc/codegen/analysis/polynomial.h"
 #include "attnc/codegen/compile.h"
 #include "attnc/dsl/print.h"
@@ -53,6 +54,27 @@ bool multiplies_matrices(const Statement& statement) {
                                           e[1].depends_on(sum->over[0]) && e[0].free_axes().size() < 3 &&
                                           e[1].free_axes().size() < 3 && e.free_axes().size() > 2;
                                  }));
+}
+
+/// A factor of a long dot that has a row of its own for each pair of positions, though no tensor in it does,
+/// as q(i, d) - k(j, d) and table(i - j, d) have. Undefined if there is none.
+Expr pairwise_factor(const Expr& dot, const Algorithm& algorithm) {
+  if (dot.op() != Op::Sum || !dot[0].extent().is_const() || dot[0].extent().integer() < kLongSide) return {};
+  for (const Expr& factor : flatten(dot[1], Op::Mul)) {
+    const Exprs reads = collect(factor, [](const Expr& e) { return e.op() == Op::Read; });
+    const auto is_gathered = [](const Expr& e) { return e.op() == Op::Read && e.type() == Type::Int; };
+    if (!factor.depends_on(dot[0]) || any_node(factor, is_gathered)) continue;
+    const auto are_held_apart = [&](const Expr& a, const Expr& b) {
+      return std::ranges::any_of(reads, [&](const Expr& read) {
+        return read.depends_on(a) && std::ranges::any_of(read.operands(), [&](const Expr& index) {
+                 return index.depends_on(b) && !index.depends_on(a);
+               });
+      });
+    };
+    const Exprs sides = long_axes(factor.free_axes(), algorithm);
+    if (sides.size() > 1 && !are_held_apart(sides.end()[-2], sides.back())) return factor;
+  }
+  return {};
 }
 
 class CostCounter {
@@ -127,6 +149,8 @@ class CostCounter {
     own.flops = amount_of(work);
     flops_ = flops_ + work;
     check_work(values, own.writes[0]);
+    if (arch_ != nullptr && stage.strategy.result_type && !stage.scan && !stage.is_backward)
+      check_scores(stage);
     for (const TileKernel& kernel : program_.kernels) {
       if (kernel.stage != place) continue;
       add_buffers(kernel, own);
@@ -142,6 +166,17 @@ class CostCounter {
           "'{}' takes {} steps of '{}', a higher order than the {} of the maths. "
           "Give the part that is repeated a func with .store()",
           tensor, to_string(terms.leading()), quote(reduction), to_string(maths_.leading()));
+    }
+  }
+
+  void check_scores(const Stage& stage) {
+    for (const Expr& dot : counted_reductions(stage.scores())) {
+      const Expr factor = pairwise_factor(dot, program_.algorithm);
+      if (!factor.defined()) continue;
+      return warn(
+          "'{}' does not use the tensor cores, because '{}' differs for every pair of a query and a key. "
+          "Where you can, expand it into sums whose factors each depend on just one of the two",
+          quote(dot), quote(factor));
     }
   }
 
@@ -165,7 +200,11 @@ class CostCounter {
     const Derivation* derivation = program_.algorithm.derivation.get();
     const bool is_asked = derivation != nullptr && derivation->softmax == Weights::Saved &&
                           func.name.starts_with("saved_weights");
-    if (is_asked || !func.value.defined() || !outgrows(elements(func.shape), asked_)) return;
+    // The starts of lists number about as many as the elements or as their readers, whatever the formula
+    // says.
+    if (is_asked || func.placement == Placement::Starts || !func.value.defined() ||
+        !outgrows(elements(func.shape), asked_))
+      return;
     warn(
         "'{}' keeps {} elements of '{}' in the workspace, which grows faster than any input or output. "
         "A scan, a cumsum or a top_k may do without it. To keep it, make it a func with .store()",

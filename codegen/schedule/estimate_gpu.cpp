@@ -71,7 +71,10 @@ class GpuEstimator final : public Estimator {
       const InputDecl* input = algorithm.find_input(read.name());
       const DType dtype = input != nullptr ? input->dtype : algorithm.find_func(read.name())->dtype;
       const auto bytes = static_cast<int64_t>(size_of(dtype));
-      const int64_t width = width_of(read);
+      const auto is_it = [&](const Expr& e) { return e.same(read); };
+      const bool makes_scores =
+          std::ranges::any_of(stage.scores(), [&](const Expr& score) { return any_node(score, is_it); });
+      const int64_t width = width_of(read, makes_scores);
       // Neighbours may share an element, as 4-bit numbers share a byte and a scale.
       const Expr& last = read.operands().back();
       const int64_t sharers =
@@ -87,9 +90,6 @@ class GpuEstimator final : public Estimator {
       const bool shares_conversion = is_start && (sharers > 1 || machine.native_dot != DType::F16);
       if (bytes == 1 && machine.native_dot && !shares_conversion) converted_bytes_ += width * 2;
       is_packed_ = is_packed_ || sharers > 1;
-      const auto is_it = [&](const Expr& e) { return e.same(read); };
-      const bool makes_scores =
-          std::ranges::any_of(stage.scores(), [&](const Expr& score) { return any_node(score, is_it); });
       if (makes_scores || intersect(read.free_axes(), unite(stage.columns, {stage.tiled_column})).empty())
         depth_ += width;
     }
@@ -242,11 +242,13 @@ class GpuEstimator final : public Estimator {
   }
 
   /// The elements of an operand for each position of the stream, or of the tiled column if nothing streams.
-  int64_t width_of(const Expr& read) const {
+  int64_t width_of(const Expr& read, bool makes_scores) const {
     int64_t width = 1;
     for (const Expr& axis : subtract(read.free_axes(), unite(stage_.tasks, stage_.stream))) {
       if (axis.same(stage_.tiled_column)) {
         width *= stage_.stream.empty() || !stage_.tiles_stream ? 1 : tile_columns();
+        // The scores take all of a width, of which a gradient takes one tile.
+        if (makes_scores && stage_.tiles_stream && axis.extent().is_const()) width += axis.extent().integer();
       } else if (axis.extent().is_const()) {
         width *= axis.extent().integer();
       }

@@ -64,6 +64,7 @@ Strategy strategy_for(const Stage& stage, const Algorithm& algorithm, const Mach
                              stage.schedule.fp8_weights == true;
   // A search takes the whole block, and a producer must know its steps by itself.
   strategy.searches_steps = !strategy.has_roles;
+  strategy.searches_by_votes = strategy.streams_patches = true;
   // A dot that starts early holds its operand beside the scores, and a long step leaves no registers for
   // that.
   strategy.starts_dots_early = strategy.has_roles && stage.schedule.tile_stream <= 64;

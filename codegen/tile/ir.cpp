@@ -29,4 +29,17 @@ const Buffer* Program::find(std::string_view name) const {
   return found == buffers.end() ? nullptr : &*found;
 }
 
+void Touched::add(const TileKernel& kernel, const Program& program) {
+  for (const GridAxis& axis : kernel.grid) read.merge(names_in(axis.extent));
+  read.merge(reads_of(If{true, kernel.body}));
+  written.merge(writes_of(If{true, kernel.body}));
+  for (NameSet* names : {&read, &written})
+    std::erase_if(*names, [&](const std::string& name) { return program.find(name) == nullptr; });
+}
+
+bool Touched::must_follow(const Touched& earlier) const {
+  return overlap(read, earlier.written) || overlap(written, earlier.written) ||
+         overlap(written, earlier.read);
+}
+
 }  // namespace attnc

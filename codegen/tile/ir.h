@@ -74,6 +74,8 @@ struct TileKernel {
   Expr row_tile;
   /// For a kernel with roles, the buffer from which its blocks draw their tasks.
   std::string counter;
+  /// Set if it runs once for each of this many slabs, in a loop with its neighbours that have the same count.
+  Expr slabs;
   /// Rows or Width.
   Lanes lanes = Lanes::Width;
   /// The axis of packed rows, and a number that divides its count.
@@ -129,11 +131,22 @@ struct Program {
   /// The run-time split count, if a kernel has one, and its value unless the caller gives another.
   Expr splits;
   int64_t default_splits = 1;
+  /// The scalar that counts the slabs, if any kernel has them.
+  Expr slab;
   /// They run one after another.
   std::vector<TileKernel> kernels;
   Names names;
 
   const Buffer* find(std::string_view name) const;
+};
+
+/// The buffers that some kernels read and write.
+struct Touched {
+  NameSet read;
+  NameSet written;
+
+  void add(const TileKernel& kernel, const Program& program);
+  bool must_follow(const Touched& earlier) const;
 };
 
 }  // namespace attnc

@@ -4,6 +4,8 @@
 #include <iterator>
 
 #include "attnc/codegen/analysis/memory.h"
+#include "attnc/codegen/analysis/simplify.h"
+#include "attnc/codegen/tile/slabs.h"
 #include "attnc/codegen/tile/tile_sort.h"
 #include "attnc/codegen/tile/tile_stage.h"
 
@@ -46,10 +48,8 @@ std::vector<Buffer> buffers_of(const Algorithm& algorithm, const Plan& plan, Nam
 }
 
 /// The kernels of one stage, and the buffers that they read and write.
-struct StageRun {
+struct StageRun : Touched {
   std::vector<TileKernel> kernels;
-  NameSet read;
-  NameSet written;
 };
 
 std::vector<StageRun> runs_of_stages(const Program& program) {
@@ -58,11 +58,7 @@ std::vector<StageRun> runs_of_stages(const Program& program) {
     if (runs.empty() || runs.back().kernels[0].stage != kernel.stage) runs.emplace_back();
     StageRun& run = runs.back();
     run.kernels.push_back(kernel);
-    for (const GridAxis& axis : kernel.grid) run.read.merge(names_in(axis.extent));
-    run.read.merge(reads_of(If{true, kernel.body}));
-    run.written.merge(writes_of(If{true, kernel.body}));
-    for (NameSet* names : {&run.read, &run.written})
-      std::erase_if(*names, [&](const std::string& name) { return program.find(name) == nullptr; });
+    run.add(kernel, program);
   }
   return runs;
 }
@@ -74,10 +70,7 @@ void finish_early(Program& program) {
   std::vector<StageRun> runs = runs_of_stages(program);
   for (auto run = runs.begin(); run != runs.end(); ++run) {
     const auto reads_it = [&](const StageRun& later) { return overlap(later.read, run->written); };
-    const auto must_follow = [&](const StageRun& earlier) {
-      return overlap(earlier.written, run->read) || overlap(earlier.written, run->written) ||
-             reads_it(earlier);
-    };
+    const auto must_follow = [&](const StageRun& earlier) { return run->must_follow(earlier); };
     if (std::any_of(run + 1, runs.end(), reads_it)) continue;
     const auto place = std::find_if(std::reverse_iterator(run), runs.rend(), must_follow).base();
     if (place != runs.begin()) std::rotate(place, run, run + 1);
@@ -87,15 +80,25 @@ void finish_early(Program& program) {
     program.kernels.insert(program.kernels.end(), run.kernels.begin(), run.kernels.end());
 }
 
-}  // namespace
-
-Program tile_stages(const Plan& plan) {
+Program tile_each_stage(const Plan& plan, bool has_slabs) {
   const auto& [algorithm, stages] = plan.pipeline;
   Program program{.algorithm = algorithm, .names = Names(algorithm)};
   program.buffers = buffers_of(algorithm, plan, program.names);
+  if (has_slabs) program.slab = natural(program.names.fresh("slab"));
   for (size_t n = 0; n < stages.size(); ++n) (stages[n].sorts ? tile_sort : tile_stage)(plan, n, program);
   if (algorithm.derivation) finish_early(program);
   return program;
+}
+
+}  // namespace
+
+Program tile_stages(const Plan& plan) {
+  for (size_t place = 0; place < plan.pipeline.stages.size(); ++place) {
+    if (!slabs_of(plan, place)) continue;
+    if (Program program = tile_each_stage(plan, true); fold_slabs(plan, program)) return program;
+    break;
+  }
+  return tile_each_stage(plan, false);
 }
 
 }  // namespace attnc

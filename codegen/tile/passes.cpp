@@ -151,6 +151,8 @@ void filter_steps(TileKernel& kernel) {
       const Expr alone = inline_lets(term, test);
       if (overlap(names_in(alone), changing)) {
         left.push_back(term);
+      } else if (!names_in(alone).contains(loop.index.name())) {
+        loop.end = simplify(select(alone, loop.end, loop.begin));
       } else {
         loop.where = simplify(loop.where && alone);
       }

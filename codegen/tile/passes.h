@@ -13,7 +13,8 @@ void invert_divisors(TileKernel& kernel);
 void hoist_invariants(TileKernel& kernel, const Program& program);
 
 /// Where all of a step's work stands under a condition, makes the scalar terms of that the loop's filter. A
-/// target can then find the next step early, and start its copies.
+/// target can then find the next step early, and start its copies. A term that is the same at every step
+/// empties the range instead.
 void filter_steps(TileKernel& kernel);
 
 /// Lets a map overwrite the tile that it reads, if nothing reads that again, so a step touches less memory.

@@ -132,6 +132,7 @@ std::string to_string(const TileKernel& kernel, std::string_view details) {
   std::string text = fmt::format("kernel {}, with the {} along the lanes", kernel.name,
                                  kernel.lanes == Lanes::Rows ? "rows" : "width");
   if (kernel.row_multiple > 1) text += fmt::format(", rows in groups of {}", kernel.row_multiple);
+  if (kernel.slabs.defined()) text += fmt::format(", for each of {} slabs", to_string(kernel.slabs));
   if (kernel.warps > 1) text += fmt::format(", {} warps", kernel.warps);
   if (kernel.stages > 1) text += fmt::format(", {} stages", kernel.stages);
   if (kernel.register_rows) text += fmt::format(", {} register rows", *kernel.register_rows);

@@ -79,9 +79,10 @@ bool reads_for_each_key(const Stage& stage) {
 
 std::vector<Bracket> tabulate_ranges(const Stage& stage, size_t place, int64_t rows, int64_t step,
                                      Program& program) {
-  // One tile of rows looks at each range once anyway.
+  // One tile of rows looks at each range once anyway. But only a table lets lanes test steps ahead, and start
+  // their copies.
   const Expr row_count = stage.row_count();
-  if (row_count.is_const() && row_count.integer() <= rows && !stage.strategy.has_roles) return {};
+  if (row_count.is_const() && row_count.integer() <= rows && !stage.strategy.searches_by_votes) return {};
   std::vector<std::pair<Expr, int64_t>> sides = {{stage.stream.back(), step}};
   if (stage.strategy.has_roles)
     sides.emplace_back(stage.rows[0], std::max<int64_t>(rows / stage.rows_per_position(), 1));

@@ -1,6 +1,7 @@
 #include "attnc/codegen/tile/search.h"
 
 #include "attnc/codegen/analysis/simplify.h"
+#include "attnc/codegen/tile/intrinsics.h"
 #include "attnc/dsl/ops.h"
 
 namespace attnc {
@@ -9,13 +10,16 @@ Run narrowest_run(TileBuilder& builder, const Run& run, const Expr& index, const
   constexpr int64_t kColumns = 16;
   // What is found is held in reals, which cannot tell longer distances apart.
   constexpr int64_t kLongest = 1 << 24;
+  constexpr int64_t kMostVoted = 512;
   if (test.is(true)) return run;
   const Expr count = builder.let("choices", max(run.end - run.begin, 0), true);
   const Expr negated_first = builder.map("negated_first", -to_real(count));
   const Expr last = builder.map("last", -1.0);
   // The rows are only a way to spread the work, since they are what a GPU spreads its warps along.
   const Expr row = builder.kernel().row;
-  const Expr columns = builder.let("columns", ceil_div(count, row.extent()), true);
+  const Expr is_searched =
+      count <= kLongest && (builder.strategy().searches_by_votes ? count > kMostVoted : true);
+  const Expr columns = builder.let("columns", select(is_searched, ceil_div(count, row.extent()), 0), true);
   const Expr start = natural(builder.kernel().names.fresh("column0"));
   builder.nest(Loop{start, 0, columns, kColumns}, [&] {
     const Expr column =
@@ -29,11 +33,19 @@ Run narrowest_run(TileBuilder& builder, const Run& run, const Expr& index, const
           Reduce{{end, simplify(select(holds, value, -kInfinity))}, Op::MaxOver, {row, column}, end});
     }
   });
-  const Expr is_exact = count <= kLongest;
   const Expr begin =
-      builder.let("found_begin", run.begin + select(is_exact, to_int(-negated_first), 0), true);
-  return {begin,
-          builder.let("found_end", max(run.begin + select(is_exact, to_int(last) + 1, count), begin), true)};
+      builder.let("found_begin", run.begin + select(is_searched, to_int(-negated_first), 0), true);
+  return {begin, builder.let("found_end",
+                             max(run.begin + select(is_searched, to_int(last) + 1, count), begin), true)};
+}
+
+Run narrowest_short_run(TileBuilder& builder, const Run& run, const Expr& index, const Expr& test) {
+  if (test.is(true) || !builder.strategy().searches_by_votes) return narrowest_run(builder, run, index, test);
+  const auto find = [&](const Expr& from, const Expr& limit, int64_t stride) {
+    return intrinsic(Intrinsic::FindStep, {index, from, limit, stride, test}, Type::Int);
+  };
+  const Expr begin = builder.let("found_begin", min(find(run.begin, run.end, 1), run.end), true);
+  return {begin, builder.let("found_end", max(find(run.end - 1, begin, -1) + 1, begin), true)};
 }
 
 }  // namespace attnc

@@ -10,6 +10,7 @@
 #include "attnc/codegen/tile/accumulators.h"
 #include "attnc/codegen/tile/range_tables.h"
 #include "attnc/codegen/tile/shares.h"
+#include "attnc/codegen/tile/slabs.h"
 #include "attnc/codegen/tile/tile_scan.h"
 #include "attnc/codegen/tile/visibility.h"
 #include "attnc/codegen/tile/windows.h"
@@ -52,6 +53,8 @@ struct Tiling {
     bool is_grid = true;
   };
   std::optional<Sharing> sharing;
+  /// Set if a launch takes one slab.
+  std::optional<Slabs> slabs;
 };
 
 bool first_rows_see_most(const Stage& stage) {
@@ -87,6 +90,11 @@ class StageTiler {
     const bool takes_places = tiling.sharing && tiling.sharing->is_grid;
     for (const Expr& axis : subtract(stage.tasks, serial_tasks())) {
       if (takes_places && axis.same(tiling.sharing->sequence)) continue;
+      if (writes_slabs() && axis.same(tiling.slabs->axis)) {
+        const Expr& size = tiling.slabs->size;
+        place(axis, builder_.let(axis.name(), program.slab * size + grid_axis("in_slab", size), true));
+        continue;
+      }
       const bool is_tiled = axis.same(stage.interleaved) && tiling.lanes == Lanes::Width;
       const int64_t size = is_tiled ? stage.schedule.tile_tasks.value_or(1) : 1;
       place(axis, size > 1 ? tile_across_grid(axis, size, Rank::Outer) : task_axis(axis));
@@ -119,8 +127,13 @@ class StageTiler {
     const Expr split = share_ ? share_->own_split : grid_axis("split", tiling_.splits);
     for_rows([&] {
       Accumulators state = start();
-      stream(state, 0, {}, split);
+      if (reads_slabs()) {
+        stream(state, 1, {{here(stage_.stream[0]), program_.slab}}, {});
+      } else {
+        stream(state, 0, {}, split);
+      }
       state.settle();
+      ExprMap<Expr> stored;
       for (const Expr& tile : state.tiles()) {
         const std::string name =
             program_.names.fresh(kernel_.names.fresh(tiling_.name + "_" + tile.name() + "_parts"));
@@ -131,9 +144,12 @@ class StageTiler {
         program_.buffers.back().is_aligned =
             stage_.strategy.merges_single_rows && tile.operands().size() > 1 && width.is_const() &&
             width.integer() * static_cast<int64_t>(size_of(kernel_.real)) % kChunkBytes == 0;
-        builder_.assign(Expr::make(Op::Read, Type::Real, slot.indices, name), tile);
+        stored[tile] = Expr::make(Op::Read, Type::Real, slot.indices, name);
         partials.push_back(name);
       }
+      // The slabs all leave their state in one place, so each takes in what the earlier ones have left.
+      if (reads_slabs()) builder_.when(program_.slab > 0, [&] { state.merge(stored); });
+      for (const Expr& tile : state.tiles()) builder_.assign(stored.at(tile), tile);
     });
     if (share_) {
       // Some places are left over.
@@ -204,6 +220,8 @@ class StageTiler {
   bool overwrites_side_sums() const {
     return !stage_.side_sums.empty() && stage_.side_sums[0].first_overwrites;
   }
+  bool reads_slabs() const { return tiling_.slabs && tiling_.slabs->are_read(); }
+  bool writes_slabs() const { return tiling_.slabs && !tiling_.slabs->are_read(); }
   void place(const Expr& axis, const Expr& position) { positions_[axis] = position; }
 
   /// `extent` is in the stage's own terms, and so is `most` if it is given, which limits it more plainly.
@@ -255,7 +273,11 @@ class StageTiler {
     const Expr origin = builder_.let(name + "0", first, true);
     tests_.align(origin, tests_.factor_of(first));
     const Expr count = simplify(min(end - origin, size));
-    const bool is_full = end.is_const() && end.integer() % size == 0 && simplify(first % size).is(0);
+    // A tile of rows may be empty, but a step never is.
+    const bool is_full =
+        rank == Rank::Stream
+            ? !end.is(0) && tests_.factor_of(end) % size == 0 && tests_.factor_of(first) % size == 0
+            : end.is_const() && end.integer() % size == 0 && simplify(first % size).is(0);
     const int64_t capacity = end.is_const() ? std::min(size, end.integer()) : size;
     const Expr axis =
         builder_.axis(name, is_full ? size : builder_.let(name + "_count", count, true), capacity, rank);
@@ -415,9 +437,17 @@ class StageTiler {
     if (split.defined() && level == stage_.split_level) narrow(reach, axis, split, step);
 
     Run run{builder_.let("begin", reach.begin, true), builder_.let("end", reach.end)};
+    if (run.end.op() == Op::Symbol && !run.end.same(reach.end))
+      tests_.align(run.end, tests_.factor_of(reach.end));
     std::optional<Box> box;
     if (is_tiled && !tiling_.image.empty()) {
       box = visible_box(builder_, tests_, tiling_.image, mask, axis, run);
+      if (const Patches keys(tiling_.image, step);
+          stage_.strategy.streams_patches && tiling_.has_patches && keys.are_compact()) {
+        stream_patches(state, at, bound, keys, *box, run.end);
+        if (level == 0) state.end_stream();
+        return;
+      }
       run = {builder_.let("box_begin", box->count_below(run.begin), true),
              builder_.let("box_end", box->count_below(run.end))};
     }
@@ -447,6 +477,26 @@ class StageTiler {
         });
     std::get<Loop>(builder_.block().back()).axis = step_axis;
     if (level == 0) state.end_stream();
+  }
+
+  /// Builds the loop over the streamed `axis` as one over the patches that cover `box`. No key from `end` on
+  /// is read.
+  void stream_patches(Accumulators& state, ExprMap<Expr> at, const Expr& axis, const Patches& keys,
+                      const Box& box, const Expr& end) {
+    const Box cover = keys.cover(builder_, box);
+    const Expr number = natural(kernel_.names.fresh("patch"));
+    Expr step_axis;
+    builder_.nest(Loop{number, 0, builder_.let("steps", product_of(cover.sizes, Type::Int), true), 1}, [&] {
+      const Box patch = keys.within(builder_, cover, number);
+      const Expr count = builder_.let(axis.name() + "_count", patch.count_below(end), true);
+      step_axis = builder_.axis(axis.name(), count, tiling_.step, Rank::Stream);
+      const Expr position = patch.position(keys.offsets(step_axis));
+      at[axis] = position;
+      const Expr mask = state.common_mask();
+      at[mask] = by_coordinates(simplify(substitute(mask, at)), tiling_.image, step_axis);
+      take_step(state, at, {step_axis, position}, false);
+    });
+    std::get<Loop>(builder_.block().back()).axis = step_axis;
   }
 
   void take_step(Accumulators& state, const ExprMap<Expr>& at, const Tiled& keys, const Expr& unmasked) {
@@ -588,7 +638,15 @@ class StageTiler {
   }
 
   TileKernel finish(std::string_view suffix) {
-    kernel_.strategy.has_roles &= tiling_.lanes == Lanes::Rows;
+    rewrite_all(kernel_.body, [&](const Expr& e) { return tests_.without_carries(e); });
+    if (tiling_.slabs) kernel_.slabs = tiling_.slabs->count;
+    if (writes_slabs()) {
+      // The last slab may be short.
+      const Expr& axis = tiling_.slabs->axis;
+      kernel_.body = {If{inline_lets(here(axis < axis.extent()), kernel_.body), kernel_.body}};
+    }
+    // The counter from which roles draw their tasks is cleared once a call, and not once a slab.
+    kernel_.strategy.has_roles &= tiling_.lanes == Lanes::Rows && !tiling_.slabs;
     if (kernel_.strategy.has_roles) kernel_.counter = declare_counters("_tasks", 1);
     kernel_.name = program_.names.fresh(tiling_.name + std::string(suffix));
     return std::move(kernel_);
@@ -705,6 +763,9 @@ void tile_stage(const Plan& plan, size_t place, Program& program) {
   for (Tiling& tiling : tilings_of(plan, place, program)) {
     if (tiles_scores(stage, tiling) && tiling.image.empty())
       tiling.brackets = tabulate_ranges(stage, place, tiling.rows, tiling.step, program);
+    if (program.slab.defined()) tiling.slabs = slabs_of(plan, place);
+    const bool reads_slabs = tiling.slabs && tiling.slabs->are_read();
+    if (reads_slabs) tiling.splits = 1;
     if (!tiling.splits.defined()) {
       program.kernels.push_back(StageTiler(stage, tiling, program).whole());
       continue;
@@ -715,6 +776,7 @@ void tile_stage(const Plan& plan, size_t place, Program& program) {
     Tiling merging = tiling;
     merging.lanes = Lanes::Width;
     merging.is_serial = false;
+    if (reads_slabs) merging.slabs.reset();
     if (merging.sharing) merging.sharing->is_grid = false;
     if (stage.strategy.merges_single_rows) {
       merging.rows = 1;

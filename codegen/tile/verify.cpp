@@ -18,6 +18,13 @@ class Verifier {
     for (const DimDecl& dim : program_.algorithm.dims) known.insert(dim.name);
     for (const ParamDecl& param : program_.algorithm.params) known.insert(param.name);
     if (program_.splits.defined()) known.insert(program_.splits.name());
+    if (kernel_.slabs.defined()) {
+      known.insert(program_.slab.name());
+      // It may read what it has left for the slab before.
+      Touched own;
+      own.add(kernel_, program_);
+      known.merge(own.written);
+    }
     for (const Buffer& buffer : program_.buffers)
       known.insert(buffer.stride_names.begin(), buffer.stride_names.end());
     for (const GridAxis& axis : kernel_.grid) known.insert(axis.index.name());

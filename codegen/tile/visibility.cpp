@@ -124,6 +124,8 @@ int64_t TileTests::factor_of(const Expr& e) const {
     int64_t own = factors_.contains(atom) ? factors_.at(atom) : 1;
     if (atom.op() == Op::Div && divides_by_constant(atom) && factor_of(atom[0]) % atom[1].integer() == 0)
       own = factor_of(atom[0]) / atom[1].integer();
+    if ((atom.op() == Op::Mod && divides_by_constant(atom)) || atom.op() == Op::Min || atom.op() == Op::Max)
+      own = std::gcd(factor_of(atom[0]), factor_of(atom[1]));
     factor = std::gcd(factor, own * times);
   }
   return std::abs(factor);
@@ -150,6 +152,25 @@ std::optional<int64_t> TileTests::span_of(const Expr& e) const {
 
 Expr TileTests::only_value(const Expr& e) const {
   return span_of(e) == 0 ? bounds(e, position_interval).low : Expr();
+}
+
+Expr TileTests::without_carries(const Expr& root) const {
+  const Expr parted = rewrite(root, {}, [&](const Expr& e) -> Expr {
+    if (!divides_by_constant(e) || !any_node(e[0], [&](const Expr& part) { return factors_.contains(part); }))
+      return {};
+    Linear start = Linear::of(e[0]);
+    Linear offset =
+        start.take([](const Linear::Term& term) { return term.atom.op() == Op::Axis && term.factor > 0; });
+    if (start.constant > 0) std::swap(start.constant, offset.constant);
+    const Expr first = start.to_expr();
+    const Expr within = offset.to_expr();
+    const std::optional<int64_t> span = span_of(within);
+    if (!span || within.is(0) || !first.free_axes().empty() ||
+        *span + offset.constant >= std::gcd(factor_of(first), e[1].integer()))
+      return {};
+    return e.op() == Op::Div ? first / e[1] : first % e[1] + within;
+  });
+  return parted.same(root) ? root : simplify(parted);
 }
 
 Reach TileTests::reach(const Expr& mask, const Expr& axis, Block& passes) {

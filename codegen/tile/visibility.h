@@ -46,6 +46,9 @@ class TileTests {
   Coverage coverage(const Expr& mask, const Expr& unbounded, Block& passes);
   /// The one value that an integer has throughout a tile. Undefined if it may have more.
   Expr only_value(const Expr& e) const;
+  /// Takes a tile's axes out of the quotients and remainders in which they cannot carry. With `n0` a multiple
+  /// of 64 and `n` below 64, `table((n0 + n) / 128)` is one look-up, and `(n0 + n) % 128` is affine.
+  Expr without_carries(const Expr& root) const;
 
  private:
   class Intervals;

@@ -7,6 +7,7 @@
 #include <set>
 
 #include "attnc/codegen/analysis/simplify.h"
+#include "attnc/codegen/tile/intrinsics.h"
 #include "attnc/dsl/ops.h"
 
 namespace attnc {
@@ -133,6 +134,40 @@ Exprs Patches::offsets(const Expr& n) const {
   return offsets;
 }
 
+bool Patches::are_compact() const {
+  const auto positions = static_cast<double>(positions_within(sizes_, sizes_.size()));
+  const double cube = std::pow(positions, 1 / static_cast<double>(sizes_.size()));
+  return static_cast<double>(std::ranges::max(sizes_)) < 2.5 * cube;
+}
+
+Box Patches::cover(TileBuilder& builder, const Box& box) const {
+  Box cover = box;
+  for (size_t n = 0; n < sizes_.size(); ++n) {
+    cover.sizes[n] = builder.let("patches", ceil_div(box.sizes[n], sizes_[n]), true);
+    if (n < sides_.size())
+      cover.corner[n] =
+          builder.let("corner", min(box.corner[n], sides_[n] - cover.sizes[n] * sizes_[n]), true);
+  }
+  return cover;
+}
+
+Box Patches::within(TileBuilder& builder, const Box& cover, const Expr& n) const {
+  Box patch{.sides = sides_, .sizes = Exprs(sizes_.begin(), sizes_.end())};
+  Expr rest = n;
+  for (size_t axis = 0; axis < sides_.size(); ++axis) {
+    const Expr& count = cover.sizes[axis];
+    const Expr lines =
+        builder.let("lines", intrinsic(Intrinsic::Quotient, {rest, max(count, 1)}, Type::Int), true);
+    // The limit changes no value. It shows that the patch ends within the image.
+    const Expr last = sides_[axis] - sizes_[axis];
+    const Expr start = cover.corner[axis] + (rest - lines * count) * sizes_[axis];
+    patch.corner.push_back(simplify(min(builder.let("patch_corner", min(start, last), true), last)));
+    rest = lines;
+  }
+  patch.corner.push_back(builder.let("patch_corner", cover.corner.back() + rest * sizes_.back(), true));
+  return patch;
+}
+
 Box visible_box(TileBuilder& builder, TileTests& tests, const ImageSides& sides, const Expr& mask,
                 const Expr& key, const Run& run) {
   const int64_t slice = positions_within(sides, sides.size());
@@ -148,8 +183,8 @@ Box visible_box(TileBuilder& builder, TileTests& tests, const ImageSides& sides,
                             ? offset
                             : tile_axis("across" + std::to_string(offsets.size()), size, kWidestImage));
     const Expr terms = simplify(substitute(terms_of_positions(mask), {{key, box.position(offsets)}}));
-    const Run found =
-        narrowest_run(builder, {0, box.sizes[n]}, offset, tests.coverage(true, terms, builder.block()).some);
+    const Run found = narrowest_short_run(builder, {0, box.sizes[n]}, offset,
+                                          tests.coverage(true, terms, builder.block()).some);
     box.corner[n] = builder.let("corner", box.corner[n] + found.begin, true);
     box.sizes[n] = builder.let("side", found.end - found.begin, true);
   }
@@ -172,6 +207,34 @@ Expr positions_in_step(TileBuilder& builder, const Box& box, const Expr& first, 
   }
   offsets.push_back(whole + carry);
   return box.position(offsets);
+}
+
+Expr by_coordinates(const Expr& mask, const ImageSides& sides, const Expr& step) {
+  const auto coordinates_in = [&](const Expr& root) {
+    return collect(root, [&](const Expr& e) { return scale_of(e, step) > 0; });
+  };
+  // Rounding down keeps a sign, and drops the inner coordinates if they cannot carry.
+  const Expr coarse = rewrite(mask, {}, [&](const Expr& e) -> Expr {
+    if ((e.op() != Op::Less && e.op() != Op::LessEqual) || e[0].type() != Type::Int) return {};
+    const Expr margin = simplify(e[1] - e[0] - (e.op() == Op::Less ? 1 : 0));
+    for (size_t n = sides.size(); n > 0; --n) {
+      const Expr slabs = simplify(margin / positions_within(sides, n));
+      if (coordinates_in(slabs).size() < coordinates_in(margin).size()) return 0 <= slabs;
+    }
+    return {};
+  });
+  Exprs groups;
+  for (const Expr& term : flatten(coarse, Op::And)) {
+    const auto alike = std::ranges::find_if(groups, [&](const Expr& group) {
+      return std::ranges::equal(coordinates_in(group), coordinates_in(term), &Expr::same);
+    });
+    if (alike == groups.end()) {
+      groups.push_back(term);
+    } else {
+      *alike = *alike && term;
+    }
+  }
+  return simplify(all_of(groups));
 }
 
 }  // namespace attnc

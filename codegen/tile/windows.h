@@ -40,6 +40,14 @@ class Patches {
   Box at(const Expr& patch) const;
   /// The distances of a patch's n-th position from its corner.
   Exprs offsets(const Expr& n) const;
+  /// Whether the image's sides let them be nearly as short as a cube along every axis.
+  bool are_compact() const;
+
+  /// Appends the scalars of the smallest box that holds `box` and is a whole number of patches along each
+  /// axis. Its sizes count patches, which may start anywhere in the image.
+  Box cover(TileBuilder& builder, const Box& box) const;
+  /// Appends the scalars of a cover's n-th patch.
+  Box within(TileBuilder& builder, const Box& cover, const Expr& n) const;
 
  private:
   ImageSides sides_;
@@ -52,5 +60,9 @@ Box visible_box(TileBuilder& builder, TileTests& tests, const ImageSides& sides,
 
 /// The positions of a box's elements from `first` on, along the tile axis `step`.
 Expr positions_in_step(TileBuilder& builder, const Box& box, const Expr& first, const Expr& step);
+
+/// The same mask on a patch of keys along `step`, with each term in just the coordinates that decide it, and
+/// the terms of a coordinate side by side. Keys that share a coordinate then share its tests.
+Expr by_coordinates(const Expr& mask, const ImageSides& sides, const Expr& step);
 
 }  // namespace attnc

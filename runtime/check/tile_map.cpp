@@ -4,6 +4,7 @@
 
 #include "attnc/codegen/analysis/linear.h"
 #include "attnc/codegen/analysis/simplify.h"
+#include "attnc/codegen/tile/intrinsics.h"
 #include "attnc/codegen/tile/lower.h"
 #include "attnc/codegen/tile/tile_stage.h"
 #include "attnc/dsl/error.h"
@@ -41,7 +42,22 @@ class TileMapper {
   }
 
  private:
-  double value(const Expr& e) { return reference_.value(substitute(e, scalars_)); }
+  double value(const Expr& root) {
+    return reference_.value(rewrite(substitute(root, scalars_), {}, [&](const Expr& e) -> Expr {
+      if (is_intrinsic(e, Intrinsic::Quotient)) return e[0] / e[1];
+      return is_intrinsic(e, Intrinsic::FindStep) ? Expr(find_step(e)) : Expr();
+    }));
+  }
+
+  int64_t find_step(const Expr& search) {
+    const int64_t limit = integer(search[2]);
+    const int64_t stride = integer(search[3]);
+    int64_t step = integer(search[1]);
+    while ((stride > 0 ? step < limit : step >= limit) &&
+           value(substitute(search[4], {{search[0], step}})) == 0)
+      step += stride;
+    return step;
+  }
 
   void run(const Block& block) {
     for (const Statement& statement : block) {

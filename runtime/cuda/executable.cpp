@@ -29,7 +29,7 @@ static_assert(std::endian::native == std::endian::little, "a float is passed in 
 
 /// Where a kernel's parameter is found at each call.
 struct Source {
-  enum class Kind : uint8_t { Word, Scratch, Integer, Float, Double, Status, Map };
+  enum class Kind : uint8_t { Word, Scratch, Integer, Float, Double, Status, Slab, Map };
 
   Kind kind;
   /// Of the word among the arguments, of the slot that holds the number or the offset in the workspace, or of
@@ -51,6 +51,9 @@ struct Step {
   Launch launch;
   Slot blocks;
   std::vector<Source> sources;
+  /// If it ends a loop over slabs: the steps in that, and the number of slabs.
+  size_t loop = 0;
+  Slot slabs = 0;
 };
 struct LimitStep {
   Slot holds;
@@ -70,6 +73,7 @@ struct CallValues {
   std::span<const double> slots;
   Address workspace;
   Address status;
+  int64_t slab = 0;
 
   uint64_t operator[](const Source& source) const {
     switch (source.kind) {
@@ -79,6 +83,7 @@ struct CallValues {
       case Source::Kind::Float: return std::bit_cast<uint32_t>(static_cast<float>(slots[source.place]));
       case Source::Kind::Double: return std::bit_cast<uint64_t>(slots[source.place]);
       case Source::Kind::Status: return status;
+      case Source::Kind::Slab: return slab;
       case Source::Kind::Map: break;
     }
     return 0;
@@ -126,6 +131,10 @@ class DeviceProgram final : public Executable {
       for (const Parameter& parameter : launch.parameters)
         step.sources.push_back(source_of(parameter, launch, program));
       most_parameters_ = std::max(most_parameters_, launch.parameters.size());
+    }
+    for (const auto& [first, last, slabs] : code.plan.loops) {
+      steps_[last].loop = last + 1 - first;
+      steps_[last].slabs = formulas_.add(slabs);
     }
   }
 
@@ -204,7 +213,9 @@ class DeviceProgram final : public Executable {
       case Parameter::Kind::Address: return addresses_.at(parameter.name);
       case Parameter::Kind::Stride:
         return {Source::Kind::Word, addresses_.at(parameter.name).place + kFirstStride + parameter.axis};
-      case Parameter::Kind::Integer: return {Source::Kind::Integer, formulas_.add(symbol(parameter.name))};
+      case Parameter::Kind::Integer:
+        if (program.slab.defined() && parameter.name == program.slab.name()) return {Source::Kind::Slab};
+        return {Source::Kind::Integer, formulas_.add(symbol(parameter.name))};
       case Parameter::Kind::Real:
         return {algorithm_.real_type() == DType::F32 ? Source::Kind::Float : Source::Kind::Double,
                 formulas_.add(symbol(parameter.name))};
@@ -247,15 +258,23 @@ class DeviceProgram final : public Executable {
     return static_cast<size_t>(slots[used_bytes_]) + kWorkspaceAlignment;
   }
 
-  void start_all(const Functions& functions, const CallValues& values, Handle stream) const {
+  /// At the end of a loop, it also moves on to the next slab.
+  size_t step_after(size_t n, CallValues& values) const {
+    const Step& step = steps_[n];
+    if (step.loop == 0) return n + 1;
+    values.slab = (values.slab + 1) % static_cast<int64_t>(values.slots[step.slabs]);
+    return n + 1 - (values.slab > 0 ? step.loop : 0);
+  }
+
+  void start_all(const Functions& functions, CallValues values, Handle stream) const {
     std::vector<EncodedMap> maps(maps_.size());
     std::ranges::transform(maps_, maps.begin(), [&](const MapStep& map) { return encode_map(map, values); });
     std::vector<uint64_t> words(most_parameters_);
     std::vector<void*> pointers(most_parameters_);
     // A launch may overlap the one that the plan has before it, and nothing of the caller's.
     bool follows_launch = false;
-    for (size_t n = 0; n < steps_.size(); ++n) {
-      const auto& [launch, blocks, sources] = steps_[n];
+    for (size_t n = 0; n < steps_.size(); n = step_after(n, values)) {
+      const auto& [launch, blocks, sources, loop, slabs] = steps_[n];
       if (n == zeroed_before_ && values.slots[zeroed_bytes_] > 0)
         driver().memset(values.workspace, 0, static_cast<size_t>(values.slots[zeroed_bytes_]), stream);
       const bool overlaps =

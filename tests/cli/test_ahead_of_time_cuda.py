@@ -40,6 +40,7 @@ def build(name):
     [
         ("sm_80", "sdpa -D dtype=bf16 -D causal=true --with bias=f32 --with mask -S lanes=rows"),
         ("sm_90", "paged -D dtype=f16 --with k_pages=i8 --with v_pages=fp8"),
+        ("sm_80", "sparse_attention -D dtype=f16 -D key_dim=16 --grad q,kv"),
         ("sm_75", "decode -D dtype=f64 -D key_dim=21 -D softcap=30 -D window_left=9 --with sinks"),
     ],
 )

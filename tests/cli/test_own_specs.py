@@ -67,10 +67,6 @@ def test_every_spec_keeps_its_source_through_json(attnc):
         document = saved(attnc, spec["name"])
         assert source(attnc, "spec.json") == source(attnc, spec["name"]), spec
         in_half = ["-D", "dtype=bf16", "--target", "cuda:sm_80"]
-        # This one rounds its means to a 16-bit type, and a file holds only the types that share its maths.
-        if spec["name"] == "native_sparse_attention":
-            assert "bf16" in attnc.refusal("show", "spec.json", *in_half)
-            document = saved(attnc, spec["name"], "-D", "dtype=bf16")
         assert source(attnc, "spec.json", *in_half) == source(attnc, spec["name"], *in_half), spec
 
         assert attnc.json("show", "spec.json", "--stage", "algorithm")["nodes"] == document["nodes"]

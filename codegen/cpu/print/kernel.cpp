@@ -199,14 +199,19 @@ void emit_program(Writer& out, const std::string& name, Program program, const I
     if (!contains(launch.extents, 0)) launches.push_back(std::move(launch));
   }
   std::vector<NameSet> uses;
-  for (const Launch& launch : launches) uses.push_back(names_used(launch.kernel));
-  const LaunchPlan plan = plan_calls(program, uses);
+  Exprs slabs;
+  for (const Launch& launch : launches) {
+    uses.push_back(names_used(launch.kernel));
+    slabs.push_back(launch.kernel.slabs);
+  }
+  const LaunchPlan plan = plan_calls(program, uses, slabs);
   const WorkspaceLayout& workspace = plan.workspace;
   VectorPrinter printer(program, 1);
 
   out.open("struct {} : Arguments", name);
   emit_plan_members(out, plan, program);
   out.line("char* workers = nullptr;");
+  if (program.slab.defined()) out.line("i64 {} = 0;", printer.print(program.slab));
   for (const Launch& launch : launches) {
     for (const Expr& extent : launch.extents) {
       if (!extent.is_const()) out.line("i64 {} = 0;", printer.print(extent));
@@ -236,7 +241,11 @@ void emit_program(Writer& out, const std::string& name, Program program, const I
     if (n == workspace.zeroed_before)
       out.line("__builtin_memset({}, 0, {});", c_name(workspace.regions[0].buffer),
                printer.print(workspace.zeroed_bytes));
+    const SlabLoop* loop = plan.loop_at(n);
+    if (loop != nullptr && n == loop->first)
+      out.open("for ({0} = 0; {0} < {1}; ++{0})", printer.print(program.slab), printer.print(loop->slabs));
     emit_launch(out, printer, name, launches[n]);
+    if (loop != nullptr && n == loop->last) out.close();
   }
   out.line("return ATTNC_OK;");
   out.close(2, ";");

@@ -69,6 +69,10 @@ void stage_operands(BlockKernel& kernel, const Program& program);
 /// them. With Strategy::has_fp8_weights it does so in fp8, and the values are only turned over.
 void narrow_weights(BlockKernel& kernel);
 
+/// Where a tile of scores reads an integer or a condition for each row or for each key, such as a document's
+/// id, has each thread load that once. The compiler would repeat a guarded load for every score.
+void share_look_ups(BlockKernel& kernel, const Program& program);
+
 /// In a kernel of plain maps and sums, which the memory bounds, has each thread load whole chunks into
 /// registers.
 void widen_loads(BlockKernel& kernel, const Program& program);

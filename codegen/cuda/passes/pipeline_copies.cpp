@@ -50,13 +50,22 @@ class Pipeliner {
     if (!loop_.where.is(true)) {
       cursor_ = kernel_.declare_variable("fetched", DType::I64);
       out.emplace_back(Map{{cursor_, Steps(loop_).first()}});
+      for (int64_t n = 1; n < stages_; ++n) {
+        queue_.push_back(kernel_.declare_variable("queued", DType::I64));
+        out.emplace_back(Map{{queue_.back(), cursor_}});
+      }
     }
     const Expr early = stages_ > 2 ? natural(kernel_.names.fresh("early")) : 0;
     const Block first = fetch(Steps(loop_).ahead(Steps(loop_).first(), early), early);
     append(out, stages_ > 2 ? Block{Loop{early, 0, stages_ - 1, 1, first}} : first);
     out.emplace_back(Map{{stage_, 0}});
     loop_.body = step();
-    out.emplace_back(std::move(loop_));
+    if (queue_.empty()) {
+      out.emplace_back(std::move(loop_));
+    } else {
+      loop_.body.insert(loop_.body.begin(), Let{{loop_.index, queue_[0]}});
+      out.emplace_back(While{Steps(loop_).has(queue_[0]), std::move(loop_.body)});
+    }
     if (runs_again) out.emplace_back(Sync{Sync::Kind::Barrier});
   }
 
@@ -91,7 +100,11 @@ class Pipeliner {
     pick_buffer(body, tiles_, buffer);
     body.insert(body.begin(), Let{{ahead_, simplify(position / unit_)}});
     if (cursor_.defined()) body.emplace_back(Map{{cursor_, Steps(loop_).after(cursor_)}});
-    return {If{simplify(Steps(loop_).has(position)), std::move(body)}, Sync{Sync::Kind::Commit}};
+    Block all;
+    for (size_t n = 0; n < queue_.size(); ++n)
+      all.emplace_back(Map{{queue_[n], n + 1 < queue_.size() ? queue_[n + 1] : cursor_}});
+    append(all, {If{simplify(Steps(loop_).has(position)), std::move(body)}, Sync{Sync::Kind::Commit}});
+    return all;
   }
 
   Block step() const {
@@ -119,8 +132,10 @@ class Pipeliner {
   /// The buffer that this step reads, and the step that is being fetched, in units.
   Expr stage_;
   Expr ahead_;
-  /// Under a filter, the first step whose copies have not been started.
+  /// Under a filter, the first step whose copies have not been started, and the steps that are on their way.
+  /// The loop takes its steps from those, so each is searched for once.
   Expr cursor_;
+  Exprs queue_;
 };
 
 void pipeline_in(Block& block, bool runs_again, const Multiples& multiples, BlockKernel& kernel) {

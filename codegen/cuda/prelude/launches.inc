@@ -66,6 +66,10 @@ struct Launch {
   // Memory that is cleared before it.
   void* zeroed = nullptr;
   i64 zeroed_bytes = 0;
+  // If it ends a loop over slabs: the launches in that, the parameter that counts the slabs, and their number.
+  int loop = 0;
+  i64* slab = nullptr;
+  i64 slabs = 0;
 
   // Each device needs the attribute, so every call sets it. That also finds a GPU that cannot run the kernel.
   int prepare() const {
@@ -94,9 +98,13 @@ struct Launch {
     }
     if (const int status = encode_maps()) return status;
     bool follows_launch = false;
-    for (const Launch& launch : launches) {
+    for (const Launch* next = launches.begin(); next != launches.end();) {
+      const Launch& launch = *next++;
       if (const int status = launch.start(cudaStream_t(context.stream), follows_launch)) return status;
       follows_launch = launch.blocks > 0;
+      if (launch.loop == 0) continue;
+      *launch.slab = (*launch.slab + 1) % launch.slabs;
+      if (*launch.slab > 0) next -= launch.loop;
     }
     return ATTNC_OK;
   }

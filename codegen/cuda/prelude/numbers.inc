@@ -50,6 +50,13 @@ DEVICE i64 floor_div(i64 a, i64 b) { return b == 0 ? 0 : a / b - (a % b != 0 && 
 //@ floor_mod
 DEVICE i64 floor_mod(i64 a, i64 b) { return b == 0 ? 0 : a - floor_div(a, b) * b; }
 
+//@ both
+// With && and ||, a mask would branch for each element, and work out again what its neighbours have in common.
+DEVICE bool both(bool a, bool b) { return a & b; }
+
+//@ either
+DEVICE bool either(bool a, bool b) { return a | b; }
+
 //@ lesser
 DEVICE real lesser(real a, real b) { return a < b ? a : b; }
 

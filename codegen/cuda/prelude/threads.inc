@@ -141,21 +141,26 @@ DEVICE i64 find_step(i64 from, i64 limit, int stride, Function is_taken) {
 }
 
 //@ claim
-// Each lane of a block of one warp adds to its counter, and gets what that holds after the lower lanes' turns.
+// Each lane of a block of one warp adds an amount that is not negative to its counter, and gets what that holds after
+// the lower lanes' turns.
 DEVICE i64 claim(i64* counter, i64 amount) {
   const int lane = threadIdx.x % 32;
   const unsigned own = unsigned(i64(counter) / 8);
   __syncthreads();
   i64 before = *counter;
-  bool is_last = true;
-  UNROLL for (int other = 0; other < 32; ++other) {
-    const bool shares = __shfl_sync(~0u, own, other) == own;
-    const i64 theirs = __shfl_sync(~0u, amount, other);
-    if (shares && other < lane) before += theirs;
-    if (shares && other > lane) is_last = false;
+  // The lanes that share the counter agree in each bit of its address.
+  unsigned peers = ~0u;
+  unsigned differs = own ^ __shfl_sync(~0u, own, 0);
+  NO_UNROLL for (; __any_sync(~0u, differs != 0); differs >>= 4) {
+    UNROLL for (int bit = 0; bit < 4; ++bit) {
+      const bool is_set = differs >> bit & 1;
+      peers &= __ballot_sync(~0u, is_set) ^ (is_set ? 0 : ~0u);
+    }
   }
+  NO_UNROLL for (int bit = 0; __any_sync(~0u, amount >> bit > 0); ++bit)
+    before += i64(__popc(__ballot_sync(~0u, amount >> bit & 1) & peers & ((1u << lane) - 1))) << bit;
   __syncthreads();
-  if (is_last) *counter = before + amount;
+  if (peers >> lane == 1) *counter = before + amount;
   return before;
 }
 

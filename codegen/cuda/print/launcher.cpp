@@ -76,13 +76,19 @@ class RunWriter {
       for (const TensorMap& map : launch.tensor_maps)
         out_.line("TensorMap {} = {{}};", variable_of(map.name, launch));
     }
+    if (program_.slab.defined()) out_.line("i64 {} = 0;", printer_.print(program_.slab));
     out_.line("return Launch::run_all(context, {{");
     for (size_t n = 0; n < plan.launches.size(); ++n) {
       const WorkspaceLayout& workspace = plan.workspace;
-      list(plan.launches[n], n == workspace.zeroed_before
-                                 ? fmt::format(", {}, {}", c_name(workspace.regions[0].buffer),
-                                               printer_.print(workspace.zeroed_bytes))
-                                 : "");
+      std::string extras;
+      if (n == workspace.zeroed_before) {
+        extras = fmt::format(", {}, {}", c_name(workspace.regions[0].buffer),
+                             printer_.print(workspace.zeroed_bytes));
+      } else if (const SlabLoop* loop = plan.loop_at(n); loop != nullptr && n == loop->last) {
+        extras = fmt::format(", nullptr, 0, {}, &{}, {}", n + 1 - loop->first, printer_.print(program_.slab),
+                             printer_.print(loop->slabs));
+      }
+      list(plan.launches[n], extras);
     }
     out_.open("}}, [&]() -> int");
     for (const Launch& launch : plan.launches) {
@@ -118,13 +124,13 @@ class RunWriter {
               list_of(byte_strides(map, dtype)), fmt::join(map.box, ", "), tensor_map_swizzle(map));
   }
 
-  void list(const Launch& launch, const std::string& zeroed) {
+  void list(const Launch& launch, const std::string& extras) {
     std::vector<std::string> addresses;
     for (const Parameter& parameter : launch.parameters)
       addresses.push_back("&" + variable_of(parameter, launch));
     out_.line("  {{(const void*)attnc_generated::{}, {}, {}, {}, {},", launch.name,
               printer_.print(launch.blocks), launch.threads, launch.shared_bytes, launch.overlaps);
-    out_.line("    {{{}}}{}}},", fmt::join(addresses, ", "), zeroed);
+    out_.line("    {{{}}}{}}},", fmt::join(addresses, ", "), extras);
   }
 
   std::string variable_of(const Parameter& parameter, const Launch& launch) const {

@@ -14,7 +14,7 @@ void declare_rings(Writer& out, const BlockKernel& kernel) {
   const auto offsets = lay_out_shared(kernel).offsets;
   for (const Ring& ring : kernel.rings)
     out.line("Ring<{}, {}> {};", ring.buffers, offsets.at(ring.name), c_name(ring.name));
-  if (any_statement(kernel.body[0], [](const Statement& statement) { return statement.is<Turn>(); }))
+  if (any_statement(If{true, kernel.body}, [](const Statement& statement) { return statement.is<Turn>(); }))
     out.line("Turns turns;");
   out.open("if (threadIdx.x == 0)");
   for (const Ring& ring : kernel.rings)

@@ -34,7 +34,9 @@ struct Sweep {
   Expr is_inside = true;
   ExprMap<Expr> positions;
 
-  Sweep(const Assign& map, const Emitter& emitter) : axes(subtract(kept_axes(map), {map.lanes})) {
+  /// `is_gathered` says that rows lie at no even distance from each other.
+  Sweep(const Assign& map, const Emitter& emitter, bool is_gathered = false)
+      : axes(subtract(kept_axes(map), {map.lanes})) {
     if (map.lanes.defined()) axes.push_back(map.lanes);
     const int64_t threads = emitter.threads;
     int64_t runs = 1;
@@ -44,11 +46,11 @@ struct Sweep {
     trip = tile_axis(emitter.row_slot, trips, trips);
     Expr rest = tile_axis(emitter.kernel.thread.name(), threads, threads) + (trips > 1 ? trip * threads : 0);
     if (runs % threads != 0) is_inside = rest < runs;
-    // Where the threads do not divide into whole rows, each keeps to one row for a trip to each of its cache
-    // lines. That row's address is then looked up once.
+    // Where rows are gathered, or the threads do not divide into whole rows, each keeps to one row for a trip
+    // to each of its cache lines. That row's address is then looked up once.
     constexpr int64_t kLineRuns = 8;
     const int64_t row_runs = axes.size() == 2 && map.run > 1 ? capacity_of(axes[1]) / map.run : 1;
-    if (row_runs % kLineRuns == 0 && threads % row_runs != 0 && row_runs % threads != 0 &&
+    if (row_runs % kLineRuns == 0 && (is_gathered || (threads % row_runs != 0 && row_runs % threads != 0)) &&
         capacity_of(axes[0]) * kLineRuns % threads == 0) {
       const Expr thread = tile_axis(emitter.kernel.thread.name(), threads, threads);
       const int64_t lines = row_runs / kLineRuns;
@@ -211,7 +213,12 @@ void emit_single_copies(Emitter& emitter, const Copy& copy) {
 void emit_chunk_copies(Emitter& emitter, const Copy& copy) {
   Writer& out = emitter.out;
   ThreadPrinter& printer = emitter.printer;
-  const Sweep sweep(copy, emitter);
+  const auto is_look_up = [&](const Expr& e) {
+    return e.op() == Op::Load && std::ranges::any_of(e.free_axes(), [&](const Expr& axis) {
+             return step_along(e[0], axis).defined();
+           });
+  };
+  const Sweep sweep(copy, emitter, any_node(copy.value[0], is_look_up));
   const int64_t trips = capacity_of(sweep.trip);
   Expr round;
   Expr trip;
@@ -234,13 +241,23 @@ void emit_chunk_copies(Emitter& emitter, const Copy& copy) {
           .to_expr();
   Nest nest(emitter, copy);
   nest.open_trips(round);
+  // A row's look-up serves its address and each of its guards.
+  const Expr source = rewrite(copy.value.with({placed(copy.value[0]), placed(copy.value[1])}), {},
+                              [&](const Expr& e) -> Expr {
+                                if (e.op() != Op::Load || e.type() != Type::Int ||
+                                    e.name() == copy.value.name() || e.depends_on(trip))
+                                  return {};
+                                Expr name = symbol(emitter.names.fresh(e.name() + "_value"));
+                                out.line("const i64 {} = {};", printer.print(name), printer.print(e));
+                                return name;
+                              });
   out.line("auto* from = &{};",
-           printer.place(copy.value.with({simplify(substitute(placed(copy.value[0]), {{trip, 0}})), true})));
+           printer.place(source.with({simplify(substitute(source[0], {{trip, 0}})), true})));
   if (capacity_of(trip) > 1) nest.open_trips(trip);
   nest.open_if(placed(sweep.is_inside));
   out.line("copy_chunk({}.address({}, {}, {}), from, {});", printer.tile(copy.target),
            printer.print(row.to_expr()), printer.print(constant_rows),
-           printer.print(placed(copy.target.operands().back())), printer.print(placed(copy.value[1])));
+           printer.print(placed(copy.target.operands().back())), printer.print(source[1]));
   if (!step.is(0)) out.line("advance(from, {});", printer.print(step));
 }
 

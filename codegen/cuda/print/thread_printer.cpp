@@ -3,8 +3,10 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
+#include "attnc/codegen/analysis/linear.h"
 #include "attnc/codegen/analysis/memory.h"
 #include "attnc/codegen/analysis/simplify.h"
+#include "attnc/codegen/emit/parts.h"
 #include "attnc/codegen/tile/intrinsics.h"
 #include "attnc/dsl/ops.h"
 
@@ -21,6 +23,15 @@ std::string ThreadPrinter::place(const Expr& access) {
     return fmt::format("{}[{}]", c_name(access.name()), print(access[0]));
   }
   if (!kernel_.is_shared(access)) return print(access);
+  // In a vector that the rows read from different places, the compiler would not see that a thread's elements
+  // lie at constant distances.
+  if (const Expr& index = access.operands().back();
+      kernel_.tile_of(access).axes().size() == 1 && index.free_axes().size() == 2) {
+    for (const Expr& axis : index.free_axes()) {
+      if (slope(index, axis) == 1)
+        return fmt::format("(&{}(0, {}))[{}]", tile(access), print(simplify(index - axis)), print(axis));
+    }
+  }
   return fmt::format("{}({}, {})", tile(access), print(kernel_.shared_row(access)),
                      print(access.operands().back()));
 }
@@ -55,6 +66,8 @@ CPrinter::Code ThreadPrinter::code(const Expr& e) {
       e[1][0].type() == Type::Int) {
     return infix(e, code(e[0]), call("position", e[1].operands()));
   }
+  if ((e.op() == Op::And || e.op() == Op::Or) && !e.free_axes().empty() && !is_shared(e) && !is_unwieldy(e))
+    return call(e.op() == Op::And ? "both" : "either", e.operands());
   return CPrinter::code(e);
 }
 
@@ -104,7 +117,8 @@ Launch ThreadPrinter::wrap(Writer& out, const std::string& name, const std::stri
                 .threads = static_cast<int>(kernel_.threads() +
                                             (kernel_.strategy.has_roles ? kWarpgroupWarps * kWarpLanes : 0)),
                 .parameters = std::move(extra),
-                .tensor_maps = kernel_.tensor_maps};
+                .tensor_maps = kernel_.tensor_maps,
+                .slabs = kernel_.slabs};
   const auto offer = [&](const std::string& symbol, Parameter parameter) {
     if (used_.contains(symbol)) launch.parameters.push_back(std::move(parameter));
   };
@@ -117,7 +131,9 @@ Launch ThreadPrinter::wrap(Writer& out, const std::string& name, const std::stri
   for (const DimDecl& dim : program_.algorithm.dims) offer(dim.name, {Integer, dim.name});
   for (const ParamDecl& param : program_.algorithm.params)
     offer(param.name, {param.type == Type::Int ? Integer : Real, param.name});
-  if (program_.splits.defined()) offer(program_.splits.name(), {Integer, program_.splits.name()});
+  for (const Expr& scalar : {program_.splits, program_.slab}) {
+    if (scalar.defined()) offer(scalar.name(), {Integer, scalar.name()});
+  }
 
   std::vector<std::string> declarations;
   for (const Parameter& parameter : launch.parameters) declarations.push_back(declare(parameter));

@@ -72,6 +72,17 @@ TEST(Cost, AWindowTrainsInFourTimesTheMemoryOfItsInputs) {
         << target;
 }
 
+TEST(Cost, ListsOfTokensTrainInFarLessThanARowForEachRead) {
+  const Variant variant = with_gradients(specs::find("sparse_attention"), {"q", "kv"});
+  const Options sizes = {{"dtype", "bf16"}, {"q_len", 8192},  {"kv_len", 8192},  {"top_k", 2048},
+                         {"heads", 64},     {"kv_heads", 1}, {"key_dim", 576}, {"value_dim", 512}};
+  for (const char* target : {"cpu:avx2", "cuda:sm_90a"}) {
+    const Cost cost = cost_of(variant, sizes, target);
+    EXPECT_LE(cost.workspace.value, 8192.0 * 2048 * 576 * sizeof(float) / 16) << to_string(cost);
+    EXPECT_THAT(cost.warnings, IsEmpty());
+  }
+}
+
 // Placement.
 
 TEST(Placing, StoresARotatedKeyOnlyForManyQueries) {
@@ -94,6 +105,22 @@ TEST(Placing, KeepsEveryDotOfComputedOperandsOnTheTensorCores) {
     EXPECT_GE(dots, 9) << to_string(cost);
     EXPECT_THAT(cost.warnings, IsEmpty());
   }
+}
+
+/// Attention with the given scores, in which each value has a share of the one before it.
+Variant with_scores(const std::function<Expr(const Axis& d, const Expr& q, const Expr& k)>& score) {
+  return {"shifted", "", [score](Spec& s) {
+            const Axis i("i", s.dim("length", 4096)), j("j", i.extent()), d("d", 64), e("e", 64);
+            const Input q = s.input("q", {i, d}), k = s.input("k", {j, d}), v = s.input("v", {j, e});
+            s.output("out", q.dtype(), {i, e})(i, e) =
+                sum(j, softmax(j, score(d, q(i, d), k(j, d))) * (v(j - 1, e) + v(j, e)));
+          }};
+}
+
+TEST(Placing, KeepsTheWidthOfAShiftedValueLast) {
+  const Variant variant = with_scores([](const Axis& d, const Expr& q, const Expr& k) { return sum(d, q * k); });
+  const Algorithm algorithm = with_gradients(variant, {"v"}).instantiate({});
+  EXPECT_TRUE(algorithm.find_func("v_operand")->shape.back().is(64));
 }
 
 TEST(Placing, SavesNoOperandForTheBackwardPass) {
@@ -128,6 +155,13 @@ TEST(CostWarnings, NameADotThatMissesTheTensorCores) {
   EXPECT_THAT(cost_of(variant, {{"dtype", "bf16"}}, "cuda:sm_80").warnings,
               ElementsAre(AllOf(HasSubstr("keys("), HasSubstr("tensor cores"), HasSubstr("bf16"))));
   EXPECT_THAT(cost_of(variant, {{"dtype", "f32"}}, "cuda:sm_80").warnings, IsEmpty());
+}
+
+TEST(CostWarnings, NameAFactorThatPairsAQueryWithAKey) {
+  const Variant distances =
+      with_scores([](const Axis& d, const Expr& q, const Expr& k) { return -sum(d, (q - k) * (q - k)); });
+  EXPECT_THAT(cost_of(distances, {{"dtype", "bf16"}}, "cuda:sm_80").warnings,
+              ElementsAre(AllOf(HasSubstr("'q(i, d) - k(j, d)' differs"), HasSubstr("tensor cores"))));
 }
 
 TEST(CostWarnings, NameAQuadraticBufferOnceForAllSizes) {

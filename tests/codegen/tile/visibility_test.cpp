@@ -2,6 +2,7 @@
 
 #include "attnc/codegen/analysis/simplify.h"
 #include "attnc/codegen/compile.h"
+#include "attnc/codegen/gradient.h"
 #include "attnc/codegen/tile/visibility.h"
 #include "attnc/dsl/print.h"
 #include "attnc/dsl/rewrite.h"
@@ -57,6 +58,37 @@ TEST_F(Visibility, LoadsEachDistinctEntryOfABlockTableOnce) {
   EXPECT_EQ(coverage(table, 320), "table(1, 2), table(1, 2)");
   EXPECT_EQ(coverage(table, 352), "table(1, 2) || table(1, 3), table(1, 2) && table(1, 3)");
   EXPECT_TRUE(kernel_.body.empty());
+}
+
+TEST_F(Visibility, TakesAnAlignedStepOutOfItsQuotientAndRemainder) {
+  const Expr first = natural("n0");
+  const Expr position = first + tile_axis("n", 64, 64);
+  tests_.align(first, 64);
+  EXPECT_EQ(to_string(tests_.without_carries(position / 128)), "n0 / 128");
+  EXPECT_EQ(to_string(tests_.without_carries(position % 128)), "n0 % 128 + n");
+  for (const Expr& carries : {position / 96, (position + 1) / 128, position % 32})
+    EXPECT_TRUE(tests_.without_carries(carries).same(carries)) << to_string(carries);
+}
+
+TEST_F(Visibility, FindsMasksThatAreSpeltAsArithmetic) {
+  using Spelling = std::function<Expr(const Axis& j, const Expr& score, const Expr& near, const Expr& v)>;
+  const Spelling spellings[] = {
+      [](auto& j, auto& score, auto& near, auto& v) { return sum(j, softmax(j, select(near, score, -kInfinity)) * v); },
+      [](auto& j, auto& score, auto& near, auto& v) { return sum(j, softmax(j, score + select(!near, -kInfinity, 0.0)) * v); },
+      [](auto& j, auto& score, auto& near, auto& v) { return sum(j, select(near, tanh(score), 0.0) * v); },
+      [](auto& j, auto& score, auto& near, auto& v) { return sum(j, score * to_real(near) * v); }};
+  for (const Spelling& spelling : spellings) {
+    const Variant variant{"spelt", "", [&](Spec& s) {
+                            const Axis i("i", s.dim("length", 128)), j("j", i.extent()), d("d", 4), e("e", 4);
+                            const Input x = s.input("x", {i, d});
+                            s.output("out", x.dtype(), {i, e})(i, e) =
+                                spelling(j, sum(d, x(i, d) * x(j, d)), j < i && i - j < 8, x(j, e));
+                          }};
+    const Problem problem = Problem::example(variant, {});
+    const Plan plan = plan_of(variant, {}, "tile_rows=16 tile_stream=16 splits=1");
+    EXPECT_LE(map_tiles(plan, problem, sample_inputs(problem, Sampling::Full)).tiles.size(), 2 * 8);
+    expect_reference(with_gradients(variant, {"x"}), {});
+  }
 }
 
 TEST_F(Visibility, TakesTheRangeOfTheKeysIdsOnceForAllTilesOfRows) {
