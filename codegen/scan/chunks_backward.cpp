@@ -14,7 +14,7 @@ class ChunkedBackward : public ChunkedForward {
  public:
   ChunkedBackward(const Group& group, const LinearRule& rule, const Expr& length, const Algorithm& algorithm,
                   Names& names)
-      : ChunkedForward(group, rule, length, false, algorithm, names) {
+      : ChunkedForward(group, rule, length, algorithm, names) {
     state_ = keep("states", {rule.d, rule.e}, entering_, narrow_);
     for (const Writer& writer : writers_) {
       // Only a corrected value takes the scan to make again.
@@ -39,7 +39,7 @@ class ChunkedBackward : public ChunkedForward {
   /// The reverse scan. It never reads the forward pass's states.
   void take_state_back() {
     const Expr& e = rule_.e;
-    const Expr turn = unused_axis("turn", chunk_.extent(), {scan_.value, chunk_});
+    const Expr turn = unused_axis(names_.fresh(scan_.name + "_turn"), chunk_.extent(), {scan_.value, chunk_});
     const auto reversed = [&](const Expr& x) {
       return simplify(substitute(x, {{chunk_, chunk_.extent() - 1 - turn}}));
     };
@@ -56,7 +56,7 @@ class ChunkedBackward : public ChunkedForward {
       return total;
     };
     if (rule_.correction) found.push_back(dot(j_, gradient_of_write(0), inverse_));
-    Expr update = simplify(whole_decay() * leaving);
+    Expr update = simplify(whole_decay_ * leaving);
     for (size_t p = 0; p < found.size(); ++p)
       update = update + summed(readers_[p].members, dot(i_, found[p], readers_[p].decayed));
     flow.value = reversed(update);
@@ -89,28 +89,18 @@ class ChunkedBackward : public ChunkedForward {
     start_ = define(std::move(start)).element();
   }
 
-  /// The gradients of the probes' vectors and of the keys. A decay that is the same along d goes into the
-  /// gradient of the scores, which leaves plain dots.
+  /// The gradients of the probes' vectors and of the keys.
   void take_vectors_back() {
     const auto& [d, e] = std::tie(rule_.d, rule_.e);
-    const bool by_channel = rule_.decays_by_channel();
     Exprs keys;
     for (const Expr& written : written_) keys.push_back(decay_from() * dot(e, written, leaving_));
     for (size_t p = 0; p < readers_.size(); ++p) {
       const Reader& reader = readers_[p];
-      const Expr between = decay_between(reader);
-      const auto spread = [&](const Expr& over, const Expr& terms) {
-        return by_channel ? Expr::make(Op::Sum, Type::Real, {over, terms * between, sees(reader)})
-                          : summed({over}, terms);
-      };
       Expr total = decay_to(reader) * dot(e, found_[p], state_);
       for (size_t n = 0; n < writers_.size(); ++n) {
-        const Expr plain = dot(e, found_[p], written_[n]);
-        const Expr scores = keep("grad_scores", unite(reader.members, {i_, j_}),
-                                 by_channel ? plain : select(sees(reader), between * plain, 0.0), narrow_);
-        total = total + spread(j_, scores * writers_[n].key);
-        keys[n] =
-            keys[n] + summed(reader.members, spread(i_, simplify(scores * reader.scale) * reader.vector));
+        const auto [vector, key] = through_scores(reader, writers_[n], dot(e, found_[p], written_[n]));
+        total = total + vector;
+        keys[n] = keys[n] + key;
       }
       const FuncDecl gradient = gradient_for(scan_.name + "_reader", tokens_by(unite(reader.members, {d})),
                                              simplify(reader.probe.scale * reader.probe.vector));
@@ -125,10 +115,42 @@ class ChunkedBackward : public ChunkedForward {
     }
   }
 
+  /// What a reader's vector and a writer's key get through their scores, whose gradient is `given`.
+  std::pair<Expr, Expr> through_scores(const Reader& reader, const Writer& writer, const Expr& given) {
+    const Exprs axes = unite(reader.members, {i_, j_});
+    const auto to_key = [&](const Expr& scores, const Expr& vector) {
+      return summed(reader.members, dot(i_, scores * reader.scale, vector));
+    };
+    if (!rule_.decays_by_channel()) {
+      const Expr scores =
+          keep("grad_scores", axes, select(sees(reader), decay_between(reader) * given, 0.0), narrow_);
+      return {dot(j_, scores, writer.key), to_key(scores, reader.vector)};
+    }
+    const Expr scores = keep("grad_scores", axes, given, narrow_);
+    Expr vector = 0.0;
+    Expr key = 0.0;
+    if (reader.probe.moment == Probe::Moment::After) {
+      // A step and itself give the decay two terms that must cancel, so no dot rounds them.
+      const Expr itself = substitute(scores, {{j_, i_}});
+      vector = itself * swapped(writer.key);
+      key = swapped(summed(reader.members, itself * reader.scale * reader.vector));
+    }
+    for (const auto& [exists, holds, late, early] : levels_of(reader)) {
+      const Expr own = select(holds, scores, 0.0);
+      vector = plus(vector, select(exists, late * dot(j_, own, times(writer.key, early)), 0.0));
+      key = plus(key, select(exists, early * to_key(own, times(reader.vector, late)), 0.0));
+    }
+    return {vector, key};
+  }
+
+  static Expr plus(const Expr& total, const Expr& term) {
+    return simplify(total.is(0) ? term : total + term);
+  }
+
   void add_pull(bool is_early, const Exprs& members, const Expr& vector, const FuncDecl& gradient) {
     const Exprs over = rule_.decays_by_channel() ? members : unite(members, {rule_.d});
     Expr& total = is_early ? early_pull_ : pull_;
-    total = simplify(total + summed(over, vector * at_step(gradient.element(), i_)));
+    total = plus(total, summed(over, vector * at_step(gradient.element(), i_)));
   }
 
   /// The gradient of a step's log-decay is the product of the decayed state with its own gradient. From one
@@ -142,9 +164,8 @@ class ChunkedBackward : public ChunkedForward {
     const Expr by_channel = keep("overlap", {rule_.d}, dot(rule_.e, state_, entering), real);
     Expr total = channels.empty() ? summed({rule_.d}, by_channel) : by_channel;
     for (const auto& [pull, counts] : {std::pair(pull_, j_ < i_), std::pair(early_pull_, j_ <= i_)}) {
-      if (pull.is(0)) continue;
-      total = total - Expr::make(Op::Sum, Type::Real,
-                                 {j_, swapped(keep("pull", unite({i_}, channels), pull, real)), counts});
+      if (!pull.is(0))
+        total = total - sum_over_steps(keep("pull", unite({i_}, channels), pull, real), counts);
     }
     define_tokens(gradient_for(scan_.name + "_decay", tokens_by(channels), log_decay_), i_, total);
   }

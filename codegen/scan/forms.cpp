@@ -9,15 +9,18 @@
 #include "attnc/codegen/scan/chunks.h"
 #include "attnc/codegen/scan/passes.h"
 #include "attnc/codegen/scan/reverse_steps.h"
+#include "attnc/codegen/schedule/scans.h"
 #include "attnc/dsl/error.h"
 #include "attnc/dsl/ops.h"
 
 namespace attnc::scan {
 namespace {
 
-/// A decay for each channel takes an exponential for each pair of steps in a chunk, so its chunks are short.
+/// A decay for each channel takes more dots each time that a chunk doubles, so its chunks are short.
 constexpr int64_t kShortChunk = 16;
 constexpr int64_t kLongChunk = 64;
+/// The side of a matrix instruction.
+constexpr int64_t kNarrowestMatrix = 16;
 
 bool has_scans(const Algorithm& algorithm) {
   return std::ranges::count(algorithm.funcs, Placement::Scan, &FuncDecl::placement) > 0;
@@ -49,20 +52,35 @@ double steps_of(const FuncDecl& scan, const Algorithm& algorithm, const Symbols&
   return size_of(extent) / (runs ? size_of(runs->axis.extent()) : 1);
 }
 
+/// Whether a state ends in two wide axes, and each step reads a vector along each.
+bool adds_outer_products(const FuncDecl& scan) {
+  if (scan.indices.size() < 3) return false;
+  const Exprs sides(scan.indices.end() - 2, scan.indices.end());
+  return std::ranges::all_of(sides, [&](const Expr& side) {
+    const auto is_vector = [&](const Expr& e) {
+      return e.op() == Op::Read && e.depends_on(scan.indices[0]) && e.depends_on(side) &&
+             intersect(sides, e.free_axes()).size() == 1;
+    };
+    return side.extent().is_const() && side.extent().integer() >= kNarrowestMatrix &&
+           any_node(scan.value, is_vector);
+  });
+}
+
 /// Chunks do more arithmetic than steps. A GPU wins that back on its tensor cores, and a CPU in its
 /// registers, where short chunks waste least, if the state is wide and has one decay.
 int64_t estimate_chunk(const LinearRule& rule, double steps, const Machine& machine) {
   const int64_t length = machine.gpu && !rule.decays_by_channel() ? kLongChunk : kShortChunk;
   const int64_t width = std::min(rule.d.extent().integer(), rule.e.extent().integer());
-  const bool pays =
-      machine.gpu ? machine.native_dot && width >= 16 : width >= 128 && !rule.decays_by_channel();
+  const bool pays = machine.gpu ? machine.native_dot && width >= kNarrowestMatrix
+                                : width >= 128 && !rule.decays_by_channel();
   return pays && steps >= static_cast<double>(std::max<int64_t>(length / 2, 32)) ? length : 1;
 }
 
 /// Gives each linear rule chunks of the length that `length_of` says, unless that is 1. False if it has none.
-bool chunk_rules(Algorithm& algorithm, bool is_local,
+bool chunk_rules(Algorithm& algorithm,
                  const std::function<int64_t(const FuncDecl&, const LinearRule&)>& length_of) {
   bool has_changed = false;
+  algorithm.funcs = in_order(std::move(algorithm.funcs));
   Names names(algorithm);
   for (Group& group : find_groups(algorithm)) {
     Algorithm isolated = algorithm;
@@ -70,7 +88,7 @@ bool chunk_rules(Algorithm& algorithm, bool is_local,
     const std::optional<LinearRule> rule = as_linear_rule(group, isolated);
     const int64_t length = rule ? length_of(*isolated.find_func(group.scans[0]), *rule) : 1;
     if (length == 1) continue;
-    const Form form = ChunkedForward(group, *rule, length, is_local, isolated, names).finish();
+    const Form form = ChunkedForward(group, *rule, length, isolated, names).finish();
     remove_group(group, isolated);
     isolated.funcs.insert(isolated.funcs.begin(), form.funcs.begin(), form.funcs.end());
     algorithm.funcs = in_order(std::move(isolated.funcs));
@@ -86,7 +104,7 @@ Expr training_length(const LinearRule& rule, const Algorithm& algorithm) {
   if (!algorithm.inputs.empty() && size_of(algorithm.inputs[0].dtype) == 2) return longest;
   const int64_t shortest = rule.decays_by_channel() ? kShortChunk / 2 : kShortChunk;
   const Expr width = min(rule.d.extent(), rule.e.extent());
-  return simplify(clamp(width / 32, 1, longest / shortest) * shortest);
+  return simplify(clamp(width / (rule.decays_by_channel() ? 32 : 64), 1, longest / shortest) * shortest);
 }
 
 Form form_with_gradients(const Group& group, const Algorithm& algorithm, Names& names) {
@@ -131,11 +149,8 @@ std::vector<FuncDecl> backpropagate(const Derivation& derivation,
     const Form& form = forms.emplace_back(form_with_gradients(group, algorithm, names));
     funcs.insert(funcs.end(), form.funcs.begin(), form.funcs.end());
   }
-  const auto in_chunks = [](const FuncDecl& func) {
-    return func.placement == Placement::Scan && func.schedule.chunk > 1;
-  };
-  const auto asks = std::ranges::find_if(algorithm.funcs, in_chunks);
-  if (asks != algorithm.funcs.end() && std::ranges::none_of(funcs, in_chunks))
+  const auto asks = std::ranges::find_if(algorithm.funcs, is_chunked);
+  if (asks != algorithm.funcs.end() && std::ranges::none_of(funcs, is_chunked))
     refuse_chunks(*asks->schedule.chunk, algorithm);
   for (size_t n = 0; n < groups.size(); ++n) cut_out(groups[n], forms[n], cut);
   for (FuncDecl& func : algorithm.funcs) {
@@ -170,6 +185,8 @@ std::vector<FuncDecl> backpropagate(const Derivation& derivation,
 
 std::optional<Algorithm> choose_forms(const Algorithm& algorithm, const Machine& machine,
                                       const Symbols& sizes, const Choices& choices) {
+  if (algorithm.derivation && std::ranges::any_of(algorithm.funcs, is_chunked))
+    return place_chunks(algorithm, machine);
   if (algorithm.derivation || !has_scans(algorithm)) return std::nullopt;
   const Schedule outside = choices.pinned.over(choices.tuned);
   const auto is_long = [&](const FuncDecl& func) {
@@ -180,7 +197,7 @@ std::optional<Algorithm> choose_forms(const Algorithm& algorithm, const Machine&
   if (std::ranges::any_of(algorithm.funcs, is_long) && outside.batch_invariant != true)
     changed = share_operands(std::move(changed));
   const bool shares = changed.funcs.size() > unshared;
-  const bool chunks = chunk_rules(changed, !machine.gpu, [&](const FuncDecl& scan, const LinearRule& rule) {
+  const bool chunks = chunk_rules(changed, [&](const FuncDecl& scan, const LinearRule& rule) {
     const Schedule given = outside.over(scan.schedule);
     // A schedule that has no `chunk`, but is tuned or counts steps, is for the scan as it is written.
     const bool is_stepwise =
@@ -189,19 +206,37 @@ std::optional<Algorithm> choose_forms(const Algorithm& algorithm, const Machine&
         is_stepwise ? 1 : estimate_chunk(rule, steps_of(scan, algorithm, sizes), machine));
   });
   if (!chunks && choices.pinned.chunk > 1) refuse_chunks(*choices.pinned.chunk, algorithm);
-  return shares || chunks ? std::optional(std::move(changed)) : std::nullopt;
+  if (chunks) return place_chunks(std::move(changed), machine);
+  return shares ? std::optional(std::move(changed)) : std::nullopt;
 }
 
 std::vector<int64_t> chunks_to_try(const Algorithm& algorithm, const Machine& machine, const Symbols& sizes) {
   std::vector<int64_t> lengths;
   if (algorithm.derivation || !has_scans(algorithm)) return lengths;
   Algorithm plain = inlined(algorithm);
-  chunk_rules(plain, false, [&](const FuncDecl& scan, const LinearRule&) {
+  chunk_rules(plain, [&](const FuncDecl& scan, const LinearRule&) {
     if (steps_of(scan, algorithm, sizes) >= kShortChunk)
       lengths = machine.gpu ? std::vector<int64_t>{64, 32, 16, 1} : std::vector<int64_t>{16, 32, 1};
     return 1;
   });
   return lengths;
+}
+
+std::vector<std::string> scans_without_chunks(const Algorithm& algorithm, const Symbols& sizes) {
+  std::vector<std::string> names;
+  if (!has_scans(algorithm)) return names;
+  Algorithm plain = inlined(algorithm);
+  chunk_rules(plain, [&](const FuncDecl& scan, const LinearRule&) {
+    names.push_back(scan.name);
+    return 1;
+  });
+  const std::vector<std::string> linear = std::exchange(names, {});
+  for (const FuncDecl& func : plain.funcs) {
+    if (func.placement == Placement::Scan && std::ranges::count(linear, func.name) == 0 &&
+        func.schedule.chunk != 1 && steps_of(func, plain, sizes) > kLongChunk && adds_outer_products(func))
+      names.push_back(func.name);
+  }
+  return names;
 }
 
 }  // namespace attnc::scan

@@ -91,6 +91,7 @@ class Isolator {
       if (!group_.reads_state(e)) return e;
       if (is_state(e)) return from_state(e);
       if (!is_smallest_reduction(e)) return {};
+      if (const Expr parts = split_sum(e); parts.defined()) return read_out(parts);
       Exprs inside;
       Exprs outside;
       for (const Expr& factor : e.op() == Op::Sum ? flatten(e[1], Op::Mul) : Exprs{e[1]})
@@ -98,6 +99,24 @@ class Isolator {
       const Expr read = readout_of(e.with({e[0], product_of(inside, Type::Real), e[2]}));
       return read.defined() ? simplify(read * product_of(outside, Type::Real)) : Expr();
     });
+  }
+
+  /// A sum of `x * (state + y)` as two, of which only one reads the state. Undefined for any other.
+  Expr split_sum(const Expr& e) const {
+    if (e.op() != Op::Sum || !e[2].is(true)) return {};
+    Exprs factors = flatten(e[1], Op::Mul);
+    const auto reads_state = [&](const Expr& part) { return group_.reads_state(part); };
+    const auto place = std::ranges::find_if(factors, reads_state);
+    const Expr both = *place;
+    if (std::ranges::count_if(factors, reads_state) > 1 || (both.op() != Op::Add && both.op() != Op::Sub) ||
+        std::ranges::all_of(both.operands(), reads_state))
+      return {};
+    Exprs sums;
+    for (const Expr& term : both.operands()) {
+      *place = term;
+      sums.push_back(summed({e[0]}, product_of(factors, Type::Real)));
+    }
+    return both.with(sums);
   }
 
   bool is_smallest_reduction(const Expr& e) const {

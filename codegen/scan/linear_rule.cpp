@@ -6,6 +6,7 @@
 
 #include "attnc/codegen/analysis/axes.h"
 #include "attnc/codegen/analysis/simplify.h"
+#include "attnc/codegen/scan/decays.h"
 #include "attnc/codegen/scan/layout.h"
 #include "attnc/dsl/ops.h"
 #include "attnc/dsl/rewrite.h"
@@ -15,6 +16,7 @@ namespace {
 
 /// More terms than any rule has. It keeps a product of many sums from multiplying out without end.
 constexpr size_t kMostMonomials = 64;
+constexpr int64_t kMostWrites = 8;
 
 /// A product of `factors`, which do not read the state, and maybe of one thing that does.
 struct Monomial {
@@ -73,7 +75,8 @@ class Expander {
       case Op::Div: return x[0].is(1) ? std::nullopt : times(expand(x[0], along), expand(1.0 / x[1], along));
       case Op::ToReal: return x[0].type() == Type::Bool ? where(x[0], 1.0, along) : std::nullopt;
       case Op::Select: return added(where(x[0], x[1], along), where(!x[0], x[2], along));
-      case Op::Sum: return reads_state && along.same(d_) ? contracted(x) : std::nullopt;
+      case Op::Sum:
+        return !reads_state ? written_out(x, along) : along.same(d_) ? contracted(x) : std::nullopt;
       default: return std::nullopt;
     }
   }
@@ -116,6 +119,16 @@ class Expander {
     return terms;
   }
 
+  /// A short sum of outer products is several writes.
+  std::optional<Polynomial> written_out(const Expr& sum, const Expr& along) const {
+    const Expr& count = sum[0].extent();
+    if (!count.is_const() || count.integer() > kMostWrites) return std::nullopt;
+    std::optional<Polynomial> terms = Polynomial{};
+    for (int64_t n = 0; n < count.integer(); ++n)
+      terms = added(terms, expand(simplify(substitute(select(sum[2], sum[1], 0.0), {{sum[0], n}})), along));
+    return terms;
+  }
+
   std::optional<Polynomial> contracted(const Expr& sum) const {
     const Expr& over = sum[0];
     if (!over.extent().same(d_.extent())) return std::nullopt;
@@ -141,35 +154,6 @@ class Expander {
   Expr d_;
   Expr e_;
 };
-
-/// Whether `x` is never negative, and has no slope wherever it is zero.
-bool is_decay(const Expr& x, const Algorithm& algorithm) {
-  const auto is_one = [&](const Expr& part) { return is_decay(part, algorithm); };
-  switch (x.op()) {
-    case Op::Const: return x.number() >= 0;
-    case Op::Exp:
-    case Op::Softplus: return true;
-    case Op::Pow:
-    case Op::StopGradient: return is_one(x[0]);
-    case Op::ToReal: return x[0].type() == Type::Bool;
-    case Op::Add:
-    case Op::Mul:
-    case Op::Div:
-    case Op::Min: return is_one(x[0]) && is_one(x[1]);
-    case Op::Select: return is_one(x[1]) && is_one(x[2]);
-    // One less a sigmoid is a sigmoid.
-    case Op::Sub:
-      return x[0].is(1) && x[1].op() == Op::Div && x[1][0].is(1) && x[1][1].op() == Op::Add &&
-             x[1][1][0].is(1) && is_one(x[1][1][1]);
-    case Op::Read: {
-      if (const FuncDecl* func = algorithm.find_func(x.name()))
-        return func->placement != Placement::Scan && func->padding >= 0 && is_one(func->value);
-      const Domain& domain = algorithm.find_input(x.name())->domain;
-      return domain.kind == Domain::Kind::Range && domain.low.is_const() && domain.low.number() > 0;
-    }
-    default: return false;
-  }
-}
 
 Expr logarithm(const Exprs& factors) {
   // Far below the decay that counts as a reset, and within the range of f32.

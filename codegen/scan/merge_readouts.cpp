@@ -13,8 +13,14 @@
 namespace attnc::scan {
 namespace {
 
-Expr without_single_sum(const Expr& e) {
-  if (e.op() != Op::Sum || !e[0].extent().is(1) || !e[2].is(true)) return {};
+/// A sum over the rows of a chunked state stays, however few they are.
+Expr without_single_sum(const Expr& e, const Algorithm& algorithm) {
+  const auto has_those_rows = [&](const FuncDecl& func) {
+    return is_chunked(func) && func.indices.back().same(e[0]);
+  };
+  if (e.op() != Op::Sum || !e[0].extent().is(1) || !e[2].is(true) ||
+      std::ranges::any_of(algorithm.funcs, has_those_rows))
+    return {};
   return simplify(substitute(e[1], {{e[0], 0}}));
 }
 
@@ -80,9 +86,8 @@ Algorithm merge_readouts(Algorithm algorithm) {
   // Some of the funcs at a form's boundary are mere copies.
   algorithm = inline_funcs(std::move(algorithm), Placement::Auto);
   for (FuncDecl& func : funcs) {
-    func.value = rewrite(func.value, {}, without_single_sum);
-    if (algorithm.derivation && func.placement == Placement::Scan && func.schedule.chunk > 1)
-      func.schedule.chunk = length_of_chunks(func);
+    func.value = rewrite(func.value, {}, [&](const Expr& e) { return without_single_sum(e, algorithm); });
+    if (algorithm.derivation && is_chunked(func)) func.schedule.chunk = length_of_chunks(func);
   }
   for (size_t n = funcs.size(); n-- > 0;) {
     const FuncDecl readout = funcs[n];

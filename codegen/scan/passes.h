@@ -21,8 +21,17 @@ std::vector<FuncDecl> backpropagate(const Derivation& derivation,
 std::optional<Algorithm> choose_forms(const Algorithm& algorithm, const Machine& machine,
                                       const Symbols& sizes, const Choices& choices);
 
+/// Decides where the funcs that chunked scans have for each chunk are computed.
+///
+/// A GPU computes them for all chunks at once, in stages around the scans. On a CPU each scan's own loop
+/// computes them into tiles, so that a pass is one sweep over the tokens.
+Algorithm place_chunks(Algorithm algorithm, const Machine& machine);
+
 /// The values of `chunk` that are worth timing.
 std::vector<int64_t> chunks_to_try(const Algorithm& algorithm, const Machine& machine, const Symbols& sizes);
+
+/// The long scans of a bound algorithm that carry a matrix, but have no chunked form.
+std::vector<std::string> scans_without_chunks(const Algorithm& algorithm, const Symbols& sizes);
 
 /// Stores each dear operand of a scan that several heads share, such as a convolved key, so that it is
 /// computed once. Requires inlined funcs.

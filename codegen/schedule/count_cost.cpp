@@ -9,6 +9,8 @@
 #include "attnc/codegen/analysis/axes.h"
 #include "attnc/codegen/analysis/polynomial.h"
 #include "attnc/codegen/compile.h"
+#include "attnc/codegen/scan/passes.h"
+#include "attnc/codegen/schedule/scans.h"
 #include "attnc/dsl/print.h"
 #include "attnc/dsl/rewrite.h"
 
@@ -94,6 +96,7 @@ class CostCounter {
 
   Cost count() && {
     for (size_t place = 0; place < plan_.pipeline.stages.size(); ++place) add_stage(place);
+    check_scans();
     cost_.flops = amount_of(flops_);
     cost_.workspace.formula = amount_of(bytes_).formula;
     return std::move(cost_);
@@ -180,6 +183,17 @@ class CostCounter {
     }
   }
 
+  void check_scans() {
+    if (arch_ == nullptr || !plan_.machine.native_dot || plan_.choices.pinned.chunk == 1) return;
+    for (const std::string& name : scan::scans_without_chunks(written_, sizes_)) {
+      warn(
+          "the scan '{}' goes a step at a time, and does not use the tensor cores. Chunks need an update of "
+          "the form decay * state + outer products, with a decay that is plainly positive, such as an "
+          "exponential or an input with a positive domain. To keep the steps, pin chunk=1",
+          name);
+    }
+  }
+
   void add_buffers(const TileKernel& kernel, Cost::Stage& stage) {
     for_each<Assign>(kernel.body, [&](const Assign& assign) {
       const Buffer* buffer = program_.find(assign.target.name());
@@ -235,14 +249,14 @@ class CostCounter {
       const Exprs axes = statement.axes();
       const auto is_long = [](const Expr& axis) { return capacity_of(axis) >= kLongSide; };
       // No spelling changes the sums that the chunked form of a scan has.
-      const auto is_chunked = [&](const Expr& e) {
+      const auto is_of_chunks = [&](const Expr& e) {
         const FuncDecl* func = e.op() == Op::Read ? program_.algorithm.find_func(e.name()) : nullptr;
-        return func != nullptr && func->placement == Placement::Operand && !func->is_padded;
+        return func != nullptr && !func->is_padded && std::ranges::any_of(program_.algorithm.funcs, is_chunked);
       };
       ++stage.dots;
       if (fast.contains(sum.target.name())) {
         ++stage.matrix_dots;
-      } else if (may_warn && !any_node(sum.value, is_chunked) && axes.size() > 2 &&
+      } else if (may_warn && !any_node(sum.value, is_of_chunks) && axes.size() > 2 &&
                  std::ranges::all_of(axes, is_long)) {
         may_warn = false;
         warn(

@@ -46,6 +46,12 @@ int64_t tiles_of_scores(const Stage& stage) {
   return std::max<int64_t>({std::ssize(dots), std::ssize(stage.scores()), 1});
 }
 
+/// Where nothing streams, each dot of a result has a tile until all are added up.
+Exprs tiles_of_results(const Stage& stage) {
+  const Exprs sums = collect(stage.stores[0].value, [](const Expr& e) { return e.op() == Op::Sum; });
+  return stage.contracts && sums.size() > 1 ? sums : Exprs{stage.stores[0].target};
+}
+
 /// The sizes of one kernel.
 struct Sizes {
   int64_t rows;
@@ -62,7 +68,7 @@ class GpuEstimator final : public Estimator {
         real_bytes_(static_cast<int64_t>(size_of(algorithm.real_type()))),
         has_mma_(machine.native_dot && stage.contracts),
         scores_(tiles_of_scores(stage)) {
-    for (const Expr& sum : stage.stream.empty() ? Exprs{stage.stores[0].target} : stage.reductions()) {
+    for (const Expr& sum : stage.stream.empty() ? tiles_of_results(stage) : stage.reductions()) {
       for (const Expr& axis : intersect(stage.columns, sum.free_axes())) columns_ += axis.extent().integer();
     }
     if (stage.tiled_column.defined()) columns_ = tile_columns() * (stage.tiles_stream ? 1 : scores_ + 1);
@@ -291,6 +297,8 @@ class GpuEstimator final : public Estimator {
   int64_t shared_bytes(const Sizes& block) const {
     const int64_t own = has_mma_ ? block.rows * depth_ * 2 : block.rows * (depth_ + block.step) * real_bytes_;
     const int64_t converted = widens_in_registers(block.rows) ? 0 : converted_bytes_;
+    // Where nothing streams and no column is tiled, the operands are all one position.
+    if (stage_.stream.empty() && !stage_.tiled_column.defined()) return own + position_bytes_ + converted;
     return own + second_tile_bytes(block.rows) + block.step * (block.stages * position_bytes_ + converted);
   }
 

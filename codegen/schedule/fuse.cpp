@@ -232,8 +232,8 @@ Stage stage_for(const Store& store) {
 Pipeline fuse(const Algorithm& algorithm, const Symbols& sizes) {
   // An algorithm with gradients was placed before it was differentiated.
   const Algorithm placed = algorithm.derivation ? resolve_swaps(algorithm) : place_funcs(algorithm, sizes);
-  const Separated read_out =
-      separate_readouts(delay_overwrites(scan_running_sums(guard_gathers(scan::merge_readouts(placed)))));
+  const Separated read_out = separate_readouts(
+      delay_overwrites(scan_running_sums(guard_gathers(put_after_scans(scan::merge_readouts(placed))))));
   const Algorithm& inlined = read_out.algorithm;
   auto [separated, reasons] = separate_reductions(inlined);
   reasons.insert(read_out.reasons.begin(), read_out.reasons.end());

@@ -49,6 +49,12 @@ Store in_axes_of(const Store& store, const Expr& element) {
   return {simplify(substitute(target, renamed)), simplify(substitute(value, renamed))};
 }
 
+/// The scan that a local is the end of, if any.
+const FuncDecl* inner_scan(const FuncDecl& local, const Algorithm& algorithm) {
+  const FuncDecl* scan = scan_read_by(local, algorithm);
+  return scan != nullptr && !is_chunked(*scan) ? scan : nullptr;
+}
+
 /// The funcs of one placement that `root` reads, or that those read in turn, in the order of their
 /// definitions.
 std::vector<const FuncDecl*> reached_from(Expr root, Placement placement, const Algorithm& algorithm) {
@@ -56,8 +62,7 @@ std::vector<const FuncDecl*> reached_from(Expr root, Placement placement, const 
   for (const FuncDecl& func : algorithm.funcs | std::views::reverse) {
     if (func.placement != placement || reads_in(root, func.name).empty()) continue;
     found.insert(found.begin(), &func);
-    // A local may be the end of a scan, which reads other locals.
-    const FuncDecl* inner = placement == Placement::Local ? scan_read_by(func, algorithm) : nullptr;
+    const FuncDecl* inner = placement == Placement::Local ? inner_scan(func, algorithm) : nullptr;
     root = root + (inner != nullptr ? inner->value : func.value);
   }
   return found;
@@ -93,13 +98,14 @@ std::optional<Stage> following(Store store, const Algorithm& algorithm,
                                const Rule& guarded = std::identity()) {
   Stage stage{.scan = Recurrence{}};
   Recurrence& loop = *stage.scan;
-  for (const FuncDecl* scan : reached_from(store.value, Placement::Scan, algorithm)) {
+  const FuncDecl* own = scan_read_by({.indices = store.target.operands(), .value = store.value}, algorithm);
+  if (own == nullptr) return std::nullopt;
+  for (const FuncDecl* scan : reached_from(store.value + own->element(), Placement::Scan, algorithm)) {
     const Expr element = loop.states.emplace_back(carried(*scan, guarded)).update.target;
     if (!reads_in(store.value, scan->name).empty()) store = in_axes_of(store, element);
     stage.schedule = scan->schedule.over(stage.schedule);
     if (!element[0].same(loop.time())) return std::nullopt;
   }
-  if (loop.states.empty()) return std::nullopt;
   const Expr& time = loop.time();
   const bool is_stepped = store.target.depends_on(time);
   const auto is_astray = [&](const Expr& e) {
@@ -234,11 +240,41 @@ class ReadoutSeparator {
 
 }  // namespace
 
+bool is_chunked(const FuncDecl& func) { return func.placement == Placement::Scan && func.schedule.chunk > 1; }
+
 const FuncDecl* scan_read_by(const FuncDecl& func, const Algorithm& algorithm) {
-  const auto found = std::ranges::find_if(algorithm.funcs, [&](const FuncDecl& other) {
-    return other.placement == Placement::Scan && func.reads(other.name);
+  const auto first = [&](const auto& matches) {
+    const auto found = std::ranges::find_if(algorithm.funcs, matches);
+    return found == algorithm.funcs.end() ? nullptr : &*found;
+  };
+  const auto first_read = [&](Placement placement) {
+    return first(
+        [&](const FuncDecl& other) { return other.placement == placement && func.reads(other.name); });
+  };
+  if (const FuncDecl* scan = first_read(Placement::Scan)) return scan;
+  const FuncDecl* local = func.placement == Placement::Local ? nullptr : first_read(Placement::Local);
+  // No two scans in chunks have the same time.
+  return first([&](const FuncDecl& scan) {
+    return local != nullptr && is_chunked(scan) && contains(local->indices, scan.indices[0]);
   });
-  return found == algorithm.funcs.end() ? nullptr : &*found;
+}
+
+Algorithm put_after_scans(Algorithm algorithm) {
+  const Algorithm written = algorithm;
+  for (const FuncDecl& scan : written.funcs | std::views::filter(is_chunked)) {
+    std::vector<FuncDecl> waiting;
+    bool has_passed = false;
+    for (FuncDecl& func : std::exchange(algorithm.funcs, {})) {
+      const auto is_read = [&](const FuncDecl& other) { return func.reads(other.name); };
+      const bool is_scan = func.name == scan.name;
+      const bool waits = !has_passed && !is_scan &&
+                         (scan_read_by(func, written) == &scan || std::ranges::any_of(waiting, is_read));
+      (waits ? waiting : algorithm.funcs).push_back(std::move(func));
+      if (is_scan) algorithm.funcs.insert(algorithm.funcs.end(), waiting.begin(), waiting.end());
+      has_passed = has_passed || is_scan;
+    }
+  }
+  return algorithm;
 }
 
 Exprs independent_in(const Expr& root, const Expr& element) {
@@ -273,13 +309,18 @@ Stage scan_stage(const Store& store, const Algorithm& algorithm) {
   Expr values = store.value;
   for (const Carried& state : loop.states) values = values + state.update.value;
   for (const FuncDecl* local : reached_from(values, Placement::Local, algorithm)) {
-    const FuncDecl* inner = scan_read_by(*local, algorithm);
+    const FuncDecl* inner = inner_scan(*local, algorithm);
     loop.locals.push_back({without_single_axes({guarded(local->element()), guarded(local->value)}, loop),
                            inner != nullptr ? std::optional(carried(*inner, guarded)) : std::nullopt});
   }
   // The dots of a chunk take the last two axes as a matrix.
-  if (const Exprs axes = loop.axes(); stage.schedule.chunk > 1)
-    loop.independent = subtract(loop.independent, {axes.end()[-2]});
+  if (const Exprs axes = loop.axes(); stage.schedule.chunk > 1) {
+    const auto spans_rows = [&](const Local& local) {
+      return any_node(local.store.value, [&](const Expr& e) { return e.same(axes.back()); });
+    };
+    const bool holds_all = std::ranges::any_of(loop.locals, spans_rows);
+    loop.independent = subtract(loop.independent, {axes.end() - 2, axes.end() - (holds_all ? 0 : 1)});
+  }
   return stage;
 }
 
@@ -307,8 +348,8 @@ void share_out_state(Stage& stage) {
   const Store& update = scan.states.back().update;
   Expr rows = best_rows(subtract(scan.independent, scan.time().free_axes()), update.value, update.target,
                         has_fixed_extent);
-  if (stage.is_backward && update.target.operands().size() > 1) {
-    // A backward scan puts its rows last. Its stores may sum over them, since a tile then holds them all.
+  if ((stage.is_backward || stage.schedule.chunk > 1) && update.target.operands().size() > 1) {
+    // A derived scan puts its rows last. Its stores may sum over them, since a tile then holds them all.
     const Expr& last = update.target.operands().back();
     const auto keeps_apart = [&](const Carried& state) {
       return std::ranges::all_of(scan.states, [&](const Carried& user) {

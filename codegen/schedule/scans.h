@@ -9,8 +9,15 @@
 /// Fuses a scan with the definitions that read it, so that its state never leaves a task.
 namespace attnc {
 
-/// A scan that a definition reads, or null. After separate_readouts() all that it reads have one time.
+/// Whether a func is a scan whose steps are chunks of another's.
+bool is_chunked(const FuncDecl& func);
+
+/// A scan that a definition reads, or whose locals it reads, or null. After separate_readouts() all that it
+/// reads have one time.
 const FuncDecl* scan_read_by(const FuncDecl& func, const Algorithm& algorithm);
+
+/// Moves each func that reads a scan's locals behind that scan, and so behind all that its loop needs.
+Algorithm put_after_scans(Algorithm algorithm);
 
 /// Leaves only readers that can run inside their scan's loop. Any other reads a stored func instead: the
 /// smallest reduction of the state that it needs, or failing that the state at every step.

@@ -28,8 +28,10 @@ class ScanTiler {
 
   void build(int64_t chunk) {
     for (const Carried& state : scan_.states) {
-      const Expr tile =
-          builder_.tile(state.name() + "_tile", subtract(here(state.update.target).free_axes(), {time_}));
+      // The rows come first, and the other axes keep their order.
+      const Exprs axes = subtract(here(state.update.target).free_axes(), {time_});
+      const Expr tile = builder_.kernel().declare(state.name() + "_tile",
+                                                  unite(intersect({builder_.kernel().row}, axes), axes));
       states_[state.name()] = {state.update.target, tile, tile};
       builder_.assign(tile, lower(here(state.initial)));
     }
@@ -237,7 +239,7 @@ class ScanTiler {
 
   void compute(const Local& local) {
     ExprMap<Expr> positions = positions_;
-    for (const Expr& axis : local.store.target.free_axes())
+    for (const Expr& axis : subtract(local.store.target.free_axes(), stage_.rows))
       positions[axis] = builder_.whole_axis(axis, Rank::Column);
     if (local.scan) {
       positions[scan_.time()] = now_;
@@ -247,13 +249,39 @@ class ScanTiler {
                              subtract(local.scan->update.target.operands(), local.store.target.free_axes())}};
       return ScanTiler(inner, positions, builder_).build(1);
     }
-    builder_.assign(substitute(local.store.target, positions),
-                    lower(simplify(substitute(local.store.value, positions))));
+    const Expr target = simplify(substitute(local.store.target, positions));
+    builder_.assign(target, lower_for(target, simplify(substitute(local.store.value, positions))));
+  }
+
+  Expr lower_for(const Expr& target, const Expr& value) {
+    layout_ = target.free_axes();
+    Expr lowered = lower(value);
+    layout_.clear();
+    return lowered;
+  }
+
+  /// A matrix that lacks the rows lies as the target that it is for, or else as `model`, so that it is not
+  /// turned over on the way.
+  Expr new_tile(const std::string& hint, const Exprs& axes, const Expr& model = 0) {
+    for (const Exprs& order : {layout_, model.free_axes()}) {
+      if (has_dots() && !contains(axes, builder_.kernel().row) && subtract(axes, order).empty())
+        return builder_.kernel().declare(hint, intersect(order, axes));
+    }
+    return builder_.tile(hint, axes);
+  }
+
+  Expr map(const std::string& hint, const Expr& value) {
+    const Exprs axes = value.free_axes();
+    const Exprs whole = collect(
+        value, [&](const Expr& e) { return e.op() == Op::Read && e.free_axes().size() == axes.size(); });
+    Expr tile = new_tile(hint, axes, whole.empty() ? 0 : whole[0]);
+    builder_.assign(tile, value);
+    return tile;
   }
 
   /// A store that is dropped for a whole step is skipped.
   void put(const Expr& target, const Expr& value) {
-    const Expr lowered = lower(value);
+    const Expr lowered = lower_for(target, value);
     Expr is_wanted = true;
     Exprs indices = target.operands();
     for (Expr& index : indices) {
@@ -266,7 +294,16 @@ class ScanTiler {
 
   void update(const Expr& state, const Expr& value) {
     if (add_dots(value, state).defined()) return;
-    Expr next = lower(value);
+    set_state(state, lower(value));
+  }
+
+  void set_state(const Expr& state, Expr next) {
+    // A choice that is the same for every element is made once.
+    if (next.op() == Op::Select && next[0].free_axes().empty() && !state.free_axes().empty() &&
+        !any_node(next[0], [](const Expr& e) { return e.op() == Op::Read && e.type() == Type::Real; })) {
+      builder_.when(next[0], [&] { set_state(state, next[1]); });
+      return builder_.when(!next[0] && !next[2].same(state), [&] { set_state(state, next[2]); });
+    }
     // Where one slot takes a new value and the others keep theirs, only that one is written.
     const bool is_slot = next.op() == Op::Select && next[2].same(state) && next[0].op() == Op::Equal &&
                          contains(subtract(state.operands(), {builder_.kernel().row}), next[0][0]) &&
@@ -315,12 +352,11 @@ class ScanTiler {
     Expr initial = rewrite(lower(rest), [&](const Expr& part) {
       const auto is_read = [](const Expr& leaf) { return leaf.op() == Op::Read; };
       if (builder_.kernel().is_tile(part) || !any_node(part, is_read)) return part;
-      const bool is_cheap =
-          part.depends_on(builder_.kernel().row) && (part.op() == Op::Mul || part.op() == Op::Add);
-      return is_cheap ? Expr() : builder_.map("factor", part);
+      const bool is_cheap = part.free_axes().size() > 1 && (part.op() == Op::Mul || part.op() == Op::Add);
+      return is_cheap ? Expr() : map("factor", part);
     });
 
-    if (!total.defined()) total = builder_.tile("total", subtract(e.free_axes(), {time_}));
+    if (!total.defined()) total = new_tile("total", subtract(e.free_axes(), {time_}));
     for (const Factors& dot : dots)
       builder_.reduce(total, Op::Sum, dot.over, product_of(dot.inside, Type::Real),
                       std::exchange(initial, total));
@@ -358,7 +394,7 @@ class ScanTiler {
     for (const Expr& factor : factors.inside) {
       // What is summed for a norm is about to be divided by it.
       if (is_worth_a_tile(factor, factors.over) && !tiles_.contains(factor)) {
-        const Expr tile = builder_.map(name_for(factor), lower(factor));
+        const Expr tile = map(name_for(factor), lower(factor));
         tiles_[factor] = tile;
       }
       lowered.push_back(lower(factor));
@@ -372,7 +408,7 @@ class ScanTiler {
     const Factors factors = factors_of(e);
     const Expr value = product_of(lower_factors(factors), Type::Real);
     const Exprs axes = subtract(value.free_axes(), {factors.over});
-    if (!result.defined()) result = builder_.tile(e.op() == Op::Sum ? "total" : "largest", axes);
+    if (!result.defined()) result = new_tile(e.op() == Op::Sum ? "total" : "largest", axes);
     if (axes.size() > 1 && (has_dots() || !reads_state(e))) {
       builder_.reduce(result, e.op(), factors.over, value);
     } else {
@@ -415,6 +451,8 @@ class ScanTiler {
   /// The reductions that are a step ahead, with their tiles.
   std::vector<std::pair<Expr, Expr>> early_;
   ExprMap<Expr> produced_;
+  /// The axes of the target whose value is being lowered.
+  Exprs layout_;
   /// The expressions whose values the current block has in tiles.
   ExprMap<Expr> tiles_;
 };
@@ -429,10 +467,13 @@ Stage with_local_tiles(Stage stage, TileBuilder& builder) {
       for (size_t place = element.operands().size(); !element[--place].depends_on(scan.time());) {
         if (element[place].op() == Op::Axis) indices.insert(indices.begin(), read[place]);
       }
+      if (contains(stage.rows, element.operands().back())) std::ranges::rotate(indices, indices.end() - 1);
       return indices;
     };
     Exprs axes;
-    for (const Expr& axis : own_indices(element)) axes.push_back(builder.whole_axis(axis, Rank::Column));
+    for (const Expr& axis : own_indices(element))
+      axes.push_back(contains(stage.rows, axis) ? builder.kernel().row
+                                                : builder.whole_axis(axis, Rank::Column));
     const Expr tile = builder.kernel().declare(element.name() + "_tile", axes);
     const auto redirect = [&](Store& store) {
       for (Expr* e : {&store.target, &store.value}) {

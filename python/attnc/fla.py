@@ -215,20 +215,20 @@ def chunk_kda(
         if safe_gate and lower_bound is None:
             raise ValueError("'safe_gate' needs 'lower_bound' when the gate is computed here")
         g = _log_decay(g, A_log, dt_bias, lower_bound)
-    beta = _share(beta, use_beta_sigmoid_in_kernel, allow_neg_eigval)
-    v_first = state_v_first or transpose_state_layout
-    return _attend(
+    return fused_recurrent_gated_delta_rule(
         q,
         k,
         v,
-        g,
-        beta,
-        scale,
-        initial_state,
-        output_final_state,
-        use_qk_l2norm_in_kernel,
-        v_first,
-        cu_seqlens,
+        gk=g,
+        beta=beta,
+        scale=scale,
+        initial_state=initial_state,
+        output_final_state=output_final_state,
+        use_qk_l2norm_in_kernel=use_qk_l2norm_in_kernel,
+        use_beta_sigmoid_in_kernel=use_beta_sigmoid_in_kernel,
+        allow_neg_eigval=allow_neg_eigval,
+        state_v_first=state_v_first or transpose_state_layout,
+        cu_seqlens=cu_seqlens,
     )
 
 

@@ -1,8 +1,10 @@
 // Linear scans in chunks.
 
 #include <fmt/format.h>
+#include <gmock/gmock.h>
 
 #include "attnc/codegen/algorithm/bind.h"
+#include "attnc/codegen/cost.h"
 #include "attnc/codegen/scan/passes.h"
 #include "support/calls.h"
 #include "support/errors.h"
@@ -99,7 +101,29 @@ void rwkv(Spec& s) {
   x.finish(memory);
 }
 
-constexpr void (*kLinearRules[])(Spec&) = {retnet, mamba2, resetting_gla, mlstm, householder, rwkv};
+/// The present token is read with a bonus, and each head decays at its own rate.
+void bonus(Spec& s) {
+  const Layer x(s);
+  const Scan memory = x.state();
+  const Expr old = memory.before(x.h, x.d, x.e);
+  memory.update((1.0 - pow(2.0, -3.0 - x.h)) * old + x.k * x.v);
+  x.finish(memory, sum(x.d, x.q * (old + s.input("bonus", {x.h, x.d})(x.h, x.d) * x.k * x.v)));
+}
+
+/// A moving average of a sum of outer products, beside a scan that nothing reads.
+void average(Spec& s) {
+  const Layer x(s);
+  const Axis r("r", 2);
+  const Scan memory = x.state();
+  const Expr old = memory.before(x.h, x.d, x.e);
+  const Expr target = sum(r, select(r == 0, x.k, x.q) * s.input("u", {x.t, x.h, r, x.e})(x.t, x.h, r, x.e));
+  memory.update(old + sigmoid(x.scalar("rate")) * (target - old));
+  const Scan unread = s.scan("unread", x.t, {x.h, x.e});
+  unread.update(unread.before(x.h, x.e) + x.v);
+  x.finish(memory, x.v + sum(x.d, x.q * memory.after(x.h, x.d, x.e)));
+}
+
+constexpr void (*kLinearRules[])(Spec&) = {retnet, mamba2, resetting_gla, mlstm, householder, rwkv, bonus, average};
 
 TEST(Chunks, AgreeWithTheStepsForEachRuleInTheReference) {
   for (const auto& define : kLinearRules) {
@@ -159,7 +183,7 @@ TEST(Chunks, StayAccurateUnderResetsAndRepeatedKeys) {
     size_t gate_rank;
     int64_t chunk;
     const char* dtype;
-  } cases[] = {{3, 16, "f32"}, {4, 16, "bf16"}, {3, 1, "f32"}};
+  } cases[] = {{3, 16, "f32"}, {4, 16, "bf16"}, {4, 12, "f32"}, {3, 1, "f32"}};
   for (const auto& [gate_rank, chunk, dtype] : cases) {
     const Settings settings{{.chunk = chunk}, native_target()};
     const Kernel kernel(trained, {{"l2norm", true}}, settings);
@@ -174,6 +198,59 @@ TEST(Chunks, StayAccurateUnderResetsAndRepeatedKeys) {
       EXPECT_TRUE(match_reference(problem, inputs, kernel(inputs)));
     }
   }
+}
+
+TEST(Chunks, TakeADecayForEachChannelOfAnyStrengthInEachType) {
+  const Variant trained = with_gradients(specs::find("linear_attention"), {"q", "k", "gate"});
+  for (const char* dtype : {"f16", "f32"}) {
+    SCOPED_TRACE(dtype);
+    const Tensors inputs = sample_inputs(Problem::example(trained, gated_delta(19, 4, dtype)), Sampling::Varied);
+    const Tensor& gate = inputs.at("gate");
+    // One channel never decays, and the last resets at every step.
+    Shape index(gate.rank());
+    for (bool more = true; more; more = advance(index, gate.shape()))
+      gate.set(index, index[3] == 15 ? -kInfinity : -100 * std::pow(static_cast<double>(index[3]) / 14, 6));
+    const Kernel kernel(trained, {}, {{.chunk = 16}, native_target()});
+    EXPECT_TRUE(match_reference(Problem::of(trained, {}, inputs, {}, {.chunk = 1}), inputs, kernel(inputs)));
+  }
+}
+
+Cost cost_of(const Variant& variant, const Config& config, const std::string& target) {
+  const Planner planner(Problem::example(variant, config), {.target = target});
+  return planner.cost(planner.plan());
+}
+
+TEST(Chunks, TrainWideHeadsOnTheTensorCoresAndInTwoSweepsOfACpu) {
+  const Variant trained = with_gradients(specs::find("linear_attention"), {"q", "k", "v", "gate", "beta"});
+  for (const size_t gate_rank : {3, 4}) {
+    Config config = gated_delta(2048, gate_rank, "bf16");
+    config.options["key_dim"] = 128;
+    config.options["heads"] = 2;
+    const Cost on_gpu = cost_of(trained, config, "cuda:sm_90a");
+    EXPECT_TRUE(on_gpu.warnings.empty());
+    int64_t others = 0;
+    for (const Cost::Stage& stage : on_gpu.stages) others += stage.dots - stage.matrix_dots;
+    // The running sums of a decay for each channel, and of its gradient, stay in f32.
+    EXPECT_EQ(others, gate_rank == 4 ? 2 : 0);
+    const Cost on_cpu = cost_of(trained, config, "cpu:avx2");
+    EXPECT_EQ(std::ranges::count_if(on_cpu.stages, [](const Cost::Stage& stage) { return stage.dots > 0; }), 2);
+  }
+}
+
+TEST(Chunks, WarnOnAGpuOfADecayThatMayBeNegative) {
+  const auto warnings = [](const InputTraits& traits) {
+    const Variant variant{"gated", "", [&](Spec& s) {
+                            const Axis t("t", s.dim("steps", 512)), d("d", 16), e("e", 16);
+                            const Input k = s.input("k", {t, d});
+                            const Scan memory = s.scan("memory", t, {d, e});
+                            memory.update(s.input("decay", {t}, traits)(t) * memory.before(d, e) +
+                                          k(t, d) * s.input("v", {t, e})(t, e));
+                            s.output("out", k.dtype(), {t, e})(t, e) = sum(d, k(t, d) * memory.after(d, e));
+                          }};
+    return cost_of(variant, {{{"dtype", "bf16"}}}, "cuda:sm_80").warnings;
+  };
+  EXPECT_THAT(warnings({}), ::testing::ElementsAre(::testing::HasSubstr("'memory' goes a step at a time")));
+  EXPECT_THAT(warnings({.domain = Domain::range(0.5, 1.0)}), ::testing::IsEmpty());
 }
 
 TEST(Chunks, AreChosenForLongSequencesUnlessAScheduleIsForSteps) {

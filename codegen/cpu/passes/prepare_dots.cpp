@@ -64,7 +64,15 @@ class DotPreparer {
   }
 
   Expr as_vectors(const Expr& operand, const Expr& axis, Block& block) {
-    return is_contiguous(operand, axis) ? operand : copy(operand, axis, block);
+    if (is_contiguous(operand, axis)) return operand;
+    for (const Statement& earlier : block | std::views::reverse) {
+      const Map* map = earlier.as<Map>();
+      if (overlap(writes_of(earlier), names_in(operand))) break;
+      if (map != nullptr && map->value.same(operand) && copies_.contains(map->target) &&
+          map->target.operands().back().same(axis))
+        return map->target;
+    }
+    return *copies_.insert(copy(operand, axis, block)).first;
   }
 
   /// The axis along which a copy of `operand` is cheapest.
@@ -155,7 +163,9 @@ class DotPreparer {
     }
     // Many rows repay turning the right operand over.
     const bool is_reused = dot.target.depends_on(kernel_.row) && capacity_of(kernel_.row) >= 4 * kFewRows;
-    const bool is_inner = is_contiguous(dot.right(), dot.over[0]) && !is_reused;
+    // So do short sums beside many rows, which would spend most of their time adding up lanes.
+    const bool is_short = kernel_.lanes == Lanes::Rows && capacity_of(dot.over[0]) <= 4 * kFewRows;
+    const bool is_inner = is_contiguous(dot.right(), dot.over[0]) && !is_reused && !is_short;
     dot.lanes = is_inner ? dot.over[0] : column;
     const Expr fused = is_contiguous(dot.right(), dot.lanes) ? decoded(dot.right(), block) : Expr();
     const Expr left = is_inner    ? as_vectors(dot.left(), dot.lanes, block)
@@ -178,6 +188,7 @@ class DotPreparer {
 
   TileKernel& kernel_;
   const Program& program_;
+  /// The tiles that as_vectors() has made, which later dots may share.
   ExprSet copies_;
 };
 

@@ -161,6 +161,17 @@ int block_of_sums(const Loops& loops, const std::vector<const Reduce*>& reductio
   return lanes.same(loops.kernel.row) ? loops.row_vectors() : 1;
 }
 
+/// The same for a nest of maps. Those in the step of a scan are so short that an inner loop would take as
+/// long as their work.
+int block_of_maps(const Loops& loops, const Exprs& axes, const Expr& lanes) {
+  const std::vector<FuncDecl>& funcs = loops.program.algorithm.funcs;
+  if (axes.size() < 2 || !contains(axes, lanes) ||
+      std::ranges::count(funcs, Placement::Scan, &FuncDecl::placement) == 0)
+    return 1;
+  if (lanes.extent().is_const()) return loops.vectors_along(lanes, 4);
+  return lanes.same(loops.kernel.row) ? loops.row_vectors() : 1;
+}
+
 /// The reads of tiles that a nest with a store in it leaves unchanged.
 Exprs unchanged_reads(const Loops& loops, std::span<const Statement* const> group) {
   if (std::ranges::all_of(group, reduces)) return {};
@@ -247,7 +258,8 @@ void emit_nest(const Loops& loops, std::span<const Statement* const> group) {
   }
   const Exprs reduced = reductions.empty() ? Exprs{} : reductions[0]->over;
   const Exprs kept = subtract(group[0]->axes(), reduced);
-  const int vectors = block_of_sums(loops, reductions, kept);
+  const int vectors =
+      reductions.empty() ? block_of_maps(loops, kept, first.lanes) : block_of_sums(loops, reductions, kept);
   Names inner = loops.names;
   Nest nest(loops, first.lanes, vectors, kept.empty() ? loops.names : inner);
   const std::string block = vectors > 1 ? inner.fresh(first.lanes.name() + "_block") : "";
@@ -268,7 +280,8 @@ void emit_nest(const Loops& loops, std::span<const Statement* const> group) {
   const Exprs unchanged = vectors > 1 ? unchanged_reads(loops, group) : Exprs{};
   const auto is_fixed = [&](const Expr& read) { return intersect(read.free_axes(), reduced).empty(); };
   for (const Expr& read : unchanged) {
-    if (is_fixed(read)) nest.hold(read, block, for_vectors);
+    if (is_fixed(read) && !(reductions.empty() && read.depends_on(first.lanes)))
+      nest.hold(read, block, for_vectors);
   }
   open_all(loops, reduced, first.lanes);
   for (const Expr& read : unchanged) {

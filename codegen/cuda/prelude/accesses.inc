@@ -92,4 +92,11 @@ DEVICE auto run_of(const T* like, const real (&values)[kCount]) {
 
 //@ store_run
 template <typename T, int kCount>
-DEVICE void store_run(T* to, const real (&values)[kCount]) { *(decltype(run_of(to, values))*)to = run_of(to, values); }
+DEVICE void store_run(T* to, const real (&values)[kCount]) {
+  // The compiler would store a struct of four words one at a time.
+  if constexpr (sizeof(T) * kCount == 16) {
+    *(uint4*)to = as<uint4>(run_of(to, values));
+  } else {
+    *(decltype(run_of(to, values))*)to = run_of(to, values);
+  }
+}
