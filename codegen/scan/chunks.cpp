@@ -41,7 +41,8 @@ ChunkedForward::ChunkedForward(const Group& group, const LinearRule& rule, const
     const Expr each = keep("log_decay", axes, at_step(log_decay_, i_), algorithm.real_type());
     total_ = keep("total_decay", axes, sum_over_steps(each, j_ <= i_), algorithm.real_type());
     whole_decay_ = faded(substitute(total_, {{i_, length_ - 1}}));
-    if (rule.decays_by_channel()) whole_decay_ = keep("factor", {rule.d}, whole_decay_, algorithm.real_type());
+    if (rule.decays_by_channel())
+      whole_decay_ = keep("factor", {rule.d}, whole_decay_, algorithm.real_type());
   }
   for (const Write& write : rule.writes) add_writer(write);
   for (size_t n = 0; n < rule.readouts.size(); ++n)

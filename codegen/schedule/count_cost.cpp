@@ -251,7 +251,8 @@ class CostCounter {
       // No spelling changes the sums that the chunked form of a scan has.
       const auto is_of_chunks = [&](const Expr& e) {
         const FuncDecl* func = e.op() == Op::Read ? program_.algorithm.find_func(e.name()) : nullptr;
-        return func != nullptr && !func->is_padded && std::ranges::any_of(program_.algorithm.funcs, is_chunked);
+        return func != nullptr && !func->is_padded &&
+               std::ranges::any_of(program_.algorithm.funcs, is_chunked);
       };
       ++stage.dots;
       if (fast.contains(sum.target.name())) {

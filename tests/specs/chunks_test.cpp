@@ -123,7 +123,8 @@ void average(Spec& s) {
   x.finish(memory, x.v + sum(x.d, x.q * memory.after(x.h, x.d, x.e)));
 }
 
-constexpr void (*kLinearRules[])(Spec&) = {retnet, mamba2, resetting_gla, mlstm, householder, rwkv, bonus, average};
+constexpr void (*kLinearRules[])(Spec&) = {retnet,      mamba2, resetting_gla, mlstm,
+                                           householder, rwkv,   bonus,         average};
 
 TEST(Chunks, AgreeWithTheStepsForEachRuleInTheReference) {
   for (const auto& define : kLinearRules) {
@@ -204,7 +205,8 @@ TEST(Chunks, TakeADecayForEachChannelOfAnyStrengthInEachType) {
   const Variant trained = with_gradients(specs::find("linear_attention"), {"q", "k", "gate"});
   for (const char* dtype : {"f16", "f32"}) {
     SCOPED_TRACE(dtype);
-    const Tensors inputs = sample_inputs(Problem::example(trained, gated_delta(19, 4, dtype)), Sampling::Varied);
+    const Tensors inputs =
+        sample_inputs(Problem::example(trained, gated_delta(19, 4, dtype)), Sampling::Varied);
     const Tensor& gate = inputs.at("gate");
     // One channel never decays, and the last resets at every step.
     Shape index(gate.rank());
@@ -233,7 +235,8 @@ TEST(Chunks, TrainWideHeadsOnTheTensorCoresAndInTwoSweepsOfACpu) {
     // The running sums of a decay for each channel, and of its gradient, stay in f32.
     EXPECT_EQ(others, gate_rank == 4 ? 2 : 0);
     const Cost on_cpu = cost_of(trained, config, "cpu:avx2");
-    EXPECT_EQ(std::ranges::count_if(on_cpu.stages, [](const Cost::Stage& stage) { return stage.dots > 0; }), 2);
+    EXPECT_EQ(std::ranges::count_if(on_cpu.stages, [](const Cost::Stage& stage) { return stage.dots > 0; }),
+              2);
   }
 }
 

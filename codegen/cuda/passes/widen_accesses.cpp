@@ -35,7 +35,8 @@ int64_t longest_run(const Statement& statement, const BlockKernel& kernel, const
   }
   if (!kernel.is_shared(map.target)) {
     const int64_t run = kChunkBytes / static_cast<int64_t>(size_of(program.find(map.target.name())->dtype));
-    const bool is_plain = map.value.is_const() || (statement.is<Map>() && run == kChunkBytes / 2 && kernel.is_shared(map.value));
+    const bool is_plain = map.value.is_const() ||
+                          (statement.is<Map>() && run == kChunkBytes / 2 && kernel.is_shared(map.value));
     return is_plain && run < kChunkBytes && has_runs(map.target, axis, run, program, multiples) ? run : 1;
   }
   const int64_t run = kChunkBytes / static_cast<int64_t>(size_of(kernel.tile_of(map.target).dtype));

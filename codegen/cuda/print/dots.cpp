@@ -124,7 +124,8 @@ void emit_fragments(Emitter& emitter, const Map& map) {
   const BlockKernel& kernel = emitter.kernel;
   const std::string fragments = c_name(map.target.name());
   if (!kernel.is_shared(map.value))
-    return emitter.out.line("to_{}fragments({}, {});", size_of(kernel.tile_of(map.target).dtype) == 1 ? "byte_" : "",
+    return emitter.out.line("to_{}fragments({}, {});",
+                            size_of(kernel.tile_of(map.target).dtype) == 1 ? "byte_" : "",
                             c_name(map.value.name()), fragments);
   emitter.out.line("load_fragments<{}>({}, {}, {});", kernel.rows.granule(), emitter.printer.tile(map.value),
                    warp_origin(emitter, kernel.rows, kernel.row), fragments);

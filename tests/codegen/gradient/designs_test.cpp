@@ -58,7 +58,8 @@ TEST(Scatter, AddsUpEveryReaderInTheSameOrderWhateverTheThreads) {
 TEST(Scatter, AddsUpListsOfTokensSlabBySlab) {
   const Variant variant = with_gradients(specs::find("sparse_attention"), {"q", "kv"});
   // These reads make three slabs, of which the last is short.
-  const Options sizes = {{"q_len", 150}, {"kv_len", 40}, {"top_k", 500}, {"heads", 2}, {"kv_heads", 1}, {"key_dim", 4}};
+  const Options sizes = {{"q_len", 150}, {"kv_len", 40},  {"top_k", 500},
+                         {"heads", 2},   {"kv_heads", 1}, {"key_dim", 4}};
   expect_reference(variant, {.target = native_target()}, sizes);
   for (const char* empty : {"q_len", "top_k"}) {
     Options fewer = sizes;

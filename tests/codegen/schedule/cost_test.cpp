@@ -74,7 +74,7 @@ TEST(Cost, AWindowTrainsInFourTimesTheMemoryOfItsInputs) {
 
 TEST(Cost, ListsOfTokensTrainInFarLessThanARowForEachRead) {
   const Variant variant = with_gradients(specs::find("sparse_attention"), {"q", "kv"});
-  const Options sizes = {{"dtype", "bf16"}, {"q_len", 8192},  {"kv_len", 8192},  {"top_k", 2048},
+  const Options sizes = {{"dtype", "bf16"}, {"q_len", 8192}, {"kv_len", 8192}, {"top_k", 2048},
                          {"heads", 64},     {"kv_heads", 1}, {"key_dim", 576}, {"value_dim", 512}};
   for (const char* target : {"cpu:avx2", "cuda:sm_90a"}) {
     const Cost cost = cost_of(variant, sizes, target);
@@ -118,7 +118,8 @@ Variant with_scores(const std::function<Expr(const Axis& d, const Expr& q, const
 }
 
 TEST(Placing, KeepsTheWidthOfAShiftedValueLast) {
-  const Variant variant = with_scores([](const Axis& d, const Expr& q, const Expr& k) { return sum(d, q * k); });
+  const Variant variant =
+      with_scores([](const Axis& d, const Expr& q, const Expr& k) { return sum(d, q * k); });
   const Algorithm algorithm = with_gradients(variant, {"v"}).instantiate({});
   EXPECT_TRUE(algorithm.find_func("v_operand")->shape.back().is(64));
 }

@@ -73,8 +73,12 @@ TEST_F(Visibility, TakesAnAlignedStepOutOfItsQuotientAndRemainder) {
 TEST_F(Visibility, FindsMasksThatAreSpeltAsArithmetic) {
   using Spelling = std::function<Expr(const Axis& j, const Expr& score, const Expr& near, const Expr& v)>;
   const Spelling spellings[] = {
-      [](auto& j, auto& score, auto& near, auto& v) { return sum(j, softmax(j, select(near, score, -kInfinity)) * v); },
-      [](auto& j, auto& score, auto& near, auto& v) { return sum(j, softmax(j, score + select(!near, -kInfinity, 0.0)) * v); },
+      [](auto& j, auto& score, auto& near, auto& v) {
+        return sum(j, softmax(j, select(near, score, -kInfinity)) * v);
+      },
+      [](auto& j, auto& score, auto& near, auto& v) {
+        return sum(j, softmax(j, score + select(!near, -kInfinity, 0.0)) * v);
+      },
       [](auto& j, auto& score, auto& near, auto& v) { return sum(j, select(near, tanh(score), 0.0) * v); },
       [](auto& j, auto& score, auto& near, auto& v) { return sum(j, score * to_real(near) * v); }};
   for (const Spelling& spelling : spellings) {
