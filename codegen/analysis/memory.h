@@ -5,6 +5,8 @@
 /// Where elements lie: which axis of a read is contiguous, and its flat offset.
 namespace attnc {
 
+inline bool is_read(const Expr& e) { return e.op() == Op::Read; }
+
 /// Whether moving along `axis` changes the address that `read` touches, or whether it is touched.
 bool varies_along(const Expr& read, const Expr& axis, const Program& program);
 

@@ -151,12 +151,9 @@ typedef real vreal __attribute__((vector_size(sizeof(real) * kLanes)));
 
 constexpr vreal kLaneNumbers = {0, 1, 2, 3, 4, 5, 6, 7};
 
-inline vreal even_lanes(vreal a, vreal b) {
-  return __builtin_shufflevector(a, b, 0, 2, 4, 6, 8, 10, 12, 14);
-}
-
-inline vreal odd_lanes(vreal a, vreal b) {
-  return __builtin_shufflevector(a, b, 1, 3, 5, 7, 9, 11, 13, 15);
+template <int kDistance>
+inline vreal swapped(vreal x) {
+  return __builtin_shufflevector(x, x, 0 ^ kDistance, 1 ^ kDistance, 2 ^ kDistance, 3 ^ kDistance, 4 ^ kDistance, 5 ^ kDistance, 6 ^ kDistance, 7 ^ kDistance);
 }
 
 typedef decltype(vreal{} < vreal{}) vmask;
@@ -173,13 +170,28 @@ inline vreal splat(real x) { return x - vreal{}; }
 
 inline vreal positions(i64 first) { return kLaneNumbers + real(first); }
 
+// The lanes from `count` on become `rest`.
+inline vreal first_lanes(vreal x, i64 count, real rest) {
+  if (__builtin_expect(count >= kLanes, 1)) return x;
+  return kLaneNumbers < real(count) ? x : splat(rest);
+}
+
+// Has a sum finished by here. In an unrolled loop, Clang would otherwise do all the loads first, and spill them.
+inline void settle(vreal& sum) {
+  vreal held = sum;  // GCC keeps an array in memory if one of its elements is an operand.
+  __asm__ volatile("" : "+v"(held));
+  sum = held;
+}
+
+template <int kDistance = kLanes / 2>
 inline real sum_of_lanes(vreal x) {
-  UNROLL for (int n = kLanes; n > 1; n /= 2) x = even_lanes(x, x) + odd_lanes(x, x);
+  if constexpr (kDistance > 0) return sum_of_lanes<kDistance / 2>(x + swapped<kDistance>(x));
   return x[0];
 }
 
+template <int kDistance = kLanes / 2>
 inline real max_of_lanes(vreal x) {
-  UNROLL for (int n = kLanes; n > 1; n /= 2) x = greater(even_lanes(x, x), odd_lanes(x, x));
+  if constexpr (kDistance > 0) return max_of_lanes<kDistance / 2>(greater(x, swapped<kDistance>(x)));
   return x[0];
 }
 
@@ -251,26 +263,24 @@ inline void store(T* to, vreal x, i64 count = kLanes) {
   if (count > 0) __builtin_memcpy(to, part, count * sizeof(T));
 }
 
-// Prefetches kRuns runs of kBytes each, in order, an even share at each of kTurns turns.
-template <i64 kRuns, i64 kBytes, i64 kTurns>
+// Prefetches kRuns runs of kBytes each, in order, an even share at each turn of kGroups groups of kTurns.
+template <size_t kRuns, size_t kBytes, size_t kGroups, size_t kTurns, typename Function>
 struct Lookahead {
-  static constexpr unsigned kPerRun = (kBytes + 63) / 64, kLines = kRuns * kPerRun;
-  static constexpr unsigned kPerTurn = (kLines + kTurns - 1) / kTurns, kTurnsPerLine = kTurns > kLines ? kTurns / kLines : 1;
+  static constexpr size_t kPerRun = (kBytes + 63) / 64, kLines = kRuns * kPerRun;
+  static constexpr size_t kPerGroup = (kLines + kGroups - 1) / kGroups, kRepeats = kGroups > kLines ? kGroups / kLines : 1;
 
-  void add(const void* run) { runs[added++] = (const char*)run; }
-  void mark() { marked = turn; }
-  void rewind() { turn = marked; }
-  void take_turn() {
-    const unsigned first = turn++ / kTurnsPerLine * kPerTurn;
-    UNROLL for (unsigned n = 0; n < kPerTurn; ++n) {
-      const unsigned line = kTurns * kPerTurn == kLines * kTurnsPerLine ? first + n : lesser(first + n, kLines - 1);
-      __builtin_prefetch(runs[line / kPerRun] + line % kPerRun * 64, 0, 2);
+  __attribute__((always_inline)) void take_turn(size_t group, size_t turn) const {
+    UNROLL for (size_t n = 0; n < (kPerGroup + kTurns - 1) / kTurns; ++n) {
+      const size_t own = (turn * kPerGroup + kTurns - 1) / kTurns + n, next = group / kRepeats * kPerGroup + own;
+      const size_t line = kGroups * kPerGroup == kLines * kRepeats ? next : lesser(next, kLines - 1);
+      if (own * kTurns < (turn + 1) * kPerGroup) __builtin_prefetch((const char*)start_of(line / kPerRun) + line % kPerRun * 64, 0, 2);
     }
   }
 
-  const char* (&runs)[kRuns];
-  unsigned added = 0, turn = 0, marked = 0;
+  Function start_of;
 };
+template <size_t kRuns, size_t kBytes, size_t kGroups, size_t kTurns, typename Function>
+inline Lookahead<kRuns, kBytes, kGroups, kTurns, Function> lookahead(Function start_of) { return {start_of}; }
 
 constexpr int kFractionBits = sizeof(real) == 4 ? 23 : 52;
 
@@ -472,7 +482,7 @@ struct Plan1 : Arguments {
     alignas(64) real row_max[8];
     alignas(64) real row_sum[8];
     alignas(64) real acc[4][64];
-    alignas(64) real s[4][32];
+    alignas(64) real s[4][16];
     alignas(64) real q_tile[4][64];
     alignas(64) real new_max[8];
     alignas(64) real keep[8];
@@ -503,7 +513,7 @@ struct Plan1 : Arguments {
       }
     }
     const i64 limit = i64(kv_lengths[b]);
-    const i64 split_length = floor_div((max(limit, 0) + 31) / 32 + splits - 1, splits) * 32;
+    const i64 split_length = floor_div((max(limit, 0) + 15) / 16 + splits - 1, splits) * 16;
     const i64 begin = split * split_length;
     const i64 end = min(limit, begin + split_length);
     const i64 q_base = b * q_stride0;
@@ -518,33 +528,45 @@ struct Plan1 : Arguments {
     const i64 k_base2 = b * k_stride0 + h_group * k_stride1;
     const i64 v_base = b * v_stride0 + h_group * v_stride1;
     const i64 v_base2 = b * v_stride0 + h_group * v_stride1;
+    const i64 k_base3 = b * k_stride0 + h_group * k_stride1;
+    const i64 v_base3 = b * v_stride0 + h_group * v_stride1;
 
-    for (i64 j0 = begin; j0 < end; j0 += 32) {
-      const i64 j_count = min(end - j0, 32);
+    for (i64 j0 = begin; j0 < end; j0 += 16) {
+      const i64 j_count = min(end - j0, 16);
 
       // s(row, j): dot over d
       {
-        const char* runs[32];
-        Lookahead<32, 128, 128> ahead{runs};
-        for (i64 j_run = 0; j_run < 32; ++j_run) {
-          const i64 j = min(j_run, j_count - 1);
-          ahead.add(k + (k_base2 + min(j0 + j + 32, end - 1) * k_stride2));
-        }
+        const auto k_stride2 = this->k_stride2;
+        const auto k = this->k;
+        const auto v_stride2 = this->v_stride2;
+        const auto v = this->v;
+        const auto ahead = lookahead<8, 128, 8, 8>([&](size_t run) {
+          const i64 j_ahead = run / 1 % 8;
+          return k + (k_base2 + (j0 + j_ahead + 16) * k_stride2);
+        });
+        const auto ahead2 = lookahead<8, 128, 8, 8>([&](size_t run) {
+          const i64 j_ahead = run / 1 % 8;
+          return v + (v_base + (j0 + j_ahead + 16) * v_stride2);
+        });
+        size_t groups_done = 0;
         for (i64 j_block = 0; j_block < j_count; j_block += 2) {
           for (i64 row_block = 0; row_block < 4; row_block += 4) {
             vreal sums[kLanes] = {};
-            UNROLL
-            for (i64 d = 0; d < 64; d += 8) {
-              ahead.take_turn();
-              vreal vectors[2];
-              UNROLL for (i64 across = 0; across < 2; ++across) {
-                const i64 j = min(j_block + across, j_count - 1);
-                vectors[across] = load(k + (k_base + (j0 + j) * k_stride2 + d));
-              }
-              UNROLL for (i64 down = 0; down < 4; ++down) {
-                const i64 row = row_block + down;
-                const vreal factor = load(&q_tile[row][d]);
-                UNROLL for (i64 across = 0; across < 2; ++across) sums[down * 2 + across] += factor * vectors[across];
+            for (i64 d_group = 0; d_group < 64; d_group += 64, ++groups_done) {
+              UNROLL for (i64 turn = 0; turn < 8; ++turn) {
+                const i64 d = d_group + turn * kLanes;
+                ahead.take_turn(groups_done, turn);
+                ahead2.take_turn(groups_done, turn);
+                vreal vectors[2];
+                UNROLL for (i64 across = 0; across < 2; ++across) {
+                  const i64 j = min(j_block + across, j_count - 1);
+                  vectors[across] = load(k + (k_base + (j0 + j) * k_stride2 + d));
+                }
+                UNROLL for (i64 down = 0; down < 4; ++down) {
+                  const i64 row = row_block + down;
+                  const vreal factor = load(&q_tile[row][d]);
+                  UNROLL for (i64 across = 0; across < 2; ++across) sums[down * 2 + across] += factor * vectors[across];
+                }
               }
             }
             const vreal totals = sum_each(sums);
@@ -561,7 +583,7 @@ struct Plan1 : Arguments {
       for (i64 row = 0; row < 4; ++row) {
         vreal running = splat(-kInfinity);
         for (i64 j = 0; j < j_count; j += 8) {
-          running = greater(positions(j) < real(j_count) ? load(&s[row][j]) : splat(-kInfinity), running);
+          running = greater(first_lanes(load(&s[row][j]), j_count - j, -kInfinity), running);
         }
         new_max[row] = greater(row_max[row], max_of_lanes(running));
       }
@@ -577,33 +599,58 @@ struct Plan1 : Arguments {
         vreal running = {};
         for (i64 j = 0; j < j_count; j += 8) {
           store(&s[row][j], decay(load(&s[row][j]) - new_max[row]));
-          running += positions(j) < real(j_count) ? load(&s[row][j]) : splat(0.0f);
+          running += first_lanes(load(&s[row][j]), j_count - j, 0.0f);
         }
         row_sum[row] = row_sum[row] * keep[row] + sum_of_lanes(running);
       }
 
       // acc(row, e): dot over j
       {
-        const char* runs[32];
-        Lookahead<32, 128, 128> ahead{runs};
-        for (i64 j_run = 0; j_run < 32; ++j_run) {
-          const i64 j = min(j_run, j_count - 1);
-          ahead.add(v + (v_base2 + min(j0 + j + 32, end - 1) * v_stride2));
-        }
+        const auto k_stride2 = this->k_stride2;
+        const auto k = this->k;
+        const auto v_stride2 = this->v_stride2;
+        const auto v = this->v;
+        const auto ahead = lookahead<8, 128, 16, 4>([&](size_t run) {
+          const i64 j_ahead = run / 1 % 8;
+          return k + (k_base3 + (j0 + j_ahead + 24) * k_stride2);
+        });
+        const auto ahead2 = lookahead<8, 128, 16, 4>([&](size_t run) {
+          const i64 j_ahead = run / 1 % 8;
+          return v + (v_base3 + (j0 + j_ahead + 24) * v_stride2);
+        });
+        size_t groups_done = 0;
         for (i64 e_block = 0; e_block < 64; e_block += 16) {
           for (i64 row_block = 0; row_block < 4; row_block += 4) {
             vreal sums[4][2] = {};
-            for (i64 j = 0; j < j_count; ++j) {
-              ahead.take_turn();
+            for (i64 j_group = 0; j_group < j_count / 4 * 4; j_group += 4, ++groups_done) {
+              UNROLL for (i64 turn = 0; turn < 4; ++turn) {
+                const i64 j = j_group + turn;
+                ahead.take_turn(groups_done, turn);
+                ahead2.take_turn(groups_done, turn);
+                vreal vectors[2];
+                UNROLL for (i64 across = 0; across < 2; ++across) {
+                  const i64 e = e_block + across * kLanes;
+                  vectors[across] = load(v + (v_base2 + (j0 + j) * v_stride2 + e));
+                }
+                UNROLL for (i64 down = 0; down < 4; ++down) {
+                  const i64 row = row_block + down;
+                  const vreal factor = splat(s[row][j]);
+                  UNROLL for (i64 across = 0; across < 2; ++across) sums[down][across] += factor * vectors[across];
+                  UNROLL for (vreal& sum : sums[down]) settle(sum);
+                }
+              }
+            }
+            for (i64 j = j_count / 4 * 4; j < j_count; j += 1) {
               vreal vectors[2];
               UNROLL for (i64 across = 0; across < 2; ++across) {
                 const i64 e = e_block + across * kLanes;
-                vectors[across] = load(v + (v_base + (j0 + j) * v_stride2 + e));
+                vectors[across] = load(v + (v_base2 + (j0 + j) * v_stride2 + e));
               }
               UNROLL for (i64 down = 0; down < 4; ++down) {
                 const i64 row = row_block + down;
                 const vreal factor = splat(s[row][j]);
                 UNROLL for (i64 across = 0; across < 2; ++across) sums[down][across] += factor * vectors[across];
+                UNROLL for (vreal& sum : sums[down]) settle(sum);
               }
             }
             UNROLL for (i64 down = 0; down < 4; ++down) {

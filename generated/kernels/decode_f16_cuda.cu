@@ -53,7 +53,7 @@ struct Exponent {
     const bool is_fine = fabs(row_max) < 0x1p24f / exact;
     factor = is_fine ? exact : cut;
     offset = fmin(__fmul_rn(row_max, -factor), 0x1.fffffep127f);
-    const float left = fma(row_max, factor, offset);
+    const float left = fma(row_max, exact, __fmul_rn(row_max, -exact));
     error = is_fine ? left : 0;
   }
   float factor, offset, error;
@@ -67,8 +67,9 @@ DEVICE float fused_decay(float x, float row_max, float scale) {
 DEVICE float fused_excess(float row_max, float scale) { return power_of_two(Exponent(row_max, scale).error); }
 
 DEVICE float fused_rescaling(float row_max, float new_max, float scale) {
-  if (row_max == new_max) return 1;
-  return power_of_two((row_max - new_max) * (scale * 1.44269504f) + Exponent(new_max, scale).error - Exponent(row_max, scale).error);
+  const Exponent next(new_max, scale);
+  const float factor = power_of_two(fma(row_max, next.factor, next.offset) - Exponent(row_max, scale).error);
+  return row_max == new_max ? 1 : factor;
 }
 
 DEVICE real decay(real x) { return power_of_two(x * 1.44269504f); }
@@ -166,7 +167,14 @@ DEVICE auto run_of(const T* like, const real (&values)[kCount]) {
 }
 
 template <typename T, int kCount>
-DEVICE void store_run(T* to, const real (&values)[kCount]) { *(decltype(run_of(to, values))*)to = run_of(to, values); }
+DEVICE void store_run(T* to, const real (&values)[kCount]) {
+  // The compiler would store a struct of four words one at a time.
+  if constexpr (sizeof(T) * kCount == 16) {
+    *(uint4*)to = as<uint4>(run_of(to, values));
+  } else {
+    *(decltype(run_of(to, values))*)to = run_of(to, values);
+  }
+}
 
 // What the lane holds whose number differs from this one's in `bit`.
 template <typename T>
@@ -514,12 +522,12 @@ attnc_decode_f16_cuda_Plan1_compute_out_partial(const f16* __restrict__ q, i64 q
 
     // highest(row): max over j
     UNROLL for (int r = 0; r < 2; ++r) {
-      real most = -kInfinity;
+      real most = highest[r];
       UNROLL for (int c = 0; c < 8; ++c) {
         most = larger(most, s[r][c]);
       }
       most = max_across<1, 4>(most);
-      highest[r] = larger(highest[r], most);
+      highest[r] = most;
     }
 
     // new_max(row)
@@ -546,7 +554,7 @@ attnc_decode_f16_cuda_Plan1_compute_out_partial(const f16* __restrict__ q, i64 q
 
     // row_sum(row): sum over j
     UNROLL for (int r = 0; r < 2; ++r) {
-      real sum = 0.0f;
+      real sum = -0.0f;
       UNROLL for (int c = 0; c < 8; ++c) {
         sum = sum + s[r][c];
       }
@@ -697,7 +705,7 @@ attnc_decode_f16_cuda_Plan1_compute_out_merge(int* status, const int* __restrict
 
     // new_max: max over part
     {
-      real most = -kInfinity;
+      real most = row_max;
       UNROLL for (int r = 0; r < 4; ++r) {
         const int part = r;
         most = larger(most, thread_row + part < part_count ?
@@ -705,7 +713,7 @@ attnc_decode_f16_cuda_Plan1_compute_out_merge(int* status, const int* __restrict
             &compute_out_row_max_parts[b * (splits * 8) + h_group * (splits * 4) + split * 4 + thread_row * 4 +
             part * 4 + row0]) : -kInfinity);
       }
-      new_max = larger(row_max, most);
+      new_max = most;
     }
     keep = decay(row_max - new_max);
     row_max = new_max;
@@ -720,7 +728,7 @@ attnc_decode_f16_cuda_Plan1_compute_out_merge(int* status, const int* __restrict
 
     // row_sum: sum over part
     {
-      real sum = 0.0f;
+      real sum = -0.0f;
       UNROLL for (int r = 0; r < 4; ++r) {
         const int part = r;
         sum = sum + (thread_row + part < part_count ?
@@ -734,7 +742,7 @@ attnc_decode_f16_cuda_Plan1_compute_out_merge(int* status, const int* __restrict
     // acc(e): sum over part
     UNROLL for (int c = 0; c < 2; ++c) {
       const int e = c * 32;
-      real sum = 0.0f;
+      real sum = -0.0f;
       UNROLL for (int r = 0; r < 4; ++r) {
         const int part = r;
         sum = sum + (thread_row + part < part_count ?
@@ -919,6 +927,10 @@ struct Launch {
   // Memory that is cleared before it.
   void* zeroed = nullptr;
   i64 zeroed_bytes = 0;
+  // If it ends a loop over slabs: the launches in that, the parameter that counts the slabs, and their number.
+  int loop = 0;
+  i64* slab = nullptr;
+  i64 slabs = 0;
 
   // Each device needs the attribute, so every call sets it. That also finds a GPU that cannot run the kernel.
   int prepare() const {
@@ -947,9 +959,13 @@ struct Launch {
     }
     if (const int status = encode_maps()) return status;
     bool follows_launch = false;
-    for (const Launch& launch : launches) {
+    for (const Launch* next = launches.begin(); next != launches.end();) {
+      const Launch& launch = *next++;
       if (const int status = launch.start(cudaStream_t(context.stream), follows_launch)) return status;
       follows_launch = launch.blocks > 0;
+      if (launch.loop == 0) continue;
+      *launch.slab = (*launch.slab + 1) % launch.slabs;
+      if (*launch.slab > 0) next -= launch.loop;
     }
     return ATTNC_OK;
   }

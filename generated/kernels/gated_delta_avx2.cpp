@@ -146,12 +146,9 @@ inline T greater(T a, T b) { return a > b ? a : b; }
 
 typedef real vreal __attribute__((vector_size(sizeof(real) * kLanes)));
 
-inline vreal even_lanes(vreal a, vreal b) {
-  return __builtin_shufflevector(a, b, 0, 2, 4, 6, 8, 10, 12, 14);
-}
-
-inline vreal odd_lanes(vreal a, vreal b) {
-  return __builtin_shufflevector(a, b, 1, 3, 5, 7, 9, 11, 13, 15);
+template <int kDistance>
+inline vreal swapped(vreal x) {
+  return __builtin_shufflevector(x, x, 0 ^ kDistance, 1 ^ kDistance, 2 ^ kDistance, 3 ^ kDistance, 4 ^ kDistance, 5 ^ kDistance, 6 ^ kDistance, 7 ^ kDistance);
 }
 
 typedef unsigned vu32 __attribute__((vector_size(4 * kLanes)));
@@ -168,8 +165,19 @@ inline vreal per_lane(i64 first, i64 count, Function value_at) {
   return __builtin_bit_cast(vreal, values);
 }
 
+// The same for a plain load, which is short enough to unroll. The vector is then built in registers, where one that is
+// read back from memory must wait until all its lanes have been stored.
+template <typename Function>
+inline vreal gather(i64 first, i64 count, Function value_at) {
+  if (__builtin_expect(first + kLanes > count, 0)) return per_lane(first, count, value_at);
+  vreal values = {};
+  UNROLL for (int lane = 0; lane < kLanes; ++lane) values[lane] = value_at(first + lane);
+  return values;
+}
+
+template <int kDistance = kLanes / 2>
 inline real sum_of_lanes(vreal x) {
-  UNROLL for (int n = kLanes; n > 1; n /= 2) x = even_lanes(x, x) + odd_lanes(x, x);
+  if constexpr (kDistance > 0) return sum_of_lanes<kDistance / 2>(x + swapped<kDistance>(x));
   return x[0];
 }
 
@@ -453,8 +461,14 @@ struct Plan1 : Arguments {
 
     // memory_tile(d, row)
     for (i64 d = 0; d < 64; ++d) {
-      for (i64 row = 0; row < 32; row += 8) {
-        store(&memory_tile[d][row], load(state + (state_base + d * state_stride2 + row)));
+      for (i64 row_block = 0; row_block < 32; row_block += 32) {
+        UNROLL for (i64 across = 0; across < 4; ++across) {
+          const i64 row = row_block + across * kLanes;
+          store(&memory_tile[d][row], load(state + (state_base + d * state_stride2 + row)));
+        }
+        UNROLL for (i64 across = 0; across < 4; ++across) {
+          const i64 row = row_block + across * kLanes;
+        }
       }
     }
     const i64 gate_base = b * gate_stride0 + h;
@@ -470,8 +484,7 @@ struct Plan1 : Arguments {
 
       // gate_tile(t)
       for (i64 t = 0; t < t_count; t += 8) {
-        store(&gate_tile[t], exp(per_lane(t, t_count,
-            [&](i64 t) { return gate[gate_base + (t0 + t) * gate_stride1]; })));
+        store(&gate_tile[t], exp(gather(t, t_count, [&](i64 t) { return gate[gate_base + (t0 + t) * gate_stride1]; })));
       }
 
       // total(t): sum over d
@@ -490,20 +503,33 @@ struct Plan1 : Arguments {
 
       // k_tile(t, d)
       for (i64 t = 0; t < t_count; ++t) {
-        for (i64 d = 0; d < 64; d += 8) {
-          store(&k_tile[t][d], load(k + (k_base2 + (t0 + t) * k_stride1 + d)) * total_by_t[t]);
+        for (i64 d_block = 0; d_block < 64; d_block += 32) {
+          const real held = total_by_t[t];
+          UNROLL for (i64 across = 0; across < 4; ++across) {
+            const i64 d = d_block + across * kLanes;
+            store(&k_tile[t][d], load(k + (k_base2 + (t0 + t) * k_stride1 + d)) * held);
+          }
+          UNROLL for (i64 across = 0; across < 4; ++across) {
+            const i64 d = d_block + across * kLanes;
+          }
         }
       }
 
       // beta_tile(t)
       for (i64 t = 0; t < t_count; t += 8) {
-        store(&beta_tile[t], per_lane(t, t_count, [&](i64 t) { return beta[beta_base + (t0 + t) * beta_stride1]; }));
+        store(&beta_tile[t], gather(t, t_count, [&](i64 t) { return beta[beta_base + (t0 + t) * beta_stride1]; }));
       }
 
       // v_tile(t, row)
       for (i64 t = 0; t < t_count; ++t) {
-        for (i64 row = 0; row < 32; row += 8) {
-          store(&v_tile[t][row], load(v + (v_base + (t0 + t) * v_stride1 + row)));
+        for (i64 row_block = 0; row_block < 32; row_block += 32) {
+          UNROLL for (i64 across = 0; across < 4; ++across) {
+            const i64 row = row_block + across * kLanes;
+            store(&v_tile[t][row], load(v + (v_base + (t0 + t) * v_stride1 + row)));
+          }
+          UNROLL for (i64 across = 0; across < 4; ++across) {
+            const i64 row = row_block + across * kLanes;
+          }
         }
       }
 
@@ -523,8 +549,15 @@ struct Plan1 : Arguments {
 
       // q_tile(t, d)
       for (i64 t = 0; t < t_count; ++t) {
-        for (i64 d = 0; d < 64; d += 8) {
-          store(&q_tile[t][d], load(q + (q_base2 + (t0 + t) * q_stride1 + d)) * total2_by_t[t]);
+        for (i64 d_block = 0; d_block < 64; d_block += 32) {
+          const real held = total2_by_t[t];
+          UNROLL for (i64 across = 0; across < 4; ++across) {
+            const i64 d = d_block + across * kLanes;
+            store(&q_tile[t][d], load(q + (q_base2 + (t0 + t) * q_stride1 + d)) * held);
+          }
+          UNROLL for (i64 across = 0; across < 4; ++across) {
+            const i64 d = d_block + across * kLanes;
+          }
         }
       }
 
@@ -549,9 +582,9 @@ struct Plan1 : Arguments {
           store(&beta_tile_by_row[row], beta_tile[step] * (load(&v_tile[step][row]) -
               load(&total3[row]) * gate_tile[step]));
         }
-        const i64 k_base3 = b * k_stride0 + min(t0 + step + 8, q_len - 1) * k_stride1 + h / 2 * k_stride2;
-        const i64 v_base2 = b * v_stride0 + min(t0 + step + 8, q_len - 1) * v_stride1 + h * v_stride2 + row0;
-        const i64 q_base3 = b * q_stride0 + min(t0 + step + 8, q_len - 1) * q_stride1 + h / 2 * q_stride2;
+        const i64 k_base3 = b * k_stride0 + (t0 + step + 8) * k_stride1 + h / 2 * k_stride2;
+        const i64 v_base2 = b * v_stride0 + (t0 + step + 8) * v_stride1 + h * v_stride2 + row0;
+        const i64 q_base3 = b * q_stride0 + (t0 + step + 8) * q_stride1 + h / 2 * q_stride2;
 
         // memory_tile(d, row); total3(row): sum over d; total4(row): sum over d
         prefetch<64>(k + k_base3);
@@ -595,8 +628,14 @@ struct Plan1 : Arguments {
 
     // next_state(d, row)
     for (i64 d = 0; d < 64; ++d) {
-      for (i64 row = 0; row < 32; row += 8) {
-        store(next_state + (next_state_base + d * next_state_stride2 + row), load(&memory_tile[d][row]));
+      for (i64 row_block = 0; row_block < 32; row_block += 32) {
+        UNROLL for (i64 across = 0; across < 4; ++across) {
+          const i64 row = row_block + across * kLanes;
+          store(next_state + (next_state_base + d * next_state_stride2 + row), load(&memory_tile[d][row]));
+        }
+        UNROLL for (i64 across = 0; across < 4; ++across) {
+          const i64 row = row_block + across * kLanes;
+        }
       }
     }
   }

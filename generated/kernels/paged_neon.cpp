@@ -131,8 +131,6 @@ inline i64 max(i64 a, i64 b) { return a > b ? a : b; }
 
 inline i64 floor_div(i64 a, i64 b) { return b == 0 ? 0 : a / b - (a % b != 0 && (a < 0) != (b < 0)); }
 
-inline i64 floor_mod(i64 a, i64 b) { return b == 0 ? 0 : a - floor_div(a, b) * b; }
-
 inline i64 round_up(i64 a, i64 multiple) { return (a + multiple - 1) / multiple * multiple; }
 
 template <typename T>
@@ -144,6 +142,11 @@ inline T greater(T a, T b) { return a > b ? a : b; }
 typedef real vreal __attribute__((vector_size(sizeof(real) * kLanes)));
 
 constexpr vreal kLaneNumbers = {0, 1, 2, 3};
+
+template <int kDistance>
+inline vreal swapped(vreal x) {
+  return __builtin_shufflevector(x, x, 0 ^ kDistance, 1 ^ kDistance, 2 ^ kDistance, 3 ^ kDistance);
+}
 
 inline vreal even_lanes(vreal a, vreal b) {
   return __builtin_shufflevector(a, b, 0, 2, 4, 6);
@@ -171,13 +174,23 @@ inline vreal per_lane(i64 first, i64 count, Function value_at) {
 
 inline vreal positions(i64 first) { return kLaneNumbers + real(first); }
 
+// The lanes from `count` on become `rest`.
+inline vreal first_lanes(vreal x, i64 count, real rest) {
+  if (__builtin_expect(count >= kLanes, 1)) return x;
+  return kLaneNumbers < real(count) ? x : splat(rest);
+}
+
+inline void settle(vreal&) {}
+
+template <int kDistance = kLanes / 2>
 inline real sum_of_lanes(vreal x) {
-  UNROLL for (int n = kLanes; n > 1; n /= 2) x = even_lanes(x, x) + odd_lanes(x, x);
+  if constexpr (kDistance > 0) return sum_of_lanes<kDistance / 2>(x + swapped<kDistance>(x));
   return x[0];
 }
 
+template <int kDistance = kLanes / 2>
 inline real max_of_lanes(vreal x) {
-  UNROLL for (int n = kLanes; n > 1; n /= 2) x = greater(even_lanes(x, x), odd_lanes(x, x));
+  if constexpr (kDistance > 0) return max_of_lanes<kDistance / 2>(greater(x, swapped<kDistance>(x)));
   return x[0];
 }
 
@@ -244,26 +257,24 @@ inline void scatter(i64 first, i64 count, vreal x, Function address_of) {
   }
 }
 
-// Prefetches kRuns runs of kBytes each, in order, an even share at each of kTurns turns.
-template <i64 kRuns, i64 kBytes, i64 kTurns>
+// Prefetches kRuns runs of kBytes each, in order, an even share at each turn of kGroups groups of kTurns.
+template <size_t kRuns, size_t kBytes, size_t kGroups, size_t kTurns, typename Function>
 struct Lookahead {
-  static constexpr unsigned kPerRun = (kBytes + 63) / 64, kLines = kRuns * kPerRun;
-  static constexpr unsigned kPerTurn = (kLines + kTurns - 1) / kTurns, kTurnsPerLine = kTurns > kLines ? kTurns / kLines : 1;
+  static constexpr size_t kPerRun = (kBytes + 63) / 64, kLines = kRuns * kPerRun;
+  static constexpr size_t kPerGroup = (kLines + kGroups - 1) / kGroups, kRepeats = kGroups > kLines ? kGroups / kLines : 1;
 
-  void add(const void* run) { runs[added++] = (const char*)run; }
-  void mark() { marked = turn; }
-  void rewind() { turn = marked; }
-  void take_turn() {
-    const unsigned first = turn++ / kTurnsPerLine * kPerTurn;
-    UNROLL for (unsigned n = 0; n < kPerTurn; ++n) {
-      const unsigned line = kTurns * kPerTurn == kLines * kTurnsPerLine ? first + n : lesser(first + n, kLines - 1);
-      __builtin_prefetch(runs[line / kPerRun] + line % kPerRun * 64, 0, 2);
+  __attribute__((always_inline)) void take_turn(size_t group, size_t turn) const {
+    UNROLL for (size_t n = 0; n < (kPerGroup + kTurns - 1) / kTurns; ++n) {
+      const size_t own = (turn * kPerGroup + kTurns - 1) / kTurns + n, next = group / kRepeats * kPerGroup + own;
+      const size_t line = kGroups * kPerGroup == kLines * kRepeats ? next : lesser(next, kLines - 1);
+      if (own * kTurns < (turn + 1) * kPerGroup) __builtin_prefetch((const char*)start_of(line / kPerRun) + line % kPerRun * 64, 0, 2);
     }
   }
 
-  const char* (&runs)[kRuns];
-  unsigned added = 0, turn = 0, marked = 0;
+  Function start_of;
 };
+template <size_t kRuns, size_t kBytes, size_t kGroups, size_t kTurns, typename Function>
+inline Lookahead<kRuns, kBytes, kGroups, kTurns, Function> lookahead(Function start_of) { return {start_of}; }
 
 constexpr int kFractionBits = sizeof(real) == 4 ? 23 : 52;
 
@@ -535,19 +546,15 @@ struct Plan1 : Arguments {
     alignas(64) real row_max[2][16];
     alignas(64) real row_sum[2][16];
     alignas(64) real acc[2][16][64];
-    alignas(64) real s[2][16][32];
+    alignas(64) real s[2][16][16];
     alignas(64) real q_tile[2][16][64];
     alignas(64) real new_max[2][16];
     alignas(64) real keep[2][16];
     alignas(64) i64 q_at[16];
     alignas(64) i64 q_at2[2][16];
     alignas(64) i64 term_by_row[16];
-    alignas(64) i64 k_pages_at[32];
-    alignas(64) i64 k_pages_at2[32];
-    alignas(64) real kv_lengths_by_row[16][32];
+    alignas(64) real kv_lengths_by_row[16][16];
     alignas(64) real kv_lengths_by_row2[16];
-    alignas(64) i64 v_pages_at[32];
-    alignas(64) i64 v_pages_at2[32];
   };
 
   __attribute__((noinline)) void compute_out_partial(i64 task, Tiles3& __restrict tiles) const {
@@ -565,12 +572,8 @@ struct Plan1 : Arguments {
     auto& q_at = tiles.q_at;
     auto& q_at2 = tiles.q_at2;
     auto& term_by_row = tiles.term_by_row;
-    auto& k_pages_at = tiles.k_pages_at;
-    auto& k_pages_at2 = tiles.k_pages_at2;
     auto& kv_lengths_by_row = tiles.kv_lengths_by_row;
     auto& kv_lengths_by_row2 = tiles.kv_lengths_by_row2;
-    auto& v_pages_at = tiles.v_pages_at;
-    auto& v_pages_at2 = tiles.v_pages_at2;
     const i64 row0 = floor_div(i64(q_offsets[b + 1]) * 4 - i64(q_offsets[b]) * 4 + 15, 16) * 16 - row_tile * 16 - 16;
     const i64 row_count = min(i64(q_offsets[b + 1]) * 4 - i64(q_offsets[b]) * 4 - row0, 16);
 
@@ -592,7 +595,7 @@ struct Plan1 : Arguments {
     }
     const i64 limit = min(i64(kv_lengths[b]), floor_div(row0 + row_count - 1, 4) + i64(kv_lengths[b]) +
         i64(q_offsets[b]) - i64(q_offsets[b + 1]) + 1);
-    const i64 split_length = floor_div((max(limit, 0) + 31) / 32 + splits - 1, splits) * 32;
+    const i64 split_length = floor_div((max(limit, 0) + 15) / 16 + splits - 1, splits) * 16;
     const i64 begin = split * split_length;
     const i64 end = min(limit, begin + split_length);
     const i64 q_offsets_value = i64(q_offsets[b]);
@@ -618,52 +621,59 @@ struct Plan1 : Arguments {
         }
       }
     }
-    const i64 page_table_base = b * page_table_stride0;
-    const i64 page_table_base2 = b * page_table_stride0;
     const i64 constant = row0 / 4;
-    const i64 page_table_base3 = b * page_table_stride0;
-    const i64 page_table_base4 = b * page_table_stride0;
 
-    for (i64 j0 = begin; j0 < end; j0 += 32) {
-      const i64 j_count = min(end - j0, 32);
-
-      // k_pages_at(j); k_pages_at2(j)
-      for (i64 j = 0; j < j_count; ++j) {
-        k_pages_at[j] = max(min(i64(page_table[page_table_base + (j0 + j) / 16]), pages - 1), 0) * k_pages_stride0 +
-            (j0 + j) % 16 * k_pages_stride1;
-        k_pages_at2[j] = max(min(i64(page_table[page_table_base2 + floor_div(min(j0 + j + 32, end - 1), 16)]), pages -
-            1), 0) * k_pages_stride0 + floor_mod(min(j0 + j + 32, end - 1), 16) * k_pages_stride1;
-      }
+    for (i64 j0 = begin; j0 < end; j0 += 16) {
+      const i64 j_count = min(end - j0, 16);
+      const i64 k_pages_base = max(min(i64(page_table[b * page_table_stride0 + j0 / 16]), pages - 1),
+          0) * k_pages_stride0;
+      const i64 k_pages_base2 = max(min(i64(page_table[b * page_table_stride0 +
+          floor_div(min(j0 + 16, begin + floor_div(end - begin - 1, 16) * 16), 16)]), pages - 1), 0) * k_pages_stride0;
+      const i64 v_pages_base = max(min(i64(page_table[b * page_table_stride0 +
+          floor_div(min(j0 + 16, begin + floor_div(end - begin - 1, 16) * 16), 16)]), pages - 1), 0) * v_pages_stride0;
 
       // s(h_group, row, j): dot over d
       {
-        const char* runs[64];
-        Lookahead<64, 256, 1024> ahead{runs};
-        for (i64 j_run = 0; j_run < 32; ++j_run) {
-          const i64 j = min(j_run, j_count - 1);
-          for (i64 h_group_run = 0; h_group_run < 2; ++h_group_run) {
-            const i64 h_group = min(h_group_run, 2 - 1);
-            ahead.add(k_pages + (k_pages_at2[j] + h_group * k_pages_stride2));
-          }
-        }
-        for (i64 h_group = 0; h_group < 2; ++h_group) {
-          for (i64 j_block = 0; j_block < j_count; j_block += 1) {
-            ahead.mark();
+        const auto k_pages_stride1 = this->k_pages_stride1;
+        const auto k_pages_stride2 = this->k_pages_stride2;
+        const auto k_pages = this->k_pages;
+        const auto v_pages_stride1 = this->v_pages_stride1;
+        const auto v_pages_stride2 = this->v_pages_stride2;
+        const auto v_pages = this->v_pages;
+        const auto ahead = lookahead<16, 256, 32, 16>([&](size_t run) {
+          const i64 j_ahead = run / 2 % 8;
+          const i64 h_group = run / 1 % 2;
+          return k_pages + (k_pages_base2 + j_ahead * k_pages_stride1 + h_group * k_pages_stride2);
+        });
+        const auto ahead2 = lookahead<16, 256, 32, 16>([&](size_t run) {
+          const i64 j_ahead = run / 2 % 8;
+          const i64 h_group = run / 1 % 2;
+          return v_pages + (v_pages_base + j_ahead * v_pages_stride1 + h_group * v_pages_stride2);
+        });
+        size_t groups_done = 0;
+        for (i64 j_block = 0; j_block < j_count; j_block += 1) {
+          for (i64 h_group = 0; h_group < 2; ++h_group) {
+            const size_t groups_before = groups_done;
             for (i64 row_block = 0; row_block < row_count; row_block += 4) {
-              ahead.rewind();
+              groups_done = groups_before;
               vreal sums[kLanes] = {};
-              UNROLL
-              for (i64 d = 0; d < 64; d += 4) {
-                ahead.take_turn();
-                vreal vectors[1];
-                UNROLL for (i64 across = 0; across < 1; ++across) {
-                  const i64 j = j_block + across;
-                  vectors[across] = load(k_pages + (k_pages_at[j] + h_group * k_pages_stride2 + d));
-                }
-                UNROLL for (i64 down = 0; down < 4; ++down) {
-                  const i64 row = row_block + down;
-                  const vreal factor = load(&q_tile[h_group][row][d]);
-                  UNROLL for (i64 across = 0; across < 1; ++across) sums[down * 1 + across] += factor * vectors[across];
+              for (i64 d_group = 0; d_group < 64; d_group += 64, ++groups_done) {
+                UNROLL for (i64 turn = 0; turn < 16; ++turn) {
+                  const i64 d = d_group + turn * kLanes;
+                  ahead.take_turn(groups_done, turn);
+                  ahead2.take_turn(groups_done, turn);
+                  vreal vectors[1];
+                  UNROLL for (i64 across = 0; across < 1; ++across) {
+                    const i64 j = j_block + across;
+                    vectors[across] = load(k_pages + (k_pages_base + j * k_pages_stride1 + h_group * k_pages_stride2 +
+                        d));
+                  }
+                  UNROLL for (i64 down = 0; down < 4; ++down) {
+                    const i64 row = row_block + down;
+                    const vreal factor = load(&q_tile[h_group][row][d]);
+                    UNROLL for (i64 across = 0; across < 1; ++across) sums[down * 1 + across] +=
+                        factor * vectors[across];
+                  }
                 }
               }
               const vreal totals = sum_each(sums);
@@ -710,7 +720,7 @@ struct Plan1 : Arguments {
         for (i64 row = 0; row < row_count; ++row) {
           vreal running = splat(-kInfinity);
           for (i64 j = 0; j < j_count; j += 4) {
-            running = greater(positions(j) < real(j_count) ? load(&s[h_group][row][j]) : splat(-kInfinity), running);
+            running = greater(first_lanes(load(&s[h_group][row][j]), j_count - j, -kInfinity), running);
           }
           new_max[h_group][row] = greater(row_max[h_group][row], max_of_lanes(running));
         }
@@ -730,48 +740,74 @@ struct Plan1 : Arguments {
           vreal running = {};
           for (i64 j = 0; j < j_count; j += 4) {
             store(&s[h_group][row][j], decay(load(&s[h_group][row][j]) - new_max[h_group][row]));
-            running += positions(j) < real(j_count) ? load(&s[h_group][row][j]) : splat(0.0f);
+            running += first_lanes(load(&s[h_group][row][j]), j_count - j, 0.0f);
           }
           row_sum[h_group][row] = row_sum[h_group][row] * keep[h_group][row] + sum_of_lanes(running);
         }
       }
-
-      // v_pages_at(j); v_pages_at2(j)
-      for (i64 j = 0; j < j_count; ++j) {
-        v_pages_at[j] = max(min(i64(page_table[page_table_base3 + (j0 + j) / 16]), pages - 1), 0) * v_pages_stride0 +
-            (j0 + j) % 16 * v_pages_stride1;
-        v_pages_at2[j] = max(min(i64(page_table[page_table_base4 + floor_div(min(j0 + j + 32, end - 1), 16)]), pages -
-            1), 0) * v_pages_stride0 + floor_mod(min(j0 + j + 32, end - 1), 16) * v_pages_stride1;
-      }
+      const i64 v_pages_base2 = max(min(i64(page_table[b * page_table_stride0 + j0 / 16]), pages - 1),
+          0) * v_pages_stride0;
+      const i64 k_pages_base3 = max(min(i64(page_table[b * page_table_stride0 +
+          floor_div(min(j0 + 16, begin + floor_div(end - begin - 1, 16) * 16), 16)]), pages - 1), 0) * k_pages_stride0;
+      const i64 v_pages_base3 = max(min(i64(page_table[b * page_table_stride0 +
+          floor_div(min(j0 + 16, begin + floor_div(end - begin - 1, 16) * 16), 16)]), pages - 1), 0) * v_pages_stride0;
 
       // acc(h_group, row, e): dot over j
       {
-        const char* runs[64];
-        Lookahead<64, 256, 256> ahead{runs};
-        for (i64 j_run = 0; j_run < 32; ++j_run) {
-          const i64 j = min(j_run, j_count - 1);
-          for (i64 h_group_run = 0; h_group_run < 2; ++h_group_run) {
-            const i64 h_group = min(h_group_run, 2 - 1);
-            ahead.add(v_pages + (v_pages_at2[j] + h_group * v_pages_stride2));
-          }
-        }
+        const auto k_pages_stride1 = this->k_pages_stride1;
+        const auto k_pages_stride2 = this->k_pages_stride2;
+        const auto k_pages = this->k_pages;
+        const auto v_pages_stride1 = this->v_pages_stride1;
+        const auto v_pages_stride2 = this->v_pages_stride2;
+        const auto v_pages = this->v_pages;
+        const auto ahead = lookahead<16, 256, 8, 16>([&](size_t run) {
+          const i64 j_ahead = run / 2 % 8;
+          const i64 h_group = run / 1 % 2;
+          return k_pages + (k_pages_base3 + (j_ahead + 8) * k_pages_stride1 + h_group * k_pages_stride2);
+        });
+        const auto ahead2 = lookahead<16, 256, 8, 16>([&](size_t run) {
+          const i64 j_ahead = run / 2 % 8;
+          const i64 h_group = run / 1 % 2;
+          return v_pages + (v_pages_base3 + (j_ahead + 8) * v_pages_stride1 + h_group * v_pages_stride2);
+        });
+        size_t groups_done = 0;
         for (i64 h_group = 0; h_group < 2; ++h_group) {
           for (i64 e_block = 0; e_block < 64; e_block += 16) {
-            ahead.mark();
+            const size_t groups_before = groups_done;
             for (i64 row_block = 0; row_block < row_count; row_block += 4) {
-              ahead.rewind();
+              groups_done = groups_before;
               vreal sums[4][4] = {};
-              for (i64 j = 0; j < j_count; ++j) {
-                ahead.take_turn();
+              for (i64 j_group = 0; j_group < j_count / 16 * 16; j_group += 16, ++groups_done) {
+                UNROLL for (i64 turn = 0; turn < 16; ++turn) {
+                  const i64 j = j_group + turn;
+                  ahead.take_turn(groups_done, turn);
+                  ahead2.take_turn(groups_done, turn);
+                  vreal vectors[4];
+                  UNROLL for (i64 across = 0; across < 4; ++across) {
+                    const i64 e = e_block + across * kLanes;
+                    vectors[across] = load(v_pages + (v_pages_base2 + j * v_pages_stride1 + h_group * v_pages_stride2 +
+                        e));
+                  }
+                  UNROLL for (i64 down = 0; down < 4; ++down) {
+                    const i64 row = row_block + down;
+                    const vreal factor = splat(s[h_group][row][j]);
+                    UNROLL for (i64 across = 0; across < 4; ++across) sums[down][across] += factor * vectors[across];
+                    UNROLL for (vreal& sum : sums[down]) settle(sum);
+                  }
+                }
+              }
+              for (i64 j = j_count / 16 * 16; j < j_count; j += 1) {
                 vreal vectors[4];
                 UNROLL for (i64 across = 0; across < 4; ++across) {
                   const i64 e = e_block + across * kLanes;
-                  vectors[across] = load(v_pages + (v_pages_at[j] + h_group * v_pages_stride2 + e));
+                  vectors[across] = load(v_pages + (v_pages_base2 + j * v_pages_stride1 + h_group * v_pages_stride2 +
+                      e));
                 }
                 UNROLL for (i64 down = 0; down < 4; ++down) {
                   const i64 row = row_block + down;
                   const vreal factor = splat(s[h_group][row][j]);
                   UNROLL for (i64 across = 0; across < 4; ++across) sums[down][across] += factor * vectors[across];
+                  UNROLL for (vreal& sum : sums[down]) settle(sum);
                 }
               }
               UNROLL for (i64 down = 0; down < 4; ++down) {

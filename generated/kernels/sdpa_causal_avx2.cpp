@@ -487,7 +487,7 @@ struct Plan1 : Arguments {
             UNROLL for (i64 down = 0; down < 4; ++down) {
               const i64 j = min(j_block + down, j_count - 1);
               prefetch<64>(v + (v_base + (j0 + j) * v_stride2));
-              prefetch<64>(k + (k_base2 + min(j0 + j + 128, end - 1) * k_stride2));
+              prefetch<64>(k + (k_base2 + (j0 + j + 128) * k_stride2));
             }
           }
           vreal sums[4][3] = {};

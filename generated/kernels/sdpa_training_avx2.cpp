@@ -149,12 +149,9 @@ typedef real vreal __attribute__((vector_size(sizeof(real) * kLanes)));
 
 constexpr vreal kLaneNumbers = {0, 1, 2, 3, 4, 5, 6, 7};
 
-inline vreal even_lanes(vreal a, vreal b) {
-  return __builtin_shufflevector(a, b, 0, 2, 4, 6, 8, 10, 12, 14);
-}
-
-inline vreal odd_lanes(vreal a, vreal b) {
-  return __builtin_shufflevector(a, b, 1, 3, 5, 7, 9, 11, 13, 15);
+template <int kDistance>
+inline vreal swapped(vreal x) {
+  return __builtin_shufflevector(x, x, 0 ^ kDistance, 1 ^ kDistance, 2 ^ kDistance, 3 ^ kDistance, 4 ^ kDistance, 5 ^ kDistance, 6 ^ kDistance, 7 ^ kDistance);
 }
 
 typedef decltype(vreal{} < vreal{}) vmask;
@@ -167,8 +164,16 @@ inline vreal splat(real x) { return x - vreal{}; }
 
 inline vreal positions(i64 first) { return kLaneNumbers + real(first); }
 
+// Has a sum finished by here. In an unrolled loop, Clang would otherwise do all the loads first, and spill them.
+inline void settle(vreal& sum) {
+  vreal held = sum;  // GCC keeps an array in memory if one of its elements is an operand.
+  __asm__ volatile("" : "+v"(held));
+  sum = held;
+}
+
+template <int kDistance = kLanes / 2>
 inline real sum_of_lanes(vreal x) {
-  UNROLL for (int n = kLanes; n > 1; n /= 2) x = even_lanes(x, x) + odd_lanes(x, x);
+  if constexpr (kDistance > 0) return sum_of_lanes<kDistance / 2>(x + swapped<kDistance>(x));
   return x[0];
 }
 
@@ -252,26 +257,24 @@ inline void prefetch(const T* from) {
   UNROLL for (i64 n = 0; n < kCount; n += 64 / sizeof(T)) __builtin_prefetch(from + n, 0, 2);
 }
 
-// Prefetches kRuns runs of kBytes each, in order, an even share at each of kTurns turns.
-template <i64 kRuns, i64 kBytes, i64 kTurns>
+// Prefetches kRuns runs of kBytes each, in order, an even share at each turn of kGroups groups of kTurns.
+template <size_t kRuns, size_t kBytes, size_t kGroups, size_t kTurns, typename Function>
 struct Lookahead {
-  static constexpr unsigned kPerRun = (kBytes + 63) / 64, kLines = kRuns * kPerRun;
-  static constexpr unsigned kPerTurn = (kLines + kTurns - 1) / kTurns, kTurnsPerLine = kTurns > kLines ? kTurns / kLines : 1;
+  static constexpr size_t kPerRun = (kBytes + 63) / 64, kLines = kRuns * kPerRun;
+  static constexpr size_t kPerGroup = (kLines + kGroups - 1) / kGroups, kRepeats = kGroups > kLines ? kGroups / kLines : 1;
 
-  void add(const void* run) { runs[added++] = (const char*)run; }
-  void mark() { marked = turn; }
-  void rewind() { turn = marked; }
-  void take_turn() {
-    const unsigned first = turn++ / kTurnsPerLine * kPerTurn;
-    UNROLL for (unsigned n = 0; n < kPerTurn; ++n) {
-      const unsigned line = kTurns * kPerTurn == kLines * kTurnsPerLine ? first + n : lesser(first + n, kLines - 1);
-      __builtin_prefetch(runs[line / kPerRun] + line % kPerRun * 64, 0, 2);
+  __attribute__((always_inline)) void take_turn(size_t group, size_t turn) const {
+    UNROLL for (size_t n = 0; n < (kPerGroup + kTurns - 1) / kTurns; ++n) {
+      const size_t own = (turn * kPerGroup + kTurns - 1) / kTurns + n, next = group / kRepeats * kPerGroup + own;
+      const size_t line = kGroups * kPerGroup == kLines * kRepeats ? next : lesser(next, kLines - 1);
+      if (own * kTurns < (turn + 1) * kPerGroup) __builtin_prefetch((const char*)start_of(line / kPerRun) + line % kPerRun * 64, 0, 2);
     }
   }
 
-  const char* (&runs)[kRuns];
-  unsigned added = 0, turn = 0, marked = 0;
+  Function start_of;
 };
+template <size_t kRuns, size_t kBytes, size_t kGroups, size_t kTurns, typename Function>
+inline Lookahead<kRuns, kBytes, kGroups, kTurns, Function> lookahead(Function start_of) { return {start_of}; }
 
 constexpr int kFractionBits = sizeof(real) == 4 ? 23 : 52;
 
@@ -576,7 +579,7 @@ struct Plan1 : Arguments {
             UNROLL for (i64 down = 0; down < 4; ++down) {
               const i64 j = min(j_block + down, j_count - 1);
               prefetch<64>(v + (v_base + (j0 + j) * v_stride2));
-              prefetch<64>(k + (k_base2 + min(j0 + j + 128, end - 1) * k_stride2));
+              prefetch<64>(k + (k_base2 + (j0 + j + 128) * k_stride2));
             }
           }
           vreal sums[4][3] = {};
@@ -801,11 +804,10 @@ struct Plan1 : Arguments {
     const i64 q_base = b * q_stride0 + h_group * q_stride1;
     const i64 grad_out_base = b * grad_out_stride0 + h_group * grad_out_stride1;
     const i64 q_base2 = b * q_stride0 + h_group * q_stride1;
-    const i64 grad_out_base2 = b * grad_out_stride0 + h_group * grad_out_stride1;
     const i64 q_base3 = b * q_stride0 + h_group * q_stride1;
-    const i64 grad_out_base3 = b * grad_out_stride0 + h_group * grad_out_stride1;
+    const i64 grad_out_base2 = b * grad_out_stride0 + h_group * grad_out_stride1;
     const i64 q_base4 = b * q_stride0 + h_group * q_stride1;
-    const i64 grad_out_base4 = b * grad_out_stride0 + h_group * grad_out_stride1;
+    const i64 grad_out_base3 = b * grad_out_stride0 + h_group * grad_out_stride1;
     const i64 k_base2 = b * k_stride0 + h_group * k_stride1;
     const i64 grad_k_base = b * grad_k_stride0 + h_group * grad_k_stride1;
     const i64 grad_v_base = b * grad_v_stride0 + h_group * grad_v_stride1;
@@ -880,9 +882,8 @@ struct Plan1 : Arguments {
                 const i64 i = min(i_block + down, i_count - 1);
                 prefetch<64>(grad_out + (grad_out_base + (i0 + i) * grad_out_stride2));
                 prefetch<64>(q + (q_base2 + (i0 + i) * q_stride2));
-                prefetch<64>(grad_out + (grad_out_base2 + (i0 + i) * grad_out_stride2));
                 prefetch<64>(grad_q_sum + (grad_q_sum_base + i * 64));
-                prefetch<64>(q + (q_base3 + min(i0 + i + 128, q_len - 1) * q_stride2));
+                prefetch<64>(q + (q_base3 + (i0 + i + 128) * q_stride2));
               }
             }
             vreal sums[4][3] = {};
@@ -921,7 +922,7 @@ struct Plan1 : Arguments {
               }
               UNROLL for (i64 down = 0; down < 4; ++down) {
                 const i64 i = min(i_block + down, i_count - 1);
-                const vreal factor = splat(grad_out[grad_out_base3 + (i0 + i) * grad_out_stride2 + e]);
+                const vreal factor = splat(grad_out[grad_out_base2 + (i0 + i) * grad_out_stride2 + e]);
                 UNROLL for (i64 across = 0; across < 3; ++across) sums[down][across] += factor * vectors[across];
               }
             }
@@ -1032,7 +1033,7 @@ struct Plan1 : Arguments {
               }
               UNROLL for (i64 down = 0; down < 4; ++down) {
                 const i64 e = e_block + down;
-                const vreal factor = splat(grad_out[grad_out_base4 + (i0 + i) * grad_out_stride2 + e]);
+                const vreal factor = splat(grad_out[grad_out_base3 + (i0 + i) * grad_out_stride2 + e]);
                 UNROLL for (i64 across = 0; across < 3; ++across) sums[down][across] += factor * vectors[across];
               }
             }
@@ -1121,18 +1122,18 @@ struct Plan1 : Arguments {
   struct alignas(64) Tiles5 {
     alignas(64) real acc[16][64];
     alignas(64) real acc2[16][64];
-    alignas(64) real grad_q_sum_part[32][64];
-    alignas(64) real s[16][32];
+    alignas(64) real grad_q_sum_part[16][64];
+    alignas(64) real s[16][16];
     alignas(64) real k_tile[16][64];
-    alignas(64) real q_tile[32][64];
-    alignas(64) real s2[16][32];
+    alignas(64) real q_tile[16][64];
+    alignas(64) real s2[16][16];
     alignas(64) real v_tile[16][64];
-    alignas(64) real saved_peak_by_i[32];
-    alignas(64) real saved_norm_by_i[32];
-    alignas(64) real delta_by_i[32];
-    alignas(64) real term_by_i[32];
+    alignas(64) real saved_peak_by_i[16];
+    alignas(64) real saved_norm_by_i[16];
+    alignas(64) real delta_by_i[16];
+    alignas(64) real term_by_i[16];
     alignas(64) real term_by_row[16];
-    alignas(64) real term_by_i2[32];
+    alignas(64) real term_by_i2[16];
     alignas(64) real term_by_row2[16];
   };
 
@@ -1157,13 +1158,20 @@ struct Plan1 : Arguments {
     const i64 k_base = b * k_stride0 + h_group * k_stride1;
     const i64 v_base = b * v_stride0 + h_group * v_stride1;
     const i64 q_base = b * q_stride0 + h_group * q_stride1;
+    const i64 q_base2 = b * q_stride0 + h_group * q_stride1;
     const i64 grad_out_base = b * grad_out_stride0 + h_group * grad_out_stride1;
     const i64 grad_out_base2 = b * grad_out_stride0 + h_group * grad_out_stride1;
-    const i64 q_base2 = b * q_stride0 + h_group * q_stride1;
     const i64 q_base3 = b * q_stride0 + h_group * q_stride1;
     const i64 grad_out_base3 = b * grad_out_stride0 + h_group * grad_out_stride1;
+    const i64 q_base4 = b * q_stride0 + h_group * q_stride1;
+    const i64 q_base5 = b * q_stride0 + h_group * q_stride1;
     const i64 grad_out_base4 = b * grad_out_stride0 + h_group * grad_out_stride1;
+    const i64 grad_out_base5 = b * grad_out_stride0 + h_group * grad_out_stride1;
+    const i64 q_base6 = b * q_stride0 + h_group * q_stride1;
+    const i64 grad_out_base6 = b * grad_out_stride0 + h_group * grad_out_stride1;
     const i64 k_base2 = b * k_stride0 + h_group * k_stride1;
+    const i64 q_base7 = b * q_stride0 + h_group * q_stride1;
+    const i64 grad_out_base7 = b * grad_out_stride0 + h_group * grad_out_stride1;
     const i64 grad_k_base = b * grad_k_stride0 + h_group * grad_k_stride1;
     const i64 grad_v_base = b * grad_v_stride0 + h_group * grad_v_stride1;
 
@@ -1200,8 +1208,8 @@ struct Plan1 : Arguments {
         }
       }
 
-      for (i64 i0 = begin; i0 < q_len; i0 += 32) {
-        const i64 i_count = min(q_len - i0, 32);
+      for (i64 i0 = begin; i0 < q_len; i0 += 16) {
+        const i64 i_count = min(q_len - i0, 16);
 
         // q_tile(i, d)
         for (i64 i = 0; i < i_count; ++i) {
@@ -1212,20 +1220,40 @@ struct Plan1 : Arguments {
 
         // s(row, i): dot over d
         {
+          const auto q_stride2 = this->q_stride2;
+          const auto q = this->q;
+          const auto grad_out_stride2 = this->grad_out_stride2;
+          const auto grad_out = this->grad_out;
+          const auto ahead = lookahead<4, 256, 2, 8>([&](size_t run) {
+            const i64 i_ahead = run / 1 % 4;
+            return q + (q_base2 + (i0 + i_ahead + 16) * q_stride2);
+          });
+          const auto ahead2 = lookahead<4, 256, 2, 8>([&](size_t run) {
+            const i64 i_ahead = run / 1 % 4;
+            return grad_out + (grad_out_base + (i0 + i_ahead + 16) * grad_out_stride2);
+          });
+          size_t groups_done = 0;
           for (i64 i_block = 0; i_block < i_count; i_block += 8) {
+            const size_t groups_before = groups_done;
             for (i64 row_block = 0; row_block < row_count; row_block += 1) {
+              groups_done = groups_before;
               vreal sums[kLanes] = {};
-              UNROLL
-              for (i64 d = 0; d < 64; d += 8) {
-                vreal vectors[8];
-                UNROLL for (i64 across = 0; across < 8; ++across) {
-                  const i64 i = min(i_block + across, i_count - 1);
-                  vectors[across] = load(&q_tile[i][d]);
-                }
-                UNROLL for (i64 down = 0; down < 1; ++down) {
-                  const i64 row = row_block + down;
-                  const vreal factor = load(&k_tile[row][d]);
-                  UNROLL for (i64 across = 0; across < 8; ++across) sums[down * 8 + across] += factor * vectors[across];
+              for (i64 d_group = 0; d_group < 64; d_group += 64, ++groups_done) {
+                UNROLL for (i64 turn = 0; turn < 8; ++turn) {
+                  const i64 d = d_group + turn * kLanes;
+                  ahead.take_turn(groups_done, turn);
+                  ahead2.take_turn(groups_done, turn);
+                  vreal vectors[8];
+                  UNROLL for (i64 across = 0; across < 8; ++across) {
+                    const i64 i = min(i_block + across, i_count - 1);
+                    vectors[across] = load(&q_tile[i][d]);
+                  }
+                  UNROLL for (i64 down = 0; down < 1; ++down) {
+                    const i64 row = row_block + down;
+                    const vreal factor = load(&k_tile[row][d]);
+                    UNROLL for (i64 across = 0; across < 8; ++across) sums[down * 8 + across] +=
+                        factor * vectors[across];
+                  }
                 }
               }
               const vreal totals = sum_each(sums);
@@ -1240,29 +1268,40 @@ struct Plan1 : Arguments {
 
         // s2(row, i): dot over e
         {
-          const char* runs[32];
-          Lookahead<32, 256, 32> ahead{runs};
-          for (i64 i_run = 0; i_run < 32; ++i_run) {
-            const i64 i = min(i_run, i_count - 1);
-            ahead.add(grad_out + (grad_out_base2 + min(i0 + i + 32, q_len - 1) * grad_out_stride2));
-          }
+          const auto q_stride2 = this->q_stride2;
+          const auto q = this->q;
+          const auto grad_out_stride2 = this->grad_out_stride2;
+          const auto grad_out = this->grad_out;
+          const auto ahead = lookahead<4, 256, 2, 8>([&](size_t run) {
+            const i64 i_ahead = run / 1 % 4;
+            return q + (q_base3 + (i0 + i_ahead + 20) * q_stride2);
+          });
+          const auto ahead2 = lookahead<4, 256, 2, 8>([&](size_t run) {
+            const i64 i_ahead = run / 1 % 4;
+            return grad_out + (grad_out_base3 + (i0 + i_ahead + 20) * grad_out_stride2);
+          });
+          size_t groups_done = 0;
           for (i64 i_block = 0; i_block < i_count; i_block += 8) {
-            ahead.mark();
+            const size_t groups_before = groups_done;
             for (i64 row_block = 0; row_block < row_count; row_block += 1) {
-              ahead.rewind();
+              groups_done = groups_before;
               vreal sums[kLanes] = {};
-              UNROLL
-              for (i64 e = 0; e < 64; e += 8) {
-                ahead.take_turn();
-                vreal vectors[8];
-                UNROLL for (i64 across = 0; across < 8; ++across) {
-                  const i64 i = min(i_block + across, i_count - 1);
-                  vectors[across] = load(grad_out + (grad_out_base + (i0 + i) * grad_out_stride2 + e));
-                }
-                UNROLL for (i64 down = 0; down < 1; ++down) {
-                  const i64 row = row_block + down;
-                  const vreal factor = load(&v_tile[row][e]);
-                  UNROLL for (i64 across = 0; across < 8; ++across) sums[down * 8 + across] += factor * vectors[across];
+              for (i64 e_group = 0; e_group < 64; e_group += 64, ++groups_done) {
+                UNROLL for (i64 turn = 0; turn < 8; ++turn) {
+                  const i64 e = e_group + turn * kLanes;
+                  ahead.take_turn(groups_done, turn);
+                  ahead2.take_turn(groups_done, turn);
+                  vreal vectors[8];
+                  UNROLL for (i64 across = 0; across < 8; ++across) {
+                    const i64 i = min(i_block + across, i_count - 1);
+                    vectors[across] = load(grad_out + (grad_out_base2 + (i0 + i) * grad_out_stride2 + e));
+                  }
+                  UNROLL for (i64 down = 0; down < 1; ++down) {
+                    const i64 row = row_block + down;
+                    const vreal factor = load(&v_tile[row][e]);
+                    UNROLL for (i64 across = 0; across < 8; ++across) sums[down * 8 + across] +=
+                        factor * vectors[across];
+                  }
                 }
               }
               const vreal totals = sum_each(sums);
@@ -1346,28 +1385,53 @@ struct Plan1 : Arguments {
 
         // acc(row, d): dot over i
         {
-          const char* runs[32];
-          Lookahead<32, 256, 64> ahead{runs};
-          for (i64 i_run = 0; i_run < 32; ++i_run) {
-            const i64 i = min(i_run, i_count - 1);
-            ahead.add(q + (q_base3 + min(i0 + i + 32, q_len - 1) * q_stride2));
-          }
+          const auto q_stride2 = this->q_stride2;
+          const auto q = this->q;
+          const auto grad_out_stride2 = this->grad_out_stride2;
+          const auto grad_out = this->grad_out;
+          const auto ahead = lookahead<4, 256, 8, 4>([&](size_t run) {
+            const i64 i_ahead = run / 1 % 4;
+            return q + (q_base5 + (i0 + i_ahead + 24) * q_stride2);
+          });
+          const auto ahead2 = lookahead<4, 256, 8, 4>([&](size_t run) {
+            const i64 i_ahead = run / 1 % 4;
+            return grad_out + (grad_out_base4 + (i0 + i_ahead + 24) * grad_out_stride2);
+          });
+          size_t groups_done = 0;
           for (i64 d_block = 0; d_block < 64; d_block += 32) {
-            ahead.mark();
+            const size_t groups_before = groups_done;
             for (i64 row_block = 0; row_block < row_count; row_block += 1) {
-              ahead.rewind();
+              groups_done = groups_before;
               vreal sums[1][4] = {};
-              for (i64 i = 0; i < i_count; ++i) {
-                ahead.take_turn();
+              for (i64 i_group = 0; i_group < i_count / 4 * 4; i_group += 4, ++groups_done) {
+                UNROLL for (i64 turn = 0; turn < 4; ++turn) {
+                  const i64 i = i_group + turn;
+                  ahead.take_turn(groups_done, turn);
+                  ahead2.take_turn(groups_done, turn);
+                  vreal vectors[4];
+                  UNROLL for (i64 across = 0; across < 4; ++across) {
+                    const i64 d = d_block + across * kLanes;
+                    vectors[across] = load(q + (q_base4 + (i0 + i) * q_stride2 + d));
+                  }
+                  UNROLL for (i64 down = 0; down < 1; ++down) {
+                    const i64 row = row_block + down;
+                    const vreal factor = splat(s2[row][i]);
+                    UNROLL for (i64 across = 0; across < 4; ++across) sums[down][across] += factor * vectors[across];
+                    UNROLL for (vreal& sum : sums[down]) settle(sum);
+                  }
+                }
+              }
+              for (i64 i = i_count / 4 * 4; i < i_count; i += 1) {
                 vreal vectors[4];
                 UNROLL for (i64 across = 0; across < 4; ++across) {
                   const i64 d = d_block + across * kLanes;
-                  vectors[across] = load(q + (q_base2 + (i0 + i) * q_stride2 + d));
+                  vectors[across] = load(q + (q_base4 + (i0 + i) * q_stride2 + d));
                 }
                 UNROLL for (i64 down = 0; down < 1; ++down) {
                   const i64 row = row_block + down;
                   const vreal factor = splat(s2[row][i]);
                   UNROLL for (i64 across = 0; across < 4; ++across) sums[down][across] += factor * vectors[across];
+                  UNROLL for (vreal& sum : sums[down]) settle(sum);
                 }
               }
               UNROLL for (i64 down = 0; down < 1; ++down) {
@@ -1383,28 +1447,53 @@ struct Plan1 : Arguments {
 
         // acc2(row, e): dot over i
         {
-          const char* runs[32];
-          Lookahead<32, 256, 64> ahead{runs};
-          for (i64 i_run = 0; i_run < 32; ++i_run) {
-            const i64 i = min(i_run, i_count - 1);
-            ahead.add(grad_out + (grad_out_base4 + min(i0 + i + 32, q_len - 1) * grad_out_stride2));
-          }
+          const auto q_stride2 = this->q_stride2;
+          const auto q = this->q;
+          const auto grad_out_stride2 = this->grad_out_stride2;
+          const auto grad_out = this->grad_out;
+          const auto ahead = lookahead<4, 256, 8, 4>([&](size_t run) {
+            const i64 i_ahead = run / 1 % 4;
+            return q + (q_base6 + (i0 + i_ahead + 28) * q_stride2);
+          });
+          const auto ahead2 = lookahead<4, 256, 8, 4>([&](size_t run) {
+            const i64 i_ahead = run / 1 % 4;
+            return grad_out + (grad_out_base6 + (i0 + i_ahead + 28) * grad_out_stride2);
+          });
+          size_t groups_done = 0;
           for (i64 e_block = 0; e_block < 64; e_block += 32) {
-            ahead.mark();
+            const size_t groups_before = groups_done;
             for (i64 row_block = 0; row_block < row_count; row_block += 1) {
-              ahead.rewind();
+              groups_done = groups_before;
               vreal sums[1][4] = {};
-              for (i64 i = 0; i < i_count; ++i) {
-                ahead.take_turn();
+              for (i64 i_group = 0; i_group < i_count / 4 * 4; i_group += 4, ++groups_done) {
+                UNROLL for (i64 turn = 0; turn < 4; ++turn) {
+                  const i64 i = i_group + turn;
+                  ahead.take_turn(groups_done, turn);
+                  ahead2.take_turn(groups_done, turn);
+                  vreal vectors[4];
+                  UNROLL for (i64 across = 0; across < 4; ++across) {
+                    const i64 e = e_block + across * kLanes;
+                    vectors[across] = load(grad_out + (grad_out_base5 + (i0 + i) * grad_out_stride2 + e));
+                  }
+                  UNROLL for (i64 down = 0; down < 1; ++down) {
+                    const i64 row = row_block + down;
+                    const vreal factor = splat(s[row][i]);
+                    UNROLL for (i64 across = 0; across < 4; ++across) sums[down][across] += factor * vectors[across];
+                    UNROLL for (vreal& sum : sums[down]) settle(sum);
+                  }
+                }
+              }
+              for (i64 i = i_count / 4 * 4; i < i_count; i += 1) {
                 vreal vectors[4];
                 UNROLL for (i64 across = 0; across < 4; ++across) {
                   const i64 e = e_block + across * kLanes;
-                  vectors[across] = load(grad_out + (grad_out_base3 + (i0 + i) * grad_out_stride2 + e));
+                  vectors[across] = load(grad_out + (grad_out_base5 + (i0 + i) * grad_out_stride2 + e));
                 }
                 UNROLL for (i64 down = 0; down < 1; ++down) {
                   const i64 row = row_block + down;
                   const vreal factor = splat(s[row][i]);
                   UNROLL for (i64 across = 0; across < 4; ++across) sums[down][across] += factor * vectors[across];
+                  UNROLL for (vreal& sum : sums[down]) settle(sum);
                 }
               }
               UNROLL for (i64 down = 0; down < 1; ++down) {
@@ -1419,27 +1508,64 @@ struct Plan1 : Arguments {
         }
 
         // grad_q_sum_part(i, d): dot over row
-        for (i64 d_block = 0; d_block < 64; d_block += 16) {
-          for (i64 i_block = 0; i_block < i_count; i_block += 6) {
-            vreal sums[6][2] = {};
-            for (i64 row = 0; row < row_count; ++row) {
-              vreal vectors[2];
-              UNROLL for (i64 across = 0; across < 2; ++across) {
-                const i64 d = d_block + across * kLanes;
-                vectors[across] = load(k + (k_base2 + (row0 + row) * k_stride2 + d));
+        {
+          const auto q_stride2 = this->q_stride2;
+          const auto q = this->q;
+          const auto k_stride2 = this->k_stride2;
+          const auto k = this->k;
+          const auto grad_out_stride2 = this->grad_out_stride2;
+          const auto grad_out = this->grad_out;
+          const auto ahead = lookahead<4, 256, 8, 4>([&](size_t run) {
+            const i64 i_ahead = run / 1 % 4;
+            return q + (q_base7 + (i0 + i_ahead + 28) * q_stride2);
+          });
+          const auto ahead2 = lookahead<4, 256, 8, 4>([&](size_t run) {
+            const i64 i_ahead = run / 1 % 4;
+            return grad_out + (grad_out_base7 + (i0 + i_ahead + 28) * grad_out_stride2);
+          });
+          size_t groups_done = 0;
+          for (i64 d_block = 0; d_block < 64; d_block += 32) {
+            const size_t groups_before = groups_done;
+            for (i64 i_block = 0; i_block < i_count; i_block += 1) {
+              groups_done = groups_before;
+              vreal sums[1][4] = {};
+              for (i64 row_group = 0; row_group < row_count / 4 * 4; row_group += 4, ++groups_done) {
+                UNROLL for (i64 turn = 0; turn < 4; ++turn) {
+                  const i64 row = row_group + turn;
+                  ahead.take_turn(groups_done, turn);
+                  ahead2.take_turn(groups_done, turn);
+                  vreal vectors[4];
+                  UNROLL for (i64 across = 0; across < 4; ++across) {
+                    const i64 d = d_block + across * kLanes;
+                    vectors[across] = load(k + (k_base2 + (row0 + row) * k_stride2 + d));
+                  }
+                  UNROLL for (i64 down = 0; down < 1; ++down) {
+                    const i64 i = i_block + down;
+                    const vreal factor = splat(s2[row][i]);
+                    UNROLL for (i64 across = 0; across < 4; ++across) sums[down][across] += factor * vectors[across];
+                    UNROLL for (vreal& sum : sums[down]) settle(sum);
+                  }
+                }
               }
-              UNROLL for (i64 down = 0; down < 6; ++down) {
-                const i64 i = min(i_block + down, i_count - 1);
-                const vreal factor = splat(s2[row][i]);
-                UNROLL for (i64 across = 0; across < 2; ++across) sums[down][across] += factor * vectors[across];
+              for (i64 row = row_count / 4 * 4; row < row_count; row += 1) {
+                vreal vectors[4];
+                UNROLL for (i64 across = 0; across < 4; ++across) {
+                  const i64 d = d_block + across * kLanes;
+                  vectors[across] = load(k + (k_base2 + (row0 + row) * k_stride2 + d));
+                }
+                UNROLL for (i64 down = 0; down < 1; ++down) {
+                  const i64 i = i_block + down;
+                  const vreal factor = splat(s2[row][i]);
+                  UNROLL for (i64 across = 0; across < 4; ++across) sums[down][across] += factor * vectors[across];
+                  UNROLL for (vreal& sum : sums[down]) settle(sum);
+                }
               }
-            }
-            UNROLL for (i64 down = 0; down < 6; ++down) {
-              const i64 i = i_block + down;
-              if (i >= i_count) break;
-              UNROLL for (i64 across = 0; across < 2; ++across) {
-                const i64 d = d_block + across * kLanes;
-                store(&grad_q_sum_part[i][d], sums[down][across]);
+              UNROLL for (i64 down = 0; down < 1; ++down) {
+                const i64 i = i_block + down;
+                UNROLL for (i64 across = 0; across < 4; ++across) {
+                  const i64 d = d_block + across * kLanes;
+                  store(&grad_q_sum_part[i][d], sums[down][across]);
+                }
               }
             }
           }

@@ -568,7 +568,6 @@ struct Plan1 : Arguments {
     }
     const i64 k_base = h_group * k_stride1;
     const i64 v_base = h_group * v_stride1;
-    const i64 kv_offsets_value3 = i64(kv_offsets[b]);
     const i64 k_base2 = h_group * k_stride1;
     const i64 constant = row0 / 4;
 
@@ -588,10 +587,15 @@ struct Plan1 : Arguments {
       }
       const i64 kv_offsets_value2 = i64(kv_offsets[b]) + j0;
 
-      // v_at(j); k_at2(j)
+      // v_at(j)
       for (i64 j = 0; j < j_count; ++j) {
         v_at[j] = (kv_offsets_value2 + j) * v_stride0;
-        k_at2[j] = (kv_offsets_value3 + min(j0 + j + 128, end - 1)) * k_stride0;
+      }
+      const i64 kv_offsets_value3 = i64(kv_offsets[b]) + min(j0 + 128, floor_div(end - 1, 128) * 128);
+
+      // k_at2(j)
+      for (i64 j = 0; j < j_count; ++j) {
+        k_at2[j] = (kv_offsets_value3 + j) * k_stride0;
       }
 
       // s(j, row): dot over d

@@ -11,8 +11,6 @@
 namespace attnc::cpu {
 namespace {
 
-bool is_read(const Expr& e) { return e.op() == Op::Read; }
-
 /// The reads that say where `read` lies.
 Exprs lookups_in(const Expr& read) {
   Exprs lookups;

@@ -41,7 +41,7 @@ class DotPreparer {
 
   /// `value` in a new tile whose innermost axis is `last`.
   Expr copy(const Expr& value, const Expr& last, Block& block, std::string_view suffix = "_tile") {
-    const Exprs reads = collect(value, [](const Expr& e) { return e.op() == Op::Read; });
+    const Exprs reads = collect(value, is_read);
     if (const Expr earlier = find_copy(value, last, block); earlier.defined()) return earlier;
     Expr tile = kernel_.declare(reads[0].name() + std::string(suffix),
                                 unite(subtract(value.free_axes(), {last}), {last}));

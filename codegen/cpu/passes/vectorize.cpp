@@ -14,8 +14,6 @@
 namespace attnc::cpu {
 namespace {
 
-bool is_read(const Expr& e) { return e.op() == Op::Read; }
-
 Exprs with_last(const Exprs& axes, const Expr& last) {
   return contains(axes, last) ? unite(subtract(axes, {last}), {last}) : axes;
 }
