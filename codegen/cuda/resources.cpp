@@ -36,7 +36,7 @@ int64_t slots_of(const BlockKernel& kernel) {
 /// The registers that a step needs for what it loads element by element, as it does a bias.
 int64_t loaded_slots(const BlockKernel& kernel) {
   int64_t most = 0;
-  for_each<Loop>(kernel.body, [&](const Loop& loop) {
+  const auto count = [&](const auto& loop) {
     for_each<Map>(loop.body, [&](const Map& map) {
       const Exprs& axes = map.target.operands();
       const auto spans_tile = [&](const Expr& e) {
@@ -45,7 +45,9 @@ int64_t loaded_slots(const BlockKernel& kernel) {
       if (kernel.in_registers(map.target) && any_node(map.value, spans_tile))
         most = std::max(most, slots_along(axes, kernel));
     });
-  });
+  };
+  for_each<Loop>(kernel.body, count);
+  for_each<While>(kernel.body, count);
   return most;
 }
 

@@ -33,19 +33,15 @@ constexpr std::string_view kReserved =
     " check_limits maybe_unused e5m2 round_small round_to_e5m2 to_e5m2"
     " first_lanes gather lookahead nibbles_at settle swapped word_of_each_nibble"
     // Those of CUDA code, and macros of its compiler's headers.
-    " both either load_fragments nibble_dot order_eights"
-    " any_entry as_halves await_kernel by_fours order_columns power_below run_at start_next_kernel "
-    "sum_of_runs"
-    " advance any_differs as await_all_copies await_copies await_dot barrier begin_dot commit_copies "
-    "commit_dot"
-    " copy_chunk copy_word fault find_run from fused_decay fused_excess fused_rescaling isinf isnan larger "
-    "load_if "
-    "max_across multiply position"
-    "   report run_of shared_tile signbit status store_if store_run sum_across to_fragments warp_dot"
-    " warpgroup encode_map load_written_if find_step sum_of_lanes quotient draw_task warp_index of_first_lane"
-    " keep_registers role_barrier fence_shared buffer_to_fill buffer_to_read load_box store_box add_box turns"
-    " turn_bytes to_byte_fragments halves_of widen_run"
-    " await_bulk_reads await_bulk_writes store_squares load_run quick_tanh begin_fresh_dot role_meeting ";
+    " add_box advance any_differs any_entry as as_halves await_all_copies await_bulk_reads"
+    " await_bulk_writes await_copies await_dot await_kernel barrier begin_dot begin_fresh_dot both"
+    " buffer_to_fill buffer_to_read by_fours commit_copies commit_dot copy_chunk copy_word draw_task"
+    " either encode_map fault fence_shared find_run find_step from fused_decay fused_excess"
+    " fused_rescaling halves_of isinf isnan keep_registers larger load_box load_fragments load_if load_run"
+    " load_written_if max_across multiply nibble_dot of_first_lane order_columns order_eights position"
+    " power_below quick_tanh quotient report role_barrier role_meeting run_at run_of shared_tile signbit"
+    " start_next_kernel status store_box store_if store_run store_squares sum_across sum_of_lanes"
+    " sum_of_runs to_byte_fragments to_fragments turn_bytes turns warp_dot warp_index warpgroup widen_run ";
 
 }  // namespace
 

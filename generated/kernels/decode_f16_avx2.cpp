@@ -636,7 +636,7 @@ struct Plan1 : Arguments {
                   const i64 row = row_block + down;
                   const vreal factor = splat(s[row][j]);
                   UNROLL for (i64 across = 0; across < 2; ++across) sums[down][across] += factor * vectors[across];
-                  UNROLL for (vreal& sum : sums[down]) settle(sum);
+                  UNROLL for (vreal& totals : sums[down]) settle(totals);
                 }
               }
             }
@@ -650,7 +650,7 @@ struct Plan1 : Arguments {
                 const i64 row = row_block + down;
                 const vreal factor = splat(s[row][j]);
                 UNROLL for (i64 across = 0; across < 2; ++across) sums[down][across] += factor * vectors[across];
-                UNROLL for (vreal& sum : sums[down]) settle(sum);
+                UNROLL for (vreal& totals : sums[down]) settle(totals);
               }
             }
             UNROLL for (i64 down = 0; down < 4; ++down) {

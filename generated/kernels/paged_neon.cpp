@@ -792,7 +792,7 @@ struct Plan1 : Arguments {
                     const i64 row = row_block + down;
                     const vreal factor = splat(s[h_group][row][j]);
                     UNROLL for (i64 across = 0; across < 4; ++across) sums[down][across] += factor * vectors[across];
-                    UNROLL for (vreal& sum : sums[down]) settle(sum);
+                    UNROLL for (vreal& totals : sums[down]) settle(totals);
                   }
                 }
               }
@@ -807,7 +807,7 @@ struct Plan1 : Arguments {
                   const i64 row = row_block + down;
                   const vreal factor = splat(s[h_group][row][j]);
                   UNROLL for (i64 across = 0; across < 4; ++across) sums[down][across] += factor * vectors[across];
-                  UNROLL for (vreal& sum : sums[down]) settle(sum);
+                  UNROLL for (vreal& totals : sums[down]) settle(totals);
                 }
               }
               UNROLL for (i64 down = 0; down < 4; ++down) {

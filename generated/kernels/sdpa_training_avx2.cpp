@@ -1417,7 +1417,7 @@ struct Plan1 : Arguments {
                     const i64 row = row_block + down;
                     const vreal factor = splat(s2[row][i]);
                     UNROLL for (i64 across = 0; across < 4; ++across) sums[down][across] += factor * vectors[across];
-                    UNROLL for (vreal& sum : sums[down]) settle(sum);
+                    UNROLL for (vreal& totals : sums[down]) settle(totals);
                   }
                 }
               }
@@ -1431,7 +1431,7 @@ struct Plan1 : Arguments {
                   const i64 row = row_block + down;
                   const vreal factor = splat(s2[row][i]);
                   UNROLL for (i64 across = 0; across < 4; ++across) sums[down][across] += factor * vectors[across];
-                  UNROLL for (vreal& sum : sums[down]) settle(sum);
+                  UNROLL for (vreal& totals : sums[down]) settle(totals);
                 }
               }
               UNROLL for (i64 down = 0; down < 1; ++down) {
@@ -1479,7 +1479,7 @@ struct Plan1 : Arguments {
                     const i64 row = row_block + down;
                     const vreal factor = splat(s[row][i]);
                     UNROLL for (i64 across = 0; across < 4; ++across) sums[down][across] += factor * vectors[across];
-                    UNROLL for (vreal& sum : sums[down]) settle(sum);
+                    UNROLL for (vreal& totals : sums[down]) settle(totals);
                   }
                 }
               }
@@ -1493,7 +1493,7 @@ struct Plan1 : Arguments {
                   const i64 row = row_block + down;
                   const vreal factor = splat(s[row][i]);
                   UNROLL for (i64 across = 0; across < 4; ++across) sums[down][across] += factor * vectors[across];
-                  UNROLL for (vreal& sum : sums[down]) settle(sum);
+                  UNROLL for (vreal& totals : sums[down]) settle(totals);
                 }
               }
               UNROLL for (i64 down = 0; down < 1; ++down) {
@@ -1543,7 +1543,7 @@ struct Plan1 : Arguments {
                     const i64 i = i_block + down;
                     const vreal factor = splat(s2[row][i]);
                     UNROLL for (i64 across = 0; across < 4; ++across) sums[down][across] += factor * vectors[across];
-                    UNROLL for (vreal& sum : sums[down]) settle(sum);
+                    UNROLL for (vreal& totals : sums[down]) settle(totals);
                   }
                 }
               }
@@ -1557,7 +1557,7 @@ struct Plan1 : Arguments {
                   const i64 i = i_block + down;
                   const vreal factor = splat(s2[row][i]);
                   UNROLL for (i64 across = 0; across < 4; ++across) sums[down][across] += factor * vectors[across];
-                  UNROLL for (vreal& sum : sums[down]) settle(sum);
+                  UNROLL for (vreal& totals : sums[down]) settle(totals);
                 }
               }
               UNROLL for (i64 down = 0; down < 1; ++down) {

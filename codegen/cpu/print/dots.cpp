@@ -98,7 +98,7 @@ void emit_outer_product(const Loops& loops, const Dot& dot) {
     out.line("UNROLL for (i64 across = 0; across < {}; ++across) {};", vectors.size(),
              dot.instruction != nullptr ? "add_pair_products(sums[down][across], factor, vectors[across])"
                                         : "sums[down][across] += factor * vectors[across]");
-    if (ahead) out.line("UNROLL for (vreal& sum : sums[down]) settle(sum);");
+    if (ahead) out.line("UNROLL for (vreal& totals : sums[down]) settle(totals);");
     out.close();
   };
   if (ahead) {

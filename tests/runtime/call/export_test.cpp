@@ -64,10 +64,10 @@ TEST_F(Export, BakesEachTunedScheduleForItsBucketAndServesOtherShapesToo) {
 }
 
 TEST_F(Export, SchedulesThatDifferInTheirSplitCountsShareCode) {
-  remember(decode(64), "splits=3");
-  remember(decode(256), "splits=37");
+  remember(decode(64), "splits=3 tile_stream=16");
+  remember(decode(256), "splits=37 tile_stream=16");
   EXPECT_THAT(file("step.cpp"), Not(HasSubstr("Plan2")));
-  remember(decode(1024), "splits=2 tile_stream=16");
+  remember(decode(1024), "splits=2 tile_stream=32");
   EXPECT_THAT(file("step.cpp"), HasSubstr("Plan2"));
 }
 

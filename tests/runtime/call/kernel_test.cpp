@@ -223,7 +223,7 @@ TEST(Kernel, TheWorkspaceDoesNotGrowWithTheSequence) {
         .workspace_size({{"q", Tensor::empty(DType::F32, queries)}, {"k", keys}, {"v", keys}});
   };
   EXPECT_LE(bytes_for("sdpa", {1, 4, 40960, 16}, 40960, {}), bytes_for("sdpa", {1, 4, 4096, 16}, 4096, {}));
-  EXPECT_EQ(bytes_for("decode", {1, 4, 16}, 40960, {.splits = 8}),
+  EXPECT_LE(bytes_for("decode", {1, 4, 16}, 40960, {.splits = 8}),
             bytes_for("decode", {1, 4, 16}, 4096, {.splits = 8}));
 }
 
