@@ -34,11 +34,11 @@ class DiagonalStager {
   /// The same element from a tile of diagonals, whose copy is appended. Undefined if the read has none.
   Expr stage(const Expr& read, const Expr& column, Block& out) {
     if (length_ < kShortestDiagonal) return {};
-    // The heads' diagonals start in different banks.
-    const int64_t width = round_up(length_ + capacity_of(column) - 1, kWarpLanes) + (members_ > 1 ? 8 : 0);
+    // The heads alternate, so a thread copies for one head, and a warp's reads meet different banks.
+    const int64_t width = length_ + capacity_of(column);
     const Expr place = tile_axis(Names(kernel_.names).fresh("diagonal"), members_ * width, members_ * width);
-    const Expr once =
-        simplify(unpack_rows(read, column - place % width + length_ - 1, place / width, multiples_, kernel_));
+    const Expr once = simplify(
+        unpack_rows(read, column - place / members_ + length_ - 1, place % members_, multiples_, kernel_));
     if (once.depends_on(column) || once.depends_on(kernel_.row)) return {};
 
     const Expr own = tile_axis(kernel_.names.fresh("diagonal"), members_ * width, members_ * width);
@@ -47,7 +47,7 @@ class DiagonalStager {
     out.emplace_back(
         Map{{.target = tile, .value = guarded_along(substitute(once, {{place, own}}), own), .lanes = own}});
     const Expr& row = kernel_.row;
-    return tile.with({simplify(row % members_ * width + column - row / members_ + length_ - 1)});
+    return tile.with({simplify((column - row / members_ + length_ - 1) * members_ + row % members_)});
   }
 
  private:

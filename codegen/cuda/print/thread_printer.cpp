@@ -28,8 +28,9 @@ std::string ThreadPrinter::place(const Expr& access) {
   if (const Expr& index = access.operands().back();
       kernel_.tile_of(access).axes().size() == 1 && index.free_axes().size() == 2) {
     for (const Expr& axis : index.free_axes()) {
-      if (slope(index, axis) == 1)
-        return fmt::format("(&{}(0, {}))[{}]", tile(access), print(simplify(index - axis)), print(axis));
+      const Expr along = simplify(axis * slope(index, axis).value_or(0));
+      if (slope(index, axis) > 0)
+        return fmt::format("(&{}(0, {}))[{}]", tile(access), print(simplify(index - along)), print(along));
     }
   }
   return fmt::format("{}({}, {})", tile(access), print(kernel_.shared_row(access)),
