@@ -1,15 +1,51 @@
+#include <algorithm>
+
+#include "attnc/codegen/analysis/simplify.h"
 #include "attnc/codegen/cuda/passes/passes.h"
 #include "attnc/codegen/tile/intrinsics.h"
+#include "attnc/dsl/ops.h"
 
 namespace attnc::cuda {
+namespace {
+
+/// Turns `(x - a) * b` into `x * b - a * b`, where a and b are the same all along `lanes`. Each element then
+/// takes one multiply-add. Undefined for a product with no such factors.
+Expr distributed(const Expr& product, const Expr& lanes) {
+  Exprs factors = flatten(product, Op::Mul);
+  const auto is_fixed = [&](const Expr& e) { return e.op() == Op::Read && !e.depends_on(lanes); };
+  const auto scale = std::ranges::find_if(factors, is_fixed);
+  const auto difference = std::ranges::find_if(
+      factors, [&](const Expr& e) { return e.op() == Op::Sub && e[0].depends_on(lanes) && is_fixed(e[1]); });
+  if (scale == factors.end() || difference == factors.end()) return {};
+  *difference = (*difference)[0] * *scale - (*difference)[1] * *scale;
+  factors.erase(scale);
+  return product_of(factors, Type::Real);
+}
+
+/// Whether `e` is a softmax's weight as a backward pass computes it again, before its row's norm.
+bool is_recalled_weight(const Expr& e) {
+  return e.op() == Op::Decay && e[0].op() == Op::Min && e[0][0].is(0);
+}
+
+}  // namespace
 
 void approximate_functions(BlockKernel& kernel) {
   if (!kernel.strategy.result_type) return;
-  const auto approximate = [](const Expr& e) {
-    return e.op() == Op::Tanh ? intrinsic(Intrinsic::QuickTanh, e.operands()) : Expr();
-  };
   for_each<Map>(kernel.body, [&](Map& map) {
-    if (kernel.is_tile(map.target)) map.value = rewrite(map.value, {}, approximate);
+    if (!kernel.is_tile(map.target)) return;
+    const auto fuse = [&](const Expr& e) {
+      const bool is_gradient =
+          e.op() == Op::Mul && std::ranges::any_of(flatten(e, Op::Mul), is_recalled_weight);
+      return is_gradient ? distributed(e, map.target.operands().back()) : Expr();
+    };
+    const auto approximate = [](const Expr& e) -> Expr {
+      // A score passes its row's peak only by a rounding, which may as well count the other way. An
+      // instruction takes an operand's magnitude for free.
+      if (is_recalled_weight(e)) return e.with({-abs(e[0][1])});
+      return e.op() == Op::Tanh ? intrinsic(Intrinsic::QuickTanh, e.operands()) : Expr();
+    };
+    if (!map.target.operands().empty()) map.value = rewrite(map.value, fuse);
+    map.value = rewrite(map.value, {}, approximate);
   });
 }
 

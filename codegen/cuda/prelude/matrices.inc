@@ -100,6 +100,23 @@ DEVICE void load_fragments(const Matrix& tile, int warp_row, Fragment<T> (&fragm
   });
 }
 
+//@ store_fragments
+// Rounds a warp's results into its strips of a tile in shared memory, a square of 16 x 16 at a time.
+template <int kRowPitch, int kRows, int kColumns, typename Matrix>
+DEVICE void store_fragments(const real (&x)[kRows][kColumns], Matrix& tile, unsigned warp_row) {
+  Fragment<typename Matrix::Element> fragments[kRows / 2][kColumns / 4];
+  to_fragments(x, fragments);
+  const unsigned own = Matrix::chunk_at(warp_row + threadIdx.x % 16, threadIdx.x / 16 % 2 * 8);
+  UNROLL for (int n = 0; n < kRows * kColumns / 8; ++n) {
+    const int strip = n / (kColumns / 4), square = n % (kColumns / 4);
+    const unsigned gap = Matrix::chunk_at(strip * kRowPitch, square * 16), within = gap % Matrix::kPanel;
+    const unsigned (&words)[4] = fragments[strip][square].words;
+    asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};"
+                 ::"r"(tile.address() + (own ^ within) * 16 + (gap - within) * 16), "r"(words[0]), "r"(words[1]), "r"(words[2]),
+                 "r"(words[3]) : "memory");
+  }
+}
+
 //@ warp_dot
 // One warp's part of a dot kDepth long. Its strips lie kRowPitch apart, and its squares kColumnPitch.
 template <bool kAdds, bool kTransposed, int kDepth, int kRowPitch, int kColumnPitch, int kRows, int kColumns,

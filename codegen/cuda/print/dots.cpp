@@ -1,5 +1,7 @@
 #include <fmt/format.h>
 
+#include <algorithm>
+
 #include "attnc/codegen/analysis/simplify.h"
 #include "attnc/codegen/cuda/print/statements.h"
 #include "attnc/dsl/ops.h"
@@ -129,6 +131,27 @@ void emit_fragments(Emitter& emitter, const Map& map) {
                             c_name(map.value.name()), fragments);
   emitter.out.line("load_fragments<{}>({}, {}, {});", kernel.rows.granule(), emitter.printer.tile(map.value),
                    warp_origin(emitter, kernel.rows, kernel.row), fragments);
+}
+
+bool stores_fragments(const Map& map, const BlockKernel& kernel) {
+  if (!kernel.has_warpgroup_dots || kernel.columns.warps > 1 || !kernel.is_shared(map.target) ||
+      !kernel.in_registers(map.value))
+    return false;
+  const Tile& from = kernel.tile_of(map.value);
+  const Tile& to = kernel.tile_of(map.target);
+  const Exprs axes = {kernel.row, map.lanes};
+  const auto spans = [&](const Tile& tile, const Expr& access) {
+    return std::ranges::equal(tile.axes(), axes, SameExpr()) &&
+           std::ranges::equal(access.operands(), axes, SameExpr());
+  };
+  return map.lanes.defined() && from.layout == Layout::Spread && size_of(to.dtype) == 2 &&
+         spans(from, map.value) && spans(to, map.target);
+}
+
+void emit_fragment_stores(Emitter& emitter, const Map& map) {
+  const BlockKernel& kernel = emitter.kernel;
+  emitter.out.line("store_fragments<{}>({}, {}, {});", kernel.rows.granule(), c_name(map.value.name()),
+                   emitter.printer.tile(map.target), warp_origin(emitter, kernel.rows, kernel.row));
 }
 
 void emit_dot(Emitter& emitter, const Dot& dot) {

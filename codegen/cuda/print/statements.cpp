@@ -317,6 +317,22 @@ void emit_run(Emitter& emitter, const Nest& nest, const Assign& map, const Expr&
   out.line("store_run(&{}, run);", place);
 }
 
+/// Names each index that is worked out in reals. Its load repeats it in the guards, and the compiler would
+/// too.
+Expr name_buckets(Emitter& emitter, const Expr& value) {
+  if (any_node(value, [](const Expr& e) { return bound_by(e).defined(); })) return value;
+  ExprMap<Expr> names;
+  for (const Expr& load : collect(value, [](const Expr& e) { return e.op() == Op::Load; })) {
+    for (const Expr& bucket : collect(load[1], [](const Expr& e) { return e.op() == Op::ToInt; })) {
+      if (names.contains(bucket)) continue;
+      names[bucket] = symbol(emitter.names.fresh("bucket"), Type::Int);
+      emitter.out.line("const i64 {} = {};", emitter.printer.print(names[bucket]),
+                       emitter.printer.print(bucket));
+    }
+  }
+  return substitute(value, names);
+}
+
 Expr combine(const Reduce& reduction, const Expr& a, const Expr& b) {
   if (reduction.op == Op::Sum) return a + b;
   return a.type() == Type::Int ? max(a, b) : intrinsic(Intrinsic::Larger, {a, b});
@@ -349,6 +365,7 @@ void emit_map(Emitter& emitter, const Map& map) {
   const BlockKernel& kernel = emitter.kernel;
   if (kernel.is_tile(map.target) && kernel.tile_of(map.target).layout == Layout::Fragments)
     return emit_fragments(emitter, map);
+  if (stores_fragments(map, kernel)) return emit_fragment_stores(emitter, map);
   if (kernel.is_tile(map.target) && kernel.tile_of(map.target).layout == Layout::Turned)
     return emitter.out.line("turn_bytes<{}>({}, {});", emitter.threads / kWarpLanes,
                             emitter.printer.tile(map.value), emitter.printer.tile(map.target));
@@ -372,7 +389,7 @@ void emit_map(Emitter& emitter, const Map& map) {
     nest.open_loops(intersect(kept_axes(map), {map.lanes}));
   }
   if (map.run > 1) return emit_run(emitter, nest, map, nest.local(target));
-  nest.store(nest.local(target), nest.local(map.value));
+  nest.store(nest.local(target), name_buckets(emitter, nest.local(map.value)));
 }
 
 void emit_reduction(Emitter& emitter, const Reduce& reduction) {

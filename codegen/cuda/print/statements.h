@@ -25,6 +25,9 @@ void emit_reduction(Emitter& emitter, const Reduce& reduction);
 /// A dot for matrix instructions. One that a warpgroup runs is only started.
 /// For a map into Layout::Fragments.
 void emit_fragments(Emitter& emitter, const Map& map);
+/// Whether a map only rounds a warp's whole strips into shared memory, which Hopper does by squares.
+bool stores_fragments(const Map& map, const BlockKernel& kernel);
+void emit_fragment_stores(Emitter& emitter, const Map& map);
 void emit_dot(Emitter& emitter, const Dot& dot);
 /// The positions along its first axis that one warpgroup has of a tile in Layout::Squares.
 int64_t square_length(const Expr& tile, const BlockKernel& kernel);
