@@ -39,6 +39,19 @@ TEST_F(Hopper, OneSweepFollowsATableOfTheMasksRanges) {
   EXPECT_TRUE(match_reference(Problem::of(trained, {}, inputs), inputs, run_on_garbage(kernel, inputs, {})));
 }
 
+TEST_F(Hopper, ConsumersComputeAnOperandOnlyWhenAllHaveReadTheLast) {
+  const std::pair<const char*, Config> cases[] = {
+      {"rotary_attention", {sizes}},
+      {"paged", {sizes, {{"k_pages", {DType::F8}}, {"v_pages", {DType::F8}}}}}};
+  for (const auto& [name, config] : cases) {
+    const Variant& variant = specs::find(name);
+    const Tensors inputs = sample_inputs(Problem::example(variant, config), Sampling::Full);
+    const Kernel kernel(variant, {}, {.schedule = {.splits = 1, .copies = Copies::Bulk}, .target = "cuda"});
+    EXPECT_TRUE(match_reference(Problem::of(variant, {}, inputs), inputs, run_on_garbage(kernel, inputs, {})))
+        << name;
+  }
+}
+
 /// Beside a weight of 1, each of the others is too small for fp8, and yet they hold a third of the row's sum.
 TEST_F(Hopper, Fp8WeightsKeepALongTailOfSmallOnes) {
   constexpr int64_t kKeys = 2048;

@@ -33,7 +33,7 @@ struct Hazards {
 class Synchroniser {
  public:
   explicit Synchroniser(const BlockKernel& kernel) : kernel_(kernel) {
-    if (!kernel.has_warpgroup_dots || kernel.strategy.has_roles) return;
+    if (!kernel.has_warpgroup_dots) return;
     for_each<Dot>(kernel.body,
                   [&](const Dot& dot) { operands_[dot.target.name()].merge(watched(reads_of(dot))); });
   }
@@ -76,8 +76,10 @@ class Synchroniser {
 
   Sync::Kind barrier_after(const Hazards& hazards) const {
     const auto reads_them = [&](const auto& entry) { return overlap(entry.second, hazards.written); };
-    return operands_.empty() || std::ranges::any_of(operands_, reads_them) ? Sync::Kind::Barrier
-                                                                           : Sync::Kind::Exchange;
+    // An exchange is for the whole block, which a role is not.
+    const bool is_full =
+        kernel_.strategy.has_roles || operands_.empty() || std::ranges::any_of(operands_, reads_them);
+    return is_full ? Sync::Kind::Barrier : Sync::Kind::Exchange;
   }
 
   void protect_assign(const Statement& statement, Hazards& hazards, Block& out) const {
@@ -93,7 +95,7 @@ class Synchroniser {
   }
 
   const BlockKernel& kernel_;
-  /// Without roles, the tiles that the dots in the background read, by the name of their result.
+  /// The tiles that the dots in the background read, by the name of their result.
   std::map<std::string, NameSet> operands_;
 };
 
