@@ -203,7 +203,9 @@ class Matcher {
     Expr total;
     for (const Monomial& term : kept) total = plus(total, multiplied(term.factors));
     decay_ = kept.size() == 1 ? kept[0].factors : Exprs{total};
-    rule_.log_decay = logarithm(decay_);
+    // Two negative factors make a decay, but have no logarithms.
+    const auto has_logarithm = [&](const Expr& factor) { return is_decay(factor, algorithm); };
+    rule_.log_decay = logarithm(std::ranges::all_of(decay_, has_logarithm) ? decay_ : Exprs{total});
     return is_decay(total, algorithm);
   }
 

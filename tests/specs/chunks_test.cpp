@@ -123,8 +123,16 @@ void average(Spec& s) {
   x.finish(memory, x.v + sum(x.d, x.q * memory.after(x.h, x.d, x.e)));
 }
 
-constexpr void (*kLinearRules[])(Spec&) = {retnet,      mamba2, resetting_gla, mlstm,
-                                           householder, rwkv,   bonus,         average};
+/// The decay is a product of two negative factors.
+void negated(Spec& s) {
+  const Layer x(s);
+  const Scan memory = x.state();
+  memory.update(-expm1(-exp(x.scalar("rate"))) * memory.before(x.h, x.d, x.e) + x.k * x.v);
+  x.finish(memory);
+}
+
+constexpr void (*kLinearRules[])(Spec&) = {retnet, mamba2, resetting_gla, mlstm,  householder,
+                                           rwkv,   bonus,  average,       negated};
 
 TEST(Chunks, AgreeWithTheStepsForEachRuleInTheReference) {
   for (const auto& define : kLinearRules) {
