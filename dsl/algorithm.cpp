@@ -39,6 +39,12 @@ bool FuncDecl::reads(std::string_view other) const {
   });
 }
 
+const InputDecl* Algorithm::lead_input() const {
+  const auto found = std::ranges::find_if(
+      inputs, [](const InputDecl& input) { return is_float(input.dtype) || input.dtype == DType::I8; });
+  return found != inputs.end() ? &*found : inputs.empty() ? nullptr : inputs.data();
+}
+
 DType Algorithm::real_type() const {
   const auto is_f64 = [](const FuncDecl* output) { return output->dtype == DType::F64; };
   return std::ranges::any_of(outputs(), is_f64) ? DType::F64 : DType::F32;

@@ -157,6 +157,9 @@ struct Algorithm {
 
   /// The type of every real expression: f64 if an output is f64, otherwise f32.
   DType real_type() const;
+  /// The input whose type the option `dtype` names: the first that holds neither indices nor booleans, or
+  /// else the first. Null if there are no inputs.
+  const InputDecl* lead_input() const;
   std::vector<const FuncDecl*> outputs() const;
   // Each gives null for an unknown name.
   const InputDecl* find_input(std::string_view wanted) const;

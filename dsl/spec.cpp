@@ -341,10 +341,9 @@ Algorithm Spec::finish() const {
   if (algorithm.outputs().empty()) refuse("the spec '{}' has no output", algorithm.name);
   if (const Option* wanted = given("dtype")) {
     const DType dtype = parse_dtype(to_string(*wanted));
-    if (!algorithm.inputs.empty() && algorithm.inputs[0].dtype != dtype) {
-      refuse("'dtype' is {}, but '{}' has the type {}", to_string(dtype), algorithm.inputs[0].name,
-             to_string(algorithm.inputs[0].dtype));
-    }
+    const InputDecl* lead = algorithm.lead_input();
+    if (lead != nullptr && lead->dtype != dtype && algorithm.inputs[0].dtype != dtype)
+      refuse("'dtype' is {}, but '{}' has the type {}", to_string(dtype), lead->name, to_string(lead->dtype));
   }
   for (FuncDecl& func : algorithm.funcs) {
     if (func.placement != Placement::Output && size_of(func.dtype) > 2) func.dtype = algorithm.real_type();

@@ -202,18 +202,20 @@ class SpecFile {
     }
   }
 
-  /// The first input's type decides the others'.
+  /// The first input on which the rows differ decides the others' types.
   const Record& row_for(const Config& config) const {
     const Record& rows = file_.at("types");
-    if (inputs_.empty()) return rows[0];
+    const auto name = std::ranges::find_if(inputs_, [&](const std::string& input) {
+      return types_in(rows.front(), input)[0] != types_in(rows.back(), input)[0];
+    });
+    if (name == inputs_.end()) return rows[0];
     std::optional<DType> lead;
     if (const auto option = config.options.find("dtype"); option != config.options.end())
       lead = parse_dtype(to_string(option->second));
-    if (const auto given = config.inputs.find(inputs_[0]);
-        given != config.inputs.end() && given->second.dtype)
+    if (const auto given = config.inputs.find(*name); given != config.inputs.end() && given->second.dtype)
       lead = given->second.dtype;
     const auto found =
-        std::ranges::find_if(rows, [&](const Record& row) { return types_in(row, inputs_[0])[0] == lead; });
+        std::ranges::find_if(rows, [&](const Record& row) { return types_in(row, *name)[0] == lead; });
     return found != rows.end() ? *found : rows[0];
   }
 

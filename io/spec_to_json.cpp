@@ -133,21 +133,21 @@ Algorithm with_roundings_moved(const Algorithm& algorithm, DType from, DType to)
 /// Finds the other types that a spec takes, by asking it.
 class TypeProber {
  public:
-  /// With `roundings_follow`, what the saved maths round to the first input's type follows that type.
+  /// With `roundings_follow`, what the saved maths round to the leading input's type follows that type.
   TypeProber(const Variant& variant, Config config, const Algorithm& saved, bool roundings_follow)
       : variant_(variant), config_(std::move(config)), saved_(saved), roundings_follow_(roundings_follow) {}
 
-  /// One row for each type of the first input, the saved one first.
+  /// One row for each type of the leading input, the saved one first.
   Document rows() const {
     Document rows = Document::array({row(saved_)});
     if (saved_.inputs.empty()) return rows;
-    const DType lead = saved_.inputs[0].dtype;
+    const DType lead = saved_.lead_input()->dtype;
     for (const DType dtype : float_types()) {
       std::vector<InputDecl> inputs = saved_.inputs;
       for (InputDecl& input : inputs) input.dtype = input.dtype == lead ? dtype : input.dtype;
       std::optional<Algorithm> other = with_types(inputs);
       // Some inputs may have had that type for reasons of their own.
-      for (size_t n = 1; !other && n < inputs.size(); ++n) {
+      for (size_t n = lead_place() + 1; !other && n < inputs.size(); ++n) {
         std::vector<InputDecl> but_one = inputs;
         but_one[n] = saved_.inputs[n];
         other = with_types(but_one);
@@ -158,6 +158,8 @@ class TypeProber {
   }
 
  private:
+  size_t lead_place() const { return static_cast<size_t>(saved_.lead_input() - saved_.inputs.data()); }
+
   std::optional<Algorithm> with_types(const std::vector<InputDecl>& inputs) const {
     Config config = config_;
     config.options.erase("dtype");
@@ -165,8 +167,9 @@ class TypeProber {
     try {
       const Algorithm whole = variant_.instantiate(config);
       const Algorithm& algorithm = whole.derivation ? whole.derivation->original : whole;
-      const Algorithm wanted =
-          roundings_follow_ ? with_roundings_moved(saved_, saved_.inputs[0].dtype, inputs[0].dtype) : saved_;
+      const Algorithm wanted = roundings_follow_ ? with_roundings_moved(saved_, saved_.lead_input()->dtype,
+                                                                        inputs[lead_place()].dtype)
+                                                 : saved_;
       return has_same_maths(algorithm, wanted) ? std::optional(algorithm) : std::nullopt;
     } catch (const UserError&) {
       return std::nullopt;
@@ -181,7 +184,7 @@ class TypeProber {
     for (size_t n = 0; n < usual.inputs.size(); ++n) {
       Document& accepted = out[usual.inputs[n].name] = Document::array({to_string(usual.inputs[n].dtype)});
       for (const DType dtype : kAllDTypes) {
-        if (n == 0 || dtype == usual.inputs[n].dtype) continue;
+        if (n == lead_place() || dtype == usual.inputs[n].dtype) continue;
         std::vector<InputDecl> inputs = usual.inputs;
         inputs[n].dtype = dtype;
         const std::optional<Algorithm> other = with_types(inputs);
@@ -247,7 +250,7 @@ std::string spec_to_json(const Variant& variant, const Config& config) {
     const Document rows = TypeProber(variant, config, algorithm, true).rows();
     if (rows.size() > 1) {
       out["types"] = rows;
-      lead = &algorithm.inputs[0];
+      lead = algorithm.lead_input();
     }
   }
   out.update(MathsWriter(lead).write(algorithm));

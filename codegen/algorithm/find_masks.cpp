@@ -27,27 +27,62 @@ Masked without_choice(const Expr& e, double hidden) {
   return {inner.value, (is_last ? e[0] : simplify(!e[0])) && inner.where};
 }
 
-Masked unmasked_score(const Expr& score) {
-  if (score.op() == Op::Add || score.op() == Op::Sub) {
-    const Masked left = unmasked_score(score[0]);
-    const Masked right = score.op() == Op::Add ? unmasked_score(score[1]) : Masked{score[1]};
-    return {score.with({left.value, right.value}), simplify(left.where && right.where)};
+/// Whether `e` is a positive number, or the root of a dimension.
+bool is_positive(const Expr& e) {
+  if (e.op() == Op::Sqrt) return e[0].op() == Op::ToReal ? e[0][0].op() == Op::Symbol : is_positive(e[0]);
+  const Expr value = simplify(e);
+  return value.is_const() && value.number() > 0 && value.number() < kInfinity;
+}
+
+Masked without_zeros(const Expr& e);
+
+/// Finds where `score` is the infinity `hidden`.
+Masked unmasked_score(const Expr& score, double hidden = -kInfinity) {
+  const auto joined = [&](const Masked& left, const Masked& right) {
+    return Masked{score.with({left.value, right.value}), simplify(left.where && right.where)};
+  };
+  const Op op = score.op();
+  if (op == Op::Add || op == Op::Sub)
+    return joined(unmasked_score(score[0], hidden),
+                  unmasked_score(score[1], op == Op::Add ? hidden : -hidden));
+  if ((op == Op::Mul || op == Op::Div) && is_positive(score[1]))
+    return joined(unmasked_score(score[0], hidden), {score[1]});
+  if (op == Op::Mul && is_positive(score[0])) return joined({score[0]}, unmasked_score(score[1], hidden));
+  if (op == Op::Neg || (op == Op::Log && hidden < 0)) {
+    const Masked inner = op == Op::Neg ? unmasked_score(score[0], -hidden) : without_zeros(score[0]);
+    return {score.with({inner.value}), inner.where};
   }
-  const Masked outer = without_choice(score, -kInfinity);
+  const Masked outer = without_choice(score, hidden);
   if (outer.where.is(true)) return outer;
-  const Masked inner = unmasked_score(outer.value);
+  const Masked inner = unmasked_score(outer.value, hidden);
   return {inner.value, outer.where && inner.where};
+}
+
+/// Finds where one factor is zero.
+Masked without_zeros(const Expr& e) {
+  const auto is_indicator = [](const Expr& x) {
+    return (x.op() == Op::ToReal || x.op() == Op::ToInt) && x[0].type() == Type::Bool && is_testable(x[0]);
+  };
+  if (is_indicator(e)) return {Expr::constant(e.type(), 1), e[0]};
+  if (e.op() == Op::Sub && e[0].is(1) && is_indicator(e[1]))
+    return {Expr::constant(e.type(), 1), simplify(!e[1][0])};
+  if (e.op() != Op::ToReal && e.op() != Op::Exp) return without_choice(e, 0);
+  const Masked inner = e.op() == Op::Exp ? unmasked_score(e[0]) : without_zeros(e[0]);
+  return {e.with({inner.value}), inner.where};
 }
 
 /// Only a condition that pairs the sum's axis with another long one can hide tiles.
 Masked unmasked_term(const Expr& term, const Expr& axis, const Algorithm& algorithm) {
+  if (term.op() == Op::Neg) {
+    const Masked inner = unmasked_term(term[0], axis, algorithm);
+    return {term.with({inner.value}), inner.where};
+  }
   if (term.op() == Op::Mul || term.op() == Op::Div) {
     const Masked left = unmasked_term(term[0], axis, algorithm);
     const Masked right = term.op() == Op::Mul ? unmasked_term(term[1], axis, algorithm) : Masked{term[1]};
     return {term.with({left.value, right.value}), simplify(left.where && right.where)};
   }
-  const bool is_indicator = term.op() == Op::ToReal && term[0].type() == Type::Bool && is_testable(term[0]);
-  const Masked found = is_indicator ? Masked{1.0, term[0]} : without_choice(term, 0);
+  const Masked found = without_zeros(term);
   const bool pairs = found.where.depends_on(axis) && long_axes(found.where.free_axes(), algorithm).size() > 1;
   return pairs ? found : Masked{term};
 }

@@ -24,9 +24,16 @@ Expr guard_gather(const Expr& read, const Expr& sum, const Algorithm& algorithm)
   if (gathered == indices.end()) return read;
   const InputDecl* input = algorithm.find_input(read.name());
   const Exprs& shape = input != nullptr ? input->shape : algorithm.find_func(read.name())->shape;
+  // A read at `i / 64` serves a block of rows, which a term in `i` itself would tell apart.
+  ExprMap<Expr> blocks;
+  for (const Expr& block :
+       collect(read, [](const Expr& e) { return e.op() == Op::Div && e[0].op() == Op::Axis; })) {
+    if (!block[0].same(sum[0]) && block[1].is_const()) blocks[block] = 0;
+  }
+  const Exprs axes = substitute(read, blocks).free_axes();
   Exprs terms = flatten(taking_part(sum), Op::And);
   std::erase_if(terms, [&](const Expr& term) {
-    return limits_the_loop(term, sum[0]) || !subtract(term.free_axes(), read.free_axes()).empty() ||
+    return limits_the_loop(term, sum[0]) || !subtract(substitute(term, blocks).free_axes(), axes).empty() ||
            term.same(simplify(0 <= *gathered)) ||
            term.same(simplify(*gathered < shape[gathered - indices.begin()]));
   });

@@ -20,8 +20,7 @@ Algorithm inline_funcs(Algorithm algorithm, Placement which);
 
 /// Moves the masks that are spelt as arithmetic to their reductions, where they can hide whole tiles.
 ///
-/// They are a choice of -inf for a score or for a term that is added to it, and a factor of a long sum that
-/// is a choice of 0 or a converted condition.
+/// They are a choice that makes a softmax's score -inf, and one that makes a factor of a long sum 0.
 Algorithm find_masks(Algorithm algorithm);
 
 /// Makes each long contraction a product of two plain reads where that pays.
@@ -42,6 +41,11 @@ Algorithm delay_overwrites(Algorithm algorithm);
 ///
 /// Such a position is inside a tile, where its weight of 0 would not cancel a NaN in a dot.
 Algorithm guard_gathers(Algorithm algorithm);
+
+/// Where neighbouring queries share a list of keys, as in `table(i / 64, n)`, defines a func by blocks and
+/// their members, so that a block's queries can be the rows of a dot. The last block may overhang, so the
+/// func must be one stage already, whose rows do not meet.
+FuncDecl split_listers(FuncDecl func);
 
 /// For each definition that may miss some elements, one to run before it, which writes the padding value.
 ///

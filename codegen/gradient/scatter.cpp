@@ -102,12 +102,23 @@ class Scatterer {
     term = {kept, ledger_.funcs.emplace_back(std::move(func)).element()};
   }
 
-  /// The axes of a list for each query, as in table(i, t), whose reads would each keep a row. Otherwise none.
+  /// Whether a forward reduction runs along `axis`, as one does along a list.
+  bool is_reduced(const Expr& axis) const {
+    return std::ranges::any_of(algorithm_.funcs, [&](const FuncDecl& func) {
+      return any_node(func.value, [&](const Expr& e) { return is_reduction(e.op()) && e[0].same(axis); });
+    });
+  }
+
+  /// The axes of a list for each query, as in table(b, i, t), whose reads would each keep a row. The queries'
+  /// comes first. None if there is no such list.
   Exprs list_axes() const {
     Placed solved = placed_;
     solved.solve();
     const Exprs kept = intersect(placed_.term.axes, free_axes(placed_.indices));
-    const Exprs loose = subtract(kept, placed_.pinned());
+    Exprs loose = subtract(kept, placed_.pinned());
+    for (const Expr& axis : long_axes(loose, algorithm_)) {
+      if (!is_reduced(axis)) loose = unite({axis}, loose);
+    }
     const bool is_list = loose.size() > 1 && !is_short(loose[0], algorithm_) && width().defined() &&
                          !contains(loose, width()) && std::ranges::none_of(kept, is_ragged) &&
                          long_axes(placed_.unused_axes(), algorithm_).empty() &&

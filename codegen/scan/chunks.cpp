@@ -11,7 +11,7 @@ namespace attnc::scan {
 namespace {
 
 DType operand_type_of(const Algorithm& algorithm) {
-  const DType first = algorithm.inputs.empty() ? DType::F32 : algorithm.inputs[0].dtype;
+  const DType first = algorithm.inputs.empty() ? DType::F32 : algorithm.lead_input()->dtype;
   const bool is_narrow = (first == DType::F16 || first == DType::BF16) && algorithm.real_type() == DType::F32;
   return is_narrow ? first : algorithm.real_type();
 }

@@ -101,7 +101,7 @@ bool chunk_rules(Algorithm& algorithm,
 /// chunk soon outgrows that on the state, so narrow heads get shorter ones.
 Expr training_length(const LinearRule& rule, const Algorithm& algorithm) {
   const int64_t longest = rule.decays_by_channel() ? kShortChunk : kLongChunk;
-  if (!algorithm.inputs.empty() && size_of(algorithm.inputs[0].dtype) == 2) return longest;
+  if (!algorithm.inputs.empty() && size_of(algorithm.lead_input()->dtype) == 2) return longest;
   const int64_t shortest = rule.decays_by_channel() ? kShortChunk / 2 : kShortChunk;
   const Expr width = min(rule.d.extent(), rule.e.extent());
   return simplify(clamp(width / (rule.decays_by_channel() ? 32 : 64), 1, longest / shortest) * shortest);

@@ -235,9 +235,12 @@ class CostCounter {
     for_each<Dot>(prepared, [&](const Dot& dot) {
       if (dot.is_narrow()) fast.insert(dot.target.name());
     });
-    // A dot with bytes sums into a tile of its own, which is put in order afterwards.
+    // A dot with bytes sums into a tile of its own, which is then put in order or added to the total.
     for_each<Map>(prepared, [&](const Map& map) {
-      if (map.value.op() == Op::Read && fast.contains(map.value.name())) fast.insert(map.target.name());
+      const bool accumulates =
+          map.value.op() == Op::Add && map.value[0].op() == Op::Mul && map.value[0][0].same(map.target);
+      const Expr& part = accumulates ? map.value[1] : map.value;
+      if (part.op() == Op::Read && fast.contains(part.name())) fast.insert(map.target.name());
     });
     const Stage& planned = plan_.pipeline.stages[kernel.stage];
     const std::optional<DType> narrow = planned.strategy.result_type;

@@ -134,7 +134,8 @@ class GpuEstimator final : public Estimator {
     const double room = resident_blocks(tiles) / blocks(tiles);
     const bool is_streaming = tiles.lanes != Lanes::Rows || work_.is_decoding;
     const double affordable = is_streaming ? affordable_splits(tiles) : 2 * work_.stream / kShortestSplit;
-    if (work_.ragged_stream && is_streaming && work_.stream > 2 * kShortestSplit) {
+    // Splits of one length need room for the longest stream. In a gradient that is every read, for each key.
+    if (work_.ragged_stream && is_streaming && !stage_.is_backward && work_.stream > 2 * kShortestSplit) {
       // Sequences of different lengths even out only if all their parts are of about one length.
       const double each = room >= kWaves ? room : kWaves * room;
       if (can_share_splits(tiles)) {

@@ -248,8 +248,10 @@ Pipeline fuse(const Algorithm& algorithm, const Symbols& sizes) {
       stages.back().stores.push_back({func.element(), guard_accesses(func.value, separated)});
       continue;
     }
-    const Store store{guard_accesses(func.element(), separated), guard_accesses(func.value, separated)};
-    Stage stage = scan_read_by(func, separated) != nullptr ? scan_stage(store, separated) : stage_of(store);
+    const bool reads_scan = scan_read_by(func, separated) != nullptr;
+    const FuncDecl own = reads_scan ? func : split_listers(func);
+    const Store store{guard_accesses(own.element(), separated), guard_accesses(own.value, separated)};
+    Stage stage = reads_scan ? scan_stage(store, separated) : stage_of(store);
     stage.schedule = func.schedule.over(stage.schedule);
     stage.is_backward = func.is_backward;
     if (reasons.contains(func.name)) stage.notes = {reasons.at(func.name)};

@@ -138,8 +138,9 @@ double cost_of(const Problem& problem, const Tensors& inputs) {
 }
 
 double tolerance_for(const Algorithm& algorithm, const FuncDecl& output) {
-  const bool leads = !algorithm.inputs.empty() && is_float(algorithm.inputs[0].dtype);
-  return std::max(tolerance_of(output.dtype), leads ? tolerance_of(algorithm.inputs[0].dtype) : 0);
+  const InputDecl* lead = algorithm.lead_input();
+  const bool leads = lead != nullptr && is_float(lead->dtype);
+  return std::max(tolerance_of(output.dtype), leads ? tolerance_of(lead->dtype) : 0);
 }
 
 }  // namespace

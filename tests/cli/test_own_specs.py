@@ -19,6 +19,15 @@ void scaled(Spec& s) {
 }
 ATTNC_SPEC(scaled);
 """
+PICK = """#include <attnc/dsl/spec.h>
+using namespace attnc;
+void pick(Spec& s) {
+  const Axis n("n", s.dim("count", 4));
+  const Input at = s.input("at", {n}, {.types = index_types()}), x = s.input("x", {n});
+  s.output("y", x.dtype(), {n})(n) = x(at(n));
+}
+ATTNC_SPEC(pick);
+"""
 
 
 def source(attnc, spec, *flags):
@@ -70,6 +79,12 @@ def test_every_spec_keeps_its_source_through_json(attnc):
         assert source(attnc, "spec.json", *in_half) == source(attnc, spec["name"], *in_half), spec
 
         assert attnc.json("show", "spec.json", "--stage", "algorithm")["nodes"] == document["nodes"]
+
+
+def test_the_type_of_a_spec_that_starts_with_a_table_is_that_of_its_reals(attnc):
+    Path("pick.cpp").write_text(PICK)
+    saved(attnc, "pick.cpp")
+    assert "bf16" in attnc("show", "spec.json", "-D", "dtype=bf16")
 
 
 @pytest.mark.parametrize(

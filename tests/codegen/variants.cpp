@@ -52,7 +52,7 @@ void sigmoid_attention(const Attention& a) {
 void special_functions(const Attention& a) {
   const Expr x = a.score();
   const Expr score =
-      erf(x) + log_sigmoid(x) * expm1(0.1 * x) + pow(softplus(x), a.q(a.h, a.i, 0)) / 9 + log1p(x * x);
+      erf(x) + log_sigmoid(x) * expm1(0.1 * x) + pow(softplus(x), tanh(a.q(a.h, a.i, 0))) / 9 + log1p(x * x);
   a.attend(score, ((a.i >> 3) == (a.j >> 3)) ^ (((a.i ^ a.j) & 5) == (1 << a.h)));
 }
 

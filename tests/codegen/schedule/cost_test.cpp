@@ -83,6 +83,40 @@ TEST(Cost, ListsOfTokensTrainInFarLessThanARowForEachRead) {
   }
 }
 
+/// Attention to listed keys that a batch and its heads share. The table is declared first. `sharers` queries
+/// have one list, and with `by_heads` each head has its own.
+Variant listing(int64_t sharers, bool by_heads) {
+  return {
+      "listing", "", [=](Spec& s) {
+        const Axis b("b", s.dim("batch", 2)), i("i", s.dim("length", 4096)), n("n", s.dim("listed", 512));
+        const Axis h("h", s.comptime("heads", 16)), d("d", s.comptime("width", 64)), e("e", d.extent());
+        const Input table = s.input("table", {b, by_heads ? h.extent() : 1, ceil_div(i.extent(), sharers), n},
+                                    {.types = index_types(), .domain = Domain::index(i.extent())});
+        const Input q = s.input("q", {b, h, i, d}), k = s.input("k", {i, d}), v = s.input("v", {i, e});
+        const Expr j = table(b, by_heads ? Expr(h) : 0, i / sharers, n);
+        // A row past the end would have no length.
+        const Expr score = sum(d, q(b, h, i, d) * k(j, d)) / sqrt(sum(e, q(b, h, i, e) * q(b, h, i, e)));
+        s.output("out", q.dtype(), {b, h, i, e})(b, h, i, e) = sum(n, softmax(n, score, j <= i) * v(j, e));
+      }};
+}
+
+TEST(Cost, ListsOfKeysThatABatchSharesTrainInSlabsOfQueries) {
+  for (const bool by_heads : {false, true}) {
+    const Variant variant = with_gradients(listing(1, by_heads), {"q", "k", "v"});
+    const Cost cost = cost_of(variant, {{"dtype", "bf16"}}, "cuda:sm_90a");
+    const double rows = 2.0 * 4096 * 512 * (by_heads ? 16 : 1);
+    EXPECT_LE(cost.workspace.value, rows * 64 * sizeof(float) / 2) << to_string(cost);
+    expect_reference(variant, {}, {{"length", 70}, {"listed", 260}, {"heads", 2}, {"width", 4}});
+  }
+}
+
+TEST(Cost, QueriesThatShareAListAreTheRowsOfItsDots) {
+  const Cost::Stage stage = cost_of(listing(64, true), {{"dtype", "bf16"}}, "cuda:sm_90a").stages.back();
+  EXPECT_EQ(stage.matrix_dots, 2);
+  expect_reference(with_gradients(listing(16, true), {"q", "k", "v"}), {},
+                   {{"length", 37}, {"listed", 9}, {"heads", 2}, {"width", 4}});
+}
+
 // Placement.
 
 TEST(Placing, StoresARotatedKeyOnlyForManyQueries) {
@@ -156,6 +190,12 @@ TEST(CostWarnings, NameADotThatMissesTheTensorCores) {
   EXPECT_THAT(cost_of(variant, {{"dtype", "bf16"}}, "cuda:sm_80").warnings,
               ElementsAre(AllOf(HasSubstr("keys("), HasSubstr("tensor cores"), HasSubstr("bf16"))));
   EXPECT_THAT(cost_of(variant, {{"dtype", "f32"}}, "cuda:sm_80").warnings, IsEmpty());
+}
+
+TEST(CostWarnings, LeaveFp8WeightsAlone) {
+  const Planner planner(Problem::example(specs::find("sdpa"), {{{"dtype", "fp8"}}}),
+                        {.schedule = {.copies = Copies::Bulk, .fp8_weights = true}, .target = "cuda:sm_90a"});
+  EXPECT_THAT(planner.cost(planner.plan()).warnings, IsEmpty());
 }
 
 TEST(CostWarnings, NameAFactorThatPairsAQueryWithAKey) {

@@ -79,6 +79,13 @@ TEST_F(Visibility, FindsMasksThatAreSpeltAsArithmetic) {
       [](auto& j, auto& score, auto& near, auto& v) {
         return sum(j, softmax(j, score + select(!near, -kInfinity, 0.0)) * v);
       },
+      [](auto& j, auto& score, auto& near, auto& v) {
+        return sum(j, softmax(j, (score - select(near, 0.0, kInfinity)) / 2.0) * v);
+      },
+      [](auto& j, auto& score, auto& near, auto& v) {
+        return sum(j, exp(0.1 * select(near, score, -kInfinity)) * v);
+      },
+      [](auto& j, auto& score, auto& near, auto& v) { return sum(j, -(score * select(near, 1, 0)) * v); },
       [](auto& j, auto& score, auto& near, auto& v) { return sum(j, select(near, tanh(score), 0.0) * v); },
       [](auto& j, auto& score, auto& near, auto& v) { return sum(j, score * to_real(near) * v); }};
   for (const Spelling& spelling : spellings) {
