@@ -39,7 +39,8 @@ constexpr std::string_view kReserved =
     " either encode_map fault fence_shared find_run find_step from fused_decay fused_excess"
     " fused_rescaling halves_of isinf isnan keep_registers larger load_box load_fragments load_if load_run"
     " load_written_if max_across multiply nibble_dot of_first_lane order_columns order_eights position"
-    " power_below quick_tanh quotient report role_barrier role_meeting run_at run_of shared_tile signbit"
+    " power_below quick_exp quick_tanh quotient report role_barrier role_meeting run_at run_of shared_tile "
+    "signbit"
     " start_next_kernel status store_box store_fragments store_if store_run store_squares sum_across "
     "sum_of_lanes"
     " sum_of_runs to_byte_fragments to_fragments turn_bytes turns warp_dot warp_index warpgroup widen_run ";

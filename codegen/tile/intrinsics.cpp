@@ -7,10 +7,10 @@ namespace attnc {
 namespace {
 
 constexpr std::string_view kIntrinsicNames[] = {
-    "fused_decay", "fused_excess",   "fused_rescaling", "pair",          "pair_at",     "nibbles_at",
-    "find_run",    "find_step",      "larger",          "quick_tanh",    "any_differs", "sum_of_lanes",
-    "quotient",    "buffer_to_fill", "buffer_to_read",  "of_first_lane", "draw_task",   "power_below",
-    "nibble",      "sum_of_runs",    "run_at",          "any_entry"};
+    "fused_decay",  "fused_excess", "fused_rescaling", "pair",           "pair_at",       "nibbles_at",
+    "find_run",     "find_step",    "larger",          "quick_exp",      "quick_tanh",    "any_differs",
+    "sum_of_lanes", "quotient",     "buffer_to_fill",  "buffer_to_read", "of_first_lane", "draw_task",
+    "power_below",  "nibble",       "sum_of_runs",     "run_at",         "any_entry"};
 
 std::string_view name_of(Intrinsic which) { return kIntrinsicNames[static_cast<size_t>(which)]; }
 

@@ -18,6 +18,7 @@ enum class Intrinsic : uint8_t {
   FindRun,       ///< (run, place, runs, first place): the last run that starts at or before the place
   FindStep,      ///< (index, from, limit, step, filter): the first step from there on that passes
   Larger,        ///< (a, b): a maximum that passes over NaN
+  QuickExp,      ///< (x): within about |x| + 2 units in the last place, and 0 where that is denormal
   QuickTanh,     ///< (x): within 3e-7, and within 1e-4 of its own size
   AnyDiffers,    ///< (tile's name): whether any of the warp's elements is not 1
   SumOfLanes,    ///< (x, count): the sum over each `count` neighbouring lanes

@@ -313,7 +313,14 @@ class ScanTiler {
       return builder_.assign(substitute(state, slot), substitute(next[1], slot));
     }
     for (const Expr& read : subtract(reads_in(next, state.name()), {state})) {
-      if (const Expr slice = slice_of(state, read); slice.defined()) next = substitute(next, {{read, slice}});
+      const Expr slice = slice_of(state, read);
+      if (!slice.defined()) continue;
+      // The test that its position is in range is made once, and not for each element of the state.
+      next = rewrite(substitute(next, {{read, slice}}), [&](const Expr& e) {
+        const bool is_test =
+            e.op() == Op::Select && e[1].same(slice) && e[2].is(0) && e[0].free_axes().empty();
+        return is_test ? builder_.map("slice", e) : Expr();
+      });
     }
     if (!subtract(reads_in(next, state.name()), {state}).empty())
       next = builder_.map("next", next, state.operands());

@@ -5,8 +5,8 @@
 /// The passes that take a tile kernel to one that a block of threads can run as it stands, in their order.
 namespace attnc::cuda {
 
-/// Where the results have 16 bits, gives the maps over tiles quicker forms of the costliest functions.
-void approximate_functions(BlockKernel& kernel);
+/// Where the results have 16 bits, uses quicker forms of the costliest functions.
+void approximate_functions(BlockKernel& kernel, const Program& program);
 
 /// Gives a name to each tensor read that is the same all along a row, so that it can leave its loop.
 void name_reads(BlockKernel& kernel, const Program& program);

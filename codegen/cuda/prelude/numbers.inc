@@ -116,6 +116,9 @@ DEVICE float power_of_two(float x) {
   return power;
 }
 
+//@ quick_exp
+DEVICE float quick_exp(float x) { return power_of_two(x * 1.44269504f); }
+
 //@ quick_tanh
 // The subtraction loses what is small, and there tanh is its argument.
 DEVICE float quick_tanh(float x) {

@@ -338,6 +338,13 @@ Expr combine(const Reduce& reduction, const Expr& a, const Expr& b) {
   return a.type() == Type::Int ? max(a, b) : intrinsic(Intrinsic::Larger, {a, b});
 }
 
+/// Whether a sum only picks the element at one position, and so needs no additions.
+bool picks_one(const Reduce& sum) {
+  const Expr& term = sum.value;
+  return sum.op == Op::Sum && sum.over.size() == 1 && term.op() == Op::Select && term[2].is(0) &&
+         term[0].op() == Op::Equal && term[0][0].same(sum.over[0]) && !term[0][1].depends_on(sum.over[0]);
+}
+
 Expr neutral_of(const Reduce& reduction) {
   if (reduction.op == Op::Sum) return 0.0;
   return reduction.value.type() == Type::Int ? Expr::constant(Type::Int, -0x1p53) : Expr(-kInfinity);
@@ -414,7 +421,9 @@ void emit_reduction(Emitter& emitter, const Reduce& reduction) {
   {
     Nest inner(emitter, reduction);
     inner.open_loops(reduction.over);
-    inner.store(result, inner.local(combine(reduction, result, reduction.value)));
+    const Expr& term = reduction.value;
+    inner.store(result, inner.local(picks_one(reduction) ? select(term[0], term[1], result)
+                                                         : combine(reduction, result, term)));
   }
   // The lanes of a column are neighbours, and those of a row lie a whole column apart.
   const int64_t first = contains(reduction.over, reduction.lanes) ? 1 : kernel.columns.lanes;
