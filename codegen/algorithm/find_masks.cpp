@@ -52,7 +52,7 @@ Masked unmasked_score(const Expr& score, double hidden = -kInfinity) {
     const Masked inner = op == Op::Neg ? unmasked_score(score[0], -hidden) : without_zeros(score[0]);
     return {score.with({inner.value}), inner.where};
   }
-  const Masked outer = without_choice(score, hidden);
+  Masked outer = without_choice(score, hidden);
   if (outer.where.is(true)) return outer;
   const Masked inner = unmasked_score(outer.value, hidden);
   return {inner.value, outer.where && inner.where};

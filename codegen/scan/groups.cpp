@@ -104,17 +104,18 @@ class Isolator {
   /// A sum of `x * (state + y)` as two, of which only one reads the state. Undefined for any other.
   Expr split_sum(const Expr& e) const {
     if (e.op() != Op::Sum || !e[2].is(true)) return {};
-    Exprs factors = flatten(e[1], Op::Mul);
+    const Exprs factors = flatten(e[1], Op::Mul);
     const auto reads_state = [&](const Expr& part) { return group_.reads_state(part); };
     const auto place = std::ranges::find_if(factors, reads_state);
-    const Expr both = *place;
+    const Expr& both = *place;
     if (std::ranges::count_if(factors, reads_state) > 1 || (both.op() != Op::Add && both.op() != Op::Sub) ||
         std::ranges::all_of(both.operands(), reads_state))
       return {};
     Exprs sums;
     for (const Expr& term : both.operands()) {
-      *place = term;
-      sums.push_back(summed({e[0]}, product_of(factors, Type::Real)));
+      Exprs own = factors;
+      own[place - factors.begin()] = term;
+      sums.push_back(summed({e[0]}, product_of(own, Type::Real)));
     }
     return both.with(sums);
   }

@@ -23,6 +23,7 @@ import quantised
 import sparse
 import speed
 import torch
+import torch_call
 import tuning
 from build import BRIDGE
 from ours import Setup
@@ -45,7 +46,7 @@ def make_parser() -> argparse.ArgumentParser:
 
 
 def all_sections(setup: Setup) -> list[Section]:
-    speeds = speed, quantised, sparse, gate, delta, model, masked_models
+    speeds = speed, quantised, torch_call, sparse, gate, delta, model, masked_models
     modules = *speeds, first_call, memory, tuning, ahead_of_time
     return [
         *(section for module in modules for section in module.sections(setup)),

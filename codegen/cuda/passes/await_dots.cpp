@@ -40,7 +40,7 @@ void await_in(Block& block) {
 /// The wait is needless, so any condition will do. One that reads the sums keeps ptxas from sinking their
 /// arithmetic past it.
 Statement pin_for(const Ring& ring, const Expr& sums) {
-  const Handover wait{Handover::Kind::Wait, ring.name};
+  Handover wait{Handover::Kind::Wait, ring.name};
   if (!sums.defined()) return wait;
   return If{intrinsic(Intrinsic::AnyDiffers, {symbol(sums.name())}, Type::Bool), {wait}};
 }

@@ -81,7 +81,7 @@ class BiasStager {
     if (members == 1 || !element.depends_on(row)) return element;
     const Expr position = tile_axis(kernel_.names.fresh("position"), simplify(row.extent() / members),
                                     capacity_of(row) / members);
-    const Expr shared = simplify(unpack_rows(element, position, row, multiples_, kernel_));
+    Expr shared = simplify(unpack_rows(element, position, row, multiples_, kernel_));
     if (shared.depends_on(row)) return element;
     places[position] = row / members;
     return shared;
