@@ -48,7 +48,9 @@ std::string emit(const std::string& name, const std::vector<Case>& cases, const 
   out.verbatim(
       "\n#if defined(__FAST_MATH__) || defined(__ASSOCIATIVE_MATH__) || __FINITE_MATH_ONLY__\n"
       "#error \"this code needs infinities and exact rounding, which -ffast-math and its parts drop\"\n"
-      "#elif defined(__clang__)\n#pragma clang fp reassociate(off)\n#endif\n"
+      "#elif defined(__clang__)\n#pragma clang fp reassociate(off)\n"
+      "#pragma clang diagnostic ignored \"-Wpass-failed\"  // Sanitizers keep some loops from unrolling.\n"
+      "#endif\n"
       "#pragma GCC diagnostic ignored \"-Wpsabi\"\n#pragma GCC diagnostic ignored \"-Wunused-function\"\n"
       "#pragma GCC diagnostic ignored \"-Wunused-parameter\"\n#pragma GCC diagnostic ignored "
       "\"-Wunused-variable\"\n\n"

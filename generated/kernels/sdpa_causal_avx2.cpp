@@ -4,6 +4,7 @@
 #error "this code needs infinities and exact rounding, which -ffast-math and its parts drop"
 #elif defined(__clang__)
 #pragma clang fp reassociate(off)
+#pragma clang diagnostic ignored "-Wpass-failed"  // Sanitizers keep some loops from unrolling.
 #endif
 #pragma GCC diagnostic ignored "-Wpsabi"
 #pragma GCC diagnostic ignored "-Wunused-function"
