@@ -1,30 +1,29 @@
+#include <algorithm>
+
 #include "attnc/codegen/algorithm/passes.h"
 #include "attnc/codegen/analysis/axes.h"
 #include "attnc/codegen/analysis/simplify.h"
 #include "attnc/dsl/ops.h"
 #include "attnc/dsl/rewrite.h"
+#include "attnc/dsl/scalar.h"
 
 namespace attnc {
 namespace {
-
-/// A value, and the condition under which it counts.
-struct Masked {
-  Expr value;
-  Expr where = true;
-};
 
 /// Whether a condition could be tested for a whole tile: it is made of positions and tables, and no chance.
 bool is_testable(const Expr& condition) {
   return !any_node(condition, [](const Expr& e) { return e.type() == Type::Real || e.op() == Op::Hash; });
 }
 
-/// Takes apart a choice between some value and `hidden`.
-Masked without_choice(const Expr& e, double hidden) {
-  if (e.op() != Op::Select || !is_testable(e[0])) return {e};
-  const bool is_last = simplify(e[2]).is(hidden);
-  if (!is_last && !simplify(e[1]).is(hidden)) return {e};
-  const Masked inner = without_choice(e[is_last ? 1 : 2], hidden);
-  return {inner.value, (is_last ? e[0] : simplify(!e[0])) && inner.where};
+/// The conditions by which `value` chooses, or which it counts as 0 or 1, outside its reductions and indices.
+Exprs testable_conditions(const Expr& value) {
+  Exprs found;
+  visit(value, [&](const Expr& e) {
+    if (e.type() != Type::Bool || !is_testable(e)) return is_pointwise(e.op());
+    if (!e.is_const()) found.push_back(e);
+    return false;
+  });
+  return found;
 }
 
 /// Whether `e` is a positive number, or the root of a dimension.
@@ -34,57 +33,52 @@ bool is_positive(const Expr& e) {
   return value.is_const() && value.number() > 0 && value.number() < kInfinity;
 }
 
-Masked without_zeros(const Expr& e);
+bool is_infinite(const Expr& e) { return e.is(kInfinity) || e.is(-kInfinity); }
 
-/// Finds where `score` is the infinity `hidden`.
-Masked unmasked_score(const Expr& score, double hidden = -kInfinity) {
-  const auto joined = [&](const Masked& left, const Masked& right) {
-    return Masked{score.with({left.value, right.value}), simplify(left.where && right.where)};
-  };
-  const Op op = score.op();
-  if (op == Op::Add || op == Op::Sub)
-    return joined(unmasked_score(score[0], hidden),
-                  unmasked_score(score[1], op == Op::Add ? hidden : -hidden));
-  if ((op == Op::Mul || op == Op::Div) && is_positive(score[1]))
-    return joined(unmasked_score(score[0], hidden), {score[1]});
-  if (op == Op::Mul && is_positive(score[0])) return joined({score[0]}, unmasked_score(score[1], hidden));
-  if (op == Op::Neg || (op == Op::Log && hidden < 0)) {
-    const Masked inner = op == Op::Neg ? unmasked_score(score[0], -hidden) : without_zeros(score[0]);
-    return {score.with({inner.value}), inner.where};
+/// Settles what the constant operands of `e` decide, where its other operands are finite.
+Expr fold(const Expr& e) {
+  const Exprs& operands = e.operands();
+  if (std::ranges::all_of(operands, &Expr::is_const)) return simplify(e);
+  const Op op = e.op();
+  if (op == Op::Select) return e[0].is(true) || e[1].same(e[2]) ? e[1] : e[0].is(false) ? e[2] : e;
+  if (op == Op::Sub && is_infinite(e[1])) return -e[1].number();
+  for (size_t n = 0; n < operands.size(); ++n) {
+    const bool adds = op == Op::Add || op == Op::Sub;
+    const bool scales = op == Op::Mul || (op == Op::Div && n == 0);
+    if (scales && e[n].is(0)) return e[n];
+    if (is_infinite(e[n]) && (adds || (scales && is_positive(e[1 - n])))) return e[n];
+    if ((op == Op::Min && e[n].is(-kInfinity)) || (op == Op::And && e[n].is(false)) || (op == Op::Or && e[n].is(true)))
+      return e[n];
   }
-  Masked outer = without_choice(score, hidden);
-  if (outer.where.is(true)) return outer;
-  const Masked inner = unmasked_score(outer.value, hidden);
-  return {inner.value, outer.where && inner.where};
+  return e;
 }
 
-/// Finds where one factor is zero.
-Masked without_zeros(const Expr& e) {
-  const auto is_indicator = [](const Expr& x) {
-    return (x.op() == Op::ToReal || x.op() == Op::ToInt) && x[0].type() == Type::Bool && is_testable(x[0]);
+/// `value`, given that `condition` is `truth`. Reductions and indices stay as they are, since others share them.
+Expr assuming(const Expr& value, const Expr& condition, bool truth, const Rule& after = {}) {
+  const Rule settle = [&](const Expr& e) -> Expr {
+    if (e.same(condition)) return truth;
+    return is_pointwise(e.op()) ? Expr() : e;
   };
-  if (is_indicator(e)) return {Expr::constant(e.type(), 1), e[0]};
-  if (e.op() == Op::Sub && e[0].is(1) && is_indicator(e[1]))
-    return {Expr::constant(e.type(), 1), simplify(!e[1][0])};
-  if (e.op() != Op::ToReal && e.op() != Op::Exp) return without_choice(e, 0);
-  const Masked inner = e.op() == Op::Exp ? unmasked_score(e[0]) : without_zeros(e[0]);
-  return {e.with({inner.value}), inner.where};
+  return rewrite(value, settle, after);
 }
 
-/// Only a condition that pairs the sum's axis with another long one can hide tiles.
-Masked unmasked_term(const Expr& term, const Expr& axis, const Algorithm& algorithm) {
-  if (term.op() == Op::Neg) {
-    const Masked inner = unmasked_term(term[0], axis, algorithm);
-    return {term.with({inner.value}), inner.where};
+/// A value, and the condition under which it counts.
+struct Masked {
+  Expr value;
+  Expr where = true;
+};
+
+/// Tries each of `conditions` both ways, and takes out those that make `value` the constant `hidden`.
+Masked unmasked(const Expr& value, const Exprs& conditions, double hidden) {
+  Masked found{value};
+  for (const Expr& condition : conditions) {
+    for (const bool truth : {true, false}) {
+      if (!assuming(found.value, condition, !truth, fold).is(hidden)) continue;
+      found = {assuming(found.value, condition, truth), found.where && (truth ? condition : !condition)};
+      break;
+    }
   }
-  if (term.op() == Op::Mul || term.op() == Op::Div) {
-    const Masked left = unmasked_term(term[0], axis, algorithm);
-    const Masked right = term.op() == Op::Mul ? unmasked_term(term[1], axis, algorithm) : Masked{term[1]};
-    return {term.with({left.value, right.value}), simplify(left.where && right.where)};
-  }
-  const Masked found = without_zeros(term);
-  const bool pairs = found.where.depends_on(axis) && long_axes(found.where.free_axes(), algorithm).size() > 1;
-  return pairs ? found : Masked{term};
+  return found;
 }
 
 }  // namespace
@@ -93,7 +87,12 @@ Algorithm find_masks(Algorithm algorithm) {
   const Rule move_mask = [&](const Expr& e) -> Expr {
     const bool is_long_sum = e.op() == Op::Sum && !is_short(e[0], algorithm);
     if (!is_long_sum && e.op() != Op::Softmax && e.op() != Op::SoftmaxWeight) return {};
-    const auto [value, where] = is_long_sum ? unmasked_term(e[1], e[0], algorithm) : unmasked_score(e[1]);
+    Exprs conditions = testable_conditions(e[1]);
+    // In a sum, only a condition that pairs its axis with another long one can hide tiles.
+    std::erase_if(conditions, [&](const Expr& one) {
+      return is_long_sum && !(one.depends_on(e[0]) && long_axes(one.free_axes(), algorithm).size() > 1);
+    });
+    const auto [value, where] = unmasked(e[1], conditions, is_long_sum ? 0 : -kInfinity);
     if (where.is(true)) return {};
     Exprs operands = e.operands();
     operands[1] = simplify(value);

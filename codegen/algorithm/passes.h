@@ -20,7 +20,7 @@ Algorithm inline_funcs(Algorithm algorithm, Placement which);
 
 /// Moves the masks that are spelt as arithmetic to their reductions, where they can hide whole tiles.
 ///
-/// They are a choice that makes a softmax's score -inf, and one that makes a factor of a long sum 0.
+/// They are the conditions that make a softmax's score -inf, or the term of a long sum 0, by whatever way.
 Algorithm find_masks(Algorithm algorithm);
 
 /// Makes each long contraction a product of two plain reads where that pays.

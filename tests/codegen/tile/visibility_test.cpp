@@ -85,6 +85,17 @@ TEST_F(Visibility, FindsMasksThatAreSpeltAsArithmetic) {
       [](auto& j, auto& score, auto& near, auto& v) {
         return sum(j, exp(0.1 * select(near, score, -kInfinity)) * v);
       },
+      [](auto& j, auto& score, auto& near, auto& v) {
+        return sum(j, sigmoid(select(near, score, -kInfinity) - 1.0) * v);
+      },
+      [](auto& j, auto& score, auto& near, auto& v) {
+        return sum(j, softplus(select(!near, -kInfinity, score)) * v);
+      },
+      [](auto& j, auto& score, auto& near, auto& v) {
+        const Expr rectified = max(select(near, score, -kInfinity), 0.0);
+        return sum(j, rectified * rectified * v);
+      },
+      [](auto& j, auto& score, auto& near, auto& v) { return sum(j, tanh(score * to_real(near)) * v); },
       [](auto& j, auto& score, auto& near, auto& v) { return sum(j, -(score * select(near, 1, 0)) * v); },
       [](auto& j, auto& score, auto& near, auto& v) { return sum(j, select(near, tanh(score), 0.0) * v); },
       [](auto& j, auto& score, auto& near, auto& v) { return sum(j, score * to_real(near) * v); }};
@@ -99,6 +110,24 @@ TEST_F(Visibility, FindsMasksThatAreSpeltAsArithmetic) {
     const Plan plan = plan_of(variant, {}, "tile_rows=16 tile_stream=16 splits=1");
     EXPECT_LE(map_tiles(plan, problem, sample_inputs(problem, Sampling::Full)).tiles.size(), 2 * 8);
     expect_reference(with_gradients(variant, {"x"}), {});
+  }
+}
+
+TEST_F(Visibility, KeepsTheTilesOfAChoiceThatLeavesSomething) {
+  using Spelling = std::function<Expr(const Expr& score, const Expr& near)>;
+  const Spelling spellings[] = {
+      [](auto& score, auto& near) { return sigmoid(score * to_real(near)); },
+      [](auto& score, auto& near) { return tanh(select(near, score, -kInfinity)); },
+      [](auto& score, auto& near) { return sigmoid(-2.0 * select(near, score, -kInfinity)); },
+      [](auto& score, auto& near) { return select(near, score, 0.0) + score; }};
+  for (const Spelling& spelling : spellings) {
+    const Variant variant{"spelt", "", [&](Spec& s) {
+                            const Axis i("i", s.dim("length", 128)), j("j", i.extent()), d("d", 4), e("e", 4);
+                            const Input x = s.input("x", {i, d});
+                            s.output("out", x.dtype(), {i, e})(i, e) =
+                                sum(j, spelling(sum(d, x(i, d) * x(j, d)), j < i && i - j < 8) * x(j, e));
+                          }};
+    expect_reference(variant, {});
   }
 }
 
