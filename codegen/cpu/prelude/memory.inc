@@ -122,22 +122,25 @@ inline real widen(e5m2 x) { return from_half(vu16{} + u16(x.bits << 8))[0]; }
 
 //@ fp8
 struct fp8 { u8 bits; };
-// Moved into a half's fields, an e4m3 number is 256 times too small. `x` comes with its sign extended, which leaves a
-// copy in the exponent's top bit. Only a NaN carries into that bit, so the sum clears it for all else.
+// Moved into a half's fields, an e4m3 number is 256 times too small. A dot reads it so, and scales only its sums.
+struct __attribute__((may_alias)) shrunk_fp8 { u8 bits; };
+// `x` comes with its sign extended, which leaves a copy in the exponent's top bit. Only a NaN carries into that bit, so
+// the sum clears it for all else.
 inline vreal from_fp8(vu16 x) {
   const vu16 moved = x << 7;
-  return __builtin_convertvector(from_half(moved ^ ((moved + 0x80) & 0x4000)) * 256, vreal);
+  return __builtin_convertvector(from_half(moved ^ ((moved + 0x80) & 0x4000)), vreal);
 }
-inline vreal load_full(const fp8* from) {
+inline vreal load_full(const shrunk_fp8* from) {
   typedef i8 vi8 __attribute__((vector_size(kLanes)));
   return from_fp8(__builtin_convertvector(fetch<vi8>(from), vu16));
 }
+inline vreal load_full(const fp8* from) { return load_full((const shrunk_fp8*)from) * 256; }
 inline void store_full(fp8* to, vreal x) {
   typedef u8 vu8 __attribute__((vector_size(kLanes)));
   const vu16 half = to_half(__builtin_convertvector(round_to_fp8(x), vfloat) / 256);
   put(to, __builtin_convertvector((half & 0x7fff) > 0x7c00 ? vu16{} + 0x7f : (half >> 7 & 0x7f) | (half >> 8 & 0x80), vu8));
 }
-inline real widen(fp8 x) { return from_fp8(vu16{} + u16(i8(x.bits)))[0]; }
+inline real widen(fp8 x) { return from_fp8(vu16{} + u16(i8(x.bits)))[0] * 256; }
 
 //@ f64 f32
 struct f64 { double value; };
@@ -259,12 +262,26 @@ inline vu32 word_of_each_nibble(const i8* first) {
   return vu32{} + word;
 }
 
+//@ nibbles_at avx512f 16
+// A register holds all 16 values, so each lane looks its own up. Vectors that share a scale share that table.
+inline vreal nibbles_at(const i8* first, real scale = 1) {
+  typedef int vi32 __attribute__((vector_size(4 * kLanes)));
+  const vreal values = vreal{0, 1, 2, 3, 4, 5, 6, 7, -8, -7, -6, -5, -4, -3, -2, -1} * scale;
+  const vu32 shifts = __builtin_convertvector(kLaneNumbers, vu32) % 8 * 4;
+  const vi32 places = (vi32)(word_of_each_nibble(first) >> shifts);
+#ifdef __clang__
+  return __builtin_ia32_permvarsf512(values, places);
+#else
+  return __builtin_shuffle(values, places);
+#endif
+}
+
 //@ nibbles_at
 // Each lane shifts its number to the top and back, which extends the sign.
-inline vreal nibbles_at(const i8* first) {
+inline vreal nibbles_at(const i8* first, real scale = 1) {
   typedef int vi32 __attribute__((vector_size(4 * kLanes)));
   const vu32 shifts = 28 - __builtin_convertvector(kLaneNumbers, vu32) % 8 * 4;
-  return __builtin_convertvector((vi32)(word_of_each_nibble(first) << shifts) >> 28, vreal);
+  return __builtin_convertvector((vi32)(word_of_each_nibble(first) << shifts) >> 28, vreal) * scale;
 }
 
 //@ pair

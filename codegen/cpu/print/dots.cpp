@@ -73,6 +73,7 @@ void emit_outer_product(const Loops& loops, const Dot& dot) {
   const int64_t broadcasts = loops.kernel.register_rows.value_or(broadcasts_beside(vector_count, loops.isa));
   const Side scalars(loops, reused, rows_in_lanes ? static_cast<int>(broadcasts) : few, 1, "down", names);
   VectorPrinter printer = loops.printer(dot.lanes);
+  const std::optional<std::string> shrunk = printer.shrunk(loaded);
 
   Dot paced = dot;
   std::vector<Prefetch> by_block;
@@ -91,7 +92,7 @@ void emit_outer_product(const Loops& loops, const Dot& dot) {
   const auto turn = [&] {
     out.line("vreal vectors[{}];", vectors.size());
     vectors.open_reads();
-    out.line("vectors[across] = {};", printer.vector(loaded));
+    out.line("vectors[across] = {};", shrunk ? *shrunk : printer.vector(loaded));
     out.close();
     scalars.open_reads();
     out.line("const vreal factor = {};", printer.vector(broadcast));
@@ -110,9 +111,11 @@ void emit_outer_product(const Loops& loops, const Dot& dot) {
   }
   scalars.open_writes();
   vectors.open_writes();
-  printer.store(dot.target,
-                (dot.initial.defined() ? printer.vector(dot.initial) + " + " : "") + "sums[down][across]",
-                out);
+  printer.store(
+      dot.target,
+      fmt::format("{}sums[down][across]{}", dot.initial.defined() ? printer.vector(dot.initial) + " + " : "",
+                  shrunk ? " * 256" : ""),
+      out);
   out.close(depth + 2);
 }
 
@@ -128,6 +131,7 @@ void emit_inner_product(const Loops& loops, const Dot& dot) {
       static_cast<int>(std::bit_floor(static_cast<unsigned>(std::min(loops.width / rows.size(), 8))));
   const Side columns(loops, column, column_count, 1, "across", names);
   VectorPrinter printer = loops.printer(dot.lanes);
+  const std::optional<std::string> shrunk = printer.shrunk(dot.right());
 
   const Lookahead ahead(loops, dot, rows, batch_size(dot, {column, reused}) * columns.blocks(), loops.width,
                         names);
@@ -139,7 +143,7 @@ void emit_inner_product(const Loops& loops, const Dot& dot) {
   ahead.take_turns([&] {
     out.line("vreal vectors[{}];", columns.size());
     columns.open_reads();
-    out.line("vectors[across] = {};", printer.zero_padded(dot.right()));
+    out.line("vectors[across] = {};", shrunk ? *shrunk : printer.zero_padded(dot.right()));
     out.close();
     rows.open_reads();
     out.line("const vreal factor = {};", printer.zero_padded(dot.left()));
@@ -149,7 +153,7 @@ void emit_inner_product(const Loops& loops, const Dot& dot) {
         columns.size());
     out.close();
   });
-  out.line("const vreal totals = sum_each(sums);");
+  out.line("const vreal totals = sum_each(sums){};", shrunk ? " * 256" : "");
   rows.open_writes();
   out.line("const i64 {} = {};", c_name(column.name()), columns.first());
   out.line("__builtin_memcpy({0}, (const real*)&totals + down * {1}, {1} * sizeof(real));",

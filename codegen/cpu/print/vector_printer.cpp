@@ -58,6 +58,13 @@ std::string VectorPrinter::zero_padded(const Expr& read) {
   return fmt::format("load({}{})", address(read.op() == Op::ToReal ? read[0] : read), remaining());
 }
 
+std::optional<std::string> VectorPrinter::shrunk(const Expr& read) {
+  if (read.op() != Op::Load || !read[1].is(true) || !is_contiguous(read) ||
+      program_.find(read.name())->dtype != DType::F8)
+    return std::nullopt;
+  return fmt::format("load((const shrunk_fp8*)({}){})", address(read), remaining());
+}
+
 CPrinter::Code VectorPrinter::vector_load(const Expr& access) {
   if (access.op() == Op::Read) return {fmt::format("load({})", address(access))};
   const Code loaded{zero_padded(access)};
@@ -117,6 +124,11 @@ CPrinter::Code VectorPrinter::code(const Expr& e) {
     return {vector_load(e).within(kAtom) + " != 0", notation(Op::NotEqual).precedence};
   }
   if (is_intrinsic(e, Intrinsic::NibblesAt)) return {fmt::format("nibbles_at({})", address(e[0]))};
+  for (size_t n = 0; n < 2 && e.op() == Op::Mul; ++n) {
+    if (is_intrinsic(e[n], Intrinsic::NibblesAt) && is_access(e[1 - n]) && is_uniform(e[1 - n], lanes_))
+      return {fmt::format("nibbles_at({}, {})", address(e[n][0]),
+                          VectorPrinter(program_, width_).print(e[1 - n]))};
+  }
   if (e[0].type() == Type::Int) {
     if (e.op() == Op::ToReal && e[0].same(lanes_))
       return {fmt::format("positions({})", c_name(lanes_.name()))};

@@ -21,6 +21,8 @@ class VectorPrinter : public CPrinter {
   /// A contiguous read whose lanes past the axis's count are zero. (In a tile they otherwise hold anything.)
   /// It may be a product of reads if the axis fills whole vectors.
   std::string zero_padded(const Expr& read);
+  /// The same, but 256 times too small, if it reads e4m3 numbers. They are quicker to load that way.
+  std::optional<std::string> shrunk(const Expr& read);
   std::string address(const Expr& access);
 
   /// Writes the vector `value` to an element of a tile or tensor and those after it.

@@ -3,6 +3,7 @@
 #include <gmock/gmock.h>
 
 #include "attnc/codegen/compile.h"
+#include "attnc/runtime/planner.h"
 #include "attnc/specs/catalogue.h"
 #include "codegen/plans.h"
 #include "support/kernels.h"
@@ -41,6 +42,24 @@ TEST(FewRows, LoadFourBitNumbersAsVectorsInAnySpelling) {
     for (const std::string& target : {native_target(), std::string("cpu:portable512")}) {
       for (const int rows : {4, 40}) expect_reference(variant, {.target = target}, {{"rows", rows}});
     }
+  }
+}
+
+TEST(FewRows, ScaleTheSumsOfFp8NumbersAndNotEachElement) {
+  for (const int width : {64, 21}) {
+    const Variant variant{"bytes", "", [=](Spec& s) {
+                            const Axis i("i", 4), j("j", s.dim("keys", 45)), d("d", width), e("e", width);
+                            const Input q = s.input("q", {i, d}),
+                                        kv = s.input("kv", {j, d}, {.types = {DType::F8}});
+                            s.output("out", q.dtype(), {i, e})(i, e) =
+                                sum(j, softmax(j, sum(d, q(i, d) * kv(j, d)) / 8) * kv(j, e));
+                          }};
+    const Planner planner(Problem::example(variant, {}), {.target = native_target()});
+    const std::string source = planner.source(planner.plan());
+    EXPECT_THAT(source, HasSubstr("sum_each(sums) * 256"));
+    EXPECT_THAT(source, HasSubstr("sums[down][across] * 256"));
+    for (const std::string& target : {native_target(), std::string("cpu:portable512")})
+      expect_reference(variant, {.target = target});
   }
 }
 
