@@ -116,7 +116,7 @@ class Sweep {
       const Term term{gradient.axes, simplify(gradient.value * tape_.recall(partial(e, leaf), gradient.mask)),
                       gradient.mask};
       if (leaf.op() == Op::Read) {
-        parts_[leaf.name()].push_back(scatter(tape_.recall(leaf), term, {forward_, *model_, names_, funcs_}));
+        scatter(tape_.recall(leaf), term, {forward_, *model_, names_, funcs_}, parts_[leaf.name()]);
       } else if (is_reduction(leaf.op())) {
         pending_[leaf].push_back(term);
       } else {

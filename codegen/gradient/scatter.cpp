@@ -284,8 +284,11 @@ class Scatterer {
 
 }  // namespace
 
-FuncDecl scatter(const Expr& read, const Term& term, const Ledger& ledger) {
-  return Scatterer(read, term, ledger).definition();
+void scatter(const Expr& read, const Term& term, const Ledger& ledger, std::vector<FuncDecl>& parts) {
+  FuncDecl part = Scatterer(read, term, ledger).definition();
+  if (!parts.empty() && share_rows(part, parts.back(), ledger.funcs)) return;
+  if (!parts.empty() && share_rows(parts.back(), part, ledger.funcs)) parts.pop_back();
+  parts.push_back(std::move(part));
 }
 
 }  // namespace attnc::gradient

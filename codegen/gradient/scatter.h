@@ -14,7 +14,8 @@ struct Ledger {
   std::vector<FuncDecl>& funcs;
 };
 
-/// The part of a tensor's gradient that `term` brings to `read`, as a definition with a name to start from.
+/// Adds to `parts`, whose sum is a tensor's gradient, what `term` brings to `read`. Each part is a definition
+/// with a name to start from.
 ///
 /// Its work is linear in the reads. How depends on the index:
 ///
@@ -25,7 +26,12 @@ struct Ledger {
 /// | table(i, n / 64) * 64 + n % 64 | a list of blocks | streamed over the readers of each block           |
 /// | table(b, j / 16)               | pages            | summed to rows, which each element then adds up   |
 /// | table(i, t)                    | a list of tokens | the same, for one slab of the queries at a time   |
-FuncDecl scatter(const Expr& read, const Term& term, const Ledger& ledger);
+void scatter(const Expr& read, const Term& term, const Ledger& ledger, std::vector<FuncDecl>& parts);
+
+/// Two reads of the same rows of a tensor, as of a key whose start is the value, can share one row of
+/// gradients and one sum. If two parts add up their rows alike, and those of `wide` are whole, this adds the
+/// rows of `narrow` to them. It then gives true, and `narrow` must be dropped.
+bool share_rows(const FuncDecl& narrow, const FuncDecl& wide, std::vector<FuncDecl>& funcs);
 
 /// An index as `block * extent + member`, where nothing else depends on the axis `member`.
 struct BlockIndex {

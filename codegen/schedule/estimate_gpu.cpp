@@ -3,6 +3,7 @@
 #include <cmath>
 #include <map>
 
+#include "attnc/codegen/analysis/axes.h"
 #include "attnc/codegen/cuda/occupancy.h"
 #include "attnc/codegen/schedule/estimate.h"
 #include "attnc/codegen/tile/range_tables.h"
@@ -244,7 +245,15 @@ class GpuEstimator final : public Estimator {
     others.push_back({.tile_rows = 4 * kStrip, .copies = Copies::Bulk});
   }
 
+  /// Whether each task adds up a list of rows, as a gather's gradient does. One warp then looks each row up
+  /// once for 128 columns.
+  bool adds_lists() const {
+    return stage_.is_backward && stage_.operands.empty() && stage_.rows.empty() && !stage_.stream.empty() &&
+           is_ragged(stage_.stream.back());
+  }
+
   int64_t tile_columns() const {
+    if (adds_lists()) return stage_.schedule.tile_columns.value_or(4 * kWarpLanes);
     return stage_.schedule.tile_columns.value_or((has_mma_ ? 128 : 64) / (stage_.tiles_stream ? 1 : 2));
   }
 
@@ -328,7 +337,7 @@ class GpuEstimator final : public Estimator {
 
   /// A warp per split. Its step is short, so that many warps are resident, each with a step on its way.
   Sizes few_rows(int64_t rows) const {
-    if (stage_.operands.empty()) return {rows, kWarpLanes, 4, 1};
+    if (stage_.operands.empty()) return {rows, kWarpLanes, adds_lists() ? 1 : 4, 1};
     const int64_t warps = std::min<int64_t>(warps_per_strip(has_mma_ ? kStrip : rows), 8);
     return fitted({rows, 64, warps, 2}, (has_mma_ ? kStrip : kWarpLanes) * warps,
                   gpu_.shared_bytes / 6 + second_tile_bytes(rows));

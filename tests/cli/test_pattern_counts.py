@@ -100,4 +100,4 @@ def test_a_list_of_keys_adds_only_its_gather_and_its_scatter(costs):
         "sparse_attention", {"q": normal(64, 64, WIDTH), "kv": normal(512, 1, WIDTH), "indices": indices}
     )
     # The backward pass also sorts the reads, and adds up a row for each.
-    assert_within([1.3, 2.75], "512 listed keys", found / dense)
+    assert_within([1.3, 2.0], "512 listed keys", found / dense)

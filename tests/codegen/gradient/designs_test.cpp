@@ -68,6 +68,35 @@ TEST(Scatter, AddsUpListsOfTokensSlabBySlab) {
   }
 }
 
+/// Attention to listed keys and values, which are both the start of one tensor's rows of 6.
+Variant with_one_pool(int key_width, int value_width, bool shares_list) {
+  const Variant forward{"one_pool", "", [=](Spec& s) {
+                          const Axis i("i", s.dim("q_len", 70)), n("n", s.dim("top_k", 70)), h("h", 3),
+                              d("d", key_width), e("e", value_width);
+                          const Expr rows = s.dim("kv_len", 90);
+                          const Input q = s.input("q", {i, h, d}), kv = s.input("kv", {rows, 6});
+                          const InputTraits list{.types = index_types(), .domain = Domain::index(rows)};
+                          const Input keys = s.input("keys", {i, n}, list);
+                          const Input values = shares_list ? keys : s.input("values", {i, n}, list);
+                          s.output("out", q.dtype(), {i, h, e})(i, h, e) = sum(
+                              n, softmax(n, sum(d, q(i, h, d) * kv(keys(i, n), d))) * kv(values(i, n), e));
+                        }};
+  return with_gradients(forward, {"q", "kv"});
+}
+
+TEST(Scatter, KeepsOneRowForAKeyAndAValueThatAreReadTogether) {
+  const std::tuple<int, int, bool, int> cases[] = {
+      {6, 6, true, 1}, {6, 4, true, 1}, {4, 6, true, 1}, {4, 5, true, 2}, {6, 6, false, 2}};
+  for (const auto& [key_width, value_width, shares_list, buffers] : cases) {
+    const Variant variant = with_one_pool(key_width, value_width, shares_list);
+    const auto has_rows = [](const FuncDecl& func) {
+      return func.name.starts_with("grad_kv_part") && !func.is_padded;
+    };
+    EXPECT_EQ(std::ranges::count_if(Problem::example(variant, {}).algorithm.funcs, has_rows), buffers);
+    expect_reference(variant, {.target = native_target()});
+  }
+}
+
 TEST(Scatter, GivesASharedBiasItsGradientInEitherNumberOfPasses) {
   const Variant variant = with_gradients(specs::find("sdpa"), {"q", "k", "v", "bias"});
   const Options options = {{"batch", 3},   {"heads", 64},  {"q_len", 21},
