@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "attnc/codegen/schedule/estimate.h"
+#include "attnc/codegen/tile/windows.h"
 
 namespace attnc {
 namespace {
@@ -98,6 +99,9 @@ class CpuEstimator final : public Estimator {
   int64_t many_rows() const {
     const bool size_is_known = !work_.ragged_rows && (!work_.is_invariant || stage_.row_count().is_const());
     if (size_is_known && work_.rows <= 2.0 * machine_.lanes) return 2 * int64_t{machine_.lanes};
+    // A smaller patch of an image has a tighter box of keys.
+    if (stage_.side_sums.empty() && stage_.row_multiple() == 1 && !image_of(stage_).empty())
+      return 2 * int64_t{machine_.lanes};
     // Blocks of two vectors are a little slower, but they may waste less at the end of a short sequence.
     const auto padded = [&](int64_t size) {
       return std::ceil(work_.rows / static_cast<double>(size)) * static_cast<double>(size);
