@@ -2,13 +2,12 @@
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>
-#include <sys/mman.h>
 
 #include <algorithm>
-#include <cstdlib>
 #include <cstring>
 
 #include "attnc/dsl/error.h"
+#include "attnc/dsl/host_memory.h"
 
 namespace attnc {
 namespace {
@@ -31,18 +30,6 @@ Shape row_major_strides(const Shape& shape) {
     stride *= std::max<int64_t>(shape[axis], 1);
   }
   return strides;
-}
-
-/// Cache-line-aligned memory. Large blocks ask for huge pages, which make the first touch far cheaper.
-std::shared_ptr<void> allocate(size_t bytes) {
-  constexpr size_t kHugePage = size_t{2} << 20;
-  const size_t alignment = bytes >= 2 * kHugePage ? kHugePage : 64;
-  void* memory = nullptr;
-  if (posix_memalign(&memory, alignment, std::max<size_t>(bytes, 1)) != 0) {
-    throw Error(fmt::format("out of memory: a tensor needs {} bytes", bytes));
-  }
-  if (alignment == kHugePage) madvise(memory, bytes, MADV_HUGEPAGE);
-  return {memory, std::free};
 }
 
 }  // namespace
@@ -71,7 +58,7 @@ Tensor::Tensor(DType dtype, Shape shape, const void* data, Shape strides, std::s
 
 Tensor Tensor::empty(DType dtype, Shape shape) {
   Tensor tensor(dtype, std::move(shape), nullptr);
-  tensor.owner_ = allocate(tensor.size() * size_of(dtype));
+  tensor.owner_ = allocate_on_host(tensor.size() * size_of(dtype));
   tensor.data_ = tensor.owner_.get();
   return tensor;
 }

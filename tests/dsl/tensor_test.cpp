@@ -100,6 +100,16 @@ TEST(TensorViews, AViewKeepsItsMemoryAlive) {
   EXPECT_THAT(row.values(), ElementsAre(3, 4, 5));
 }
 
+TEST(TensorViews, FreedMemoryServesOneLaterTensorOfItsSize) {
+  const Shape shape = {300, 1001};
+  const void* freed = Tensor::empty(DType::F32, shape).data();
+  const Tensor larger = Tensor::empty(DType::F32, {301, 1001});
+  const Tensor first = Tensor::empty(DType::F32, shape), second = Tensor::empty(DType::F32, shape);
+  EXPECT_NE(larger.data(), freed);
+  EXPECT_EQ(first.data(), freed);
+  EXPECT_NE(second.data(), freed);
+}
+
 TEST(TensorViews, StridesMayBeZeroOrNegative) {
   const float data[] = {1, 2, 3};
   EXPECT_THAT(Tensor(DType::F32, {2, 3}, data + 2, {0, -1}).values(), ElementsAre(3, 2, 1, 3, 2, 1));
