@@ -31,7 +31,7 @@ constexpr std::string_view kReserved =
     " load_between next_key to_fp8 to_i8 uniform workers workspace"
     " claim sine_of_turn erf expm1 less_one log1p positive_power pow shift_left shift_right softplus"
     " check_limits maybe_unused e5m2 round_small round_to_e5m2 to_e5m2"
-    " first_lanes gather lookahead nibbles_at settle shrunk_fp8 swapped word_of_each_nibble"
+    " first_lanes gather lookahead nibbles_at settle shrunk_fp8 swapped transpose_here word_of_each_nibble"
     // Those of CUDA code, and macros of its compiler's headers.
     " add_box advance any_differs any_entry as as_halves await_all_copies await_bulk_reads"
     " await_bulk_writes await_copies await_dot await_kernel barrier begin_dot begin_fresh_dot both"

@@ -190,7 +190,7 @@ inline vreal sum_each(vreal (&x)[kLanes]) {
 }
 
 // Only the last round crosses the halves of a register, which is slow.
-__attribute__((noinline)) void transpose(vreal (&square)[kLanes]) {
+__attribute__((always_inline)) inline void transpose_here(vreal (&square)[kLanes]) {
   vreal x[kLanes], y[kLanes];
   UNROLL for (int n = 0; n < kLanes; n += 2) {
     x[n] = __builtin_shufflevector(square[n], square[n + 1], 0, 8, 1, 9, 4, 12, 5, 13);
@@ -206,6 +206,8 @@ __attribute__((noinline)) void transpose(vreal (&square)[kLanes]) {
     square[n + 4] = __builtin_shufflevector(y[n], y[n + 4], 4, 5, 6, 7, 12, 13, 14, 15);
   }
 }
+
+__attribute__((noinline)) void transpose(vreal (&square)[kLanes]) { transpose_here(square); }
 
 template <typename Vector>
 inline Vector fetch(const void* from) {

@@ -169,7 +169,7 @@ inline vreal per_lane(i64 first, i64 count, Function value_at) {
 
 inline vreal positions(i64 first) { return kLaneNumbers + real(first); }
 
-__attribute__((noinline)) void transpose(vreal (&square)[kLanes]) {
+__attribute__((always_inline)) inline void transpose_here(vreal (&square)[kLanes]) {
   vreal x[kLanes];
   UNROLL for (int n = 0; n < kLanes; ++n) x[n] = square[n];
   UNROLL for (int round = 1; round < kLanes; round *= 2) {
@@ -182,6 +182,8 @@ __attribute__((noinline)) void transpose(vreal (&square)[kLanes]) {
   }
   UNROLL for (int n = 0; n < kLanes; ++n) square[n] = x[n];
 }
+
+__attribute__((noinline)) void transpose(vreal (&square)[kLanes]) { transpose_here(square); }
 
 template <typename Vector>
 inline Vector fetch(const void* from) {

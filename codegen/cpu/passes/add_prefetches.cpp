@@ -106,7 +106,7 @@ class Prefetcher {
     Exprs accesses;
     for (Statement& statement : body) {
       if (Dot* dot = statement.as<Dot>();
-          dot != nullptr && dot->lanes.same(kernel_.row) && dot->target.operands().size() == 2)
+          dot != nullptr && dot->target.operands().size() == 2 && dot->lanes.same(dot->target[1]))
         hosts.push_back(dot);
       for (const Expr& root : std::as_const(statement).expressions())
         accesses =

@@ -116,9 +116,9 @@ inline vreal sum_each(vreal (&x)[kLanes]) {
   return x[0];
 }
 
-//@ transpose avx2 8
+//@ transpose_here avx2 8
 // Only the last round crosses the halves of a register, which is slow.
-__attribute__((noinline)) void transpose(vreal (&square)[kLanes]) {
+__attribute__((always_inline)) inline void transpose_here(vreal (&square)[kLanes]) {
   vreal x[kLanes], y[kLanes];
   UNROLL for (int n = 0; n < kLanes; n += 2) {
     x[n] = __builtin_shufflevector(square[n], square[n + 1], 0, 8, 1, 9, 4, 12, 5, 13);
@@ -135,8 +135,8 @@ __attribute__((noinline)) void transpose(vreal (&square)[kLanes]) {
   }
 }
 
-//@ transpose
-__attribute__((noinline)) void transpose(vreal (&square)[kLanes]) {
+//@ transpose_here
+__attribute__((always_inline)) inline void transpose_here(vreal (&square)[kLanes]) {
   vreal x[kLanes];
   UNROLL for (int n = 0; n < kLanes; ++n) x[n] = square[n];
   UNROLL for (int round = 1; round < kLanes; round *= 2) {
@@ -149,3 +149,6 @@ __attribute__((noinline)) void transpose(vreal (&square)[kLanes]) {
   }
   UNROLL for (int n = 0; n < kLanes; ++n) square[n] = x[n];
 }
+
+//@ transpose
+__attribute__((noinline)) void transpose(vreal (&square)[kLanes]) { transpose_here(square); }

@@ -35,15 +35,20 @@ void emit_transpose(const Loops& loops, const Assign& map, const Expr& stored) {
   loops.open_vectors(stored, "down");
   if (!stores_tensor) loops.open_vectors(computed, "across");
   out.line("vreal square[kLanes];");
-  out.open("for (i64 block = 0; block < kLanes; ++block)");
+  // A plain copy of a known size stays in registers. Others would take too long to compile that way.
+  const bool is_plain = (map.value.op() == Op::Read || map.value.op() == Op::Load) &&
+                        stored.extent().is_const() && computed.extent().is_const();
+  const std::string_view unroll = is_plain ? "UNROLL " : "";
+  out.open("{}for (i64 block = 0; block < kLanes; ++block)", unroll);
   out.line("const i64 {} = min(down + block, {}), {} = across;", c_name(stored.name()),
            loops.scalar(stored.extent() - 1), c_name(computed.name()));
   VectorPrinter printer = loops.printer(computed);
   printer.share(map.value, out, names);
   out.line("square[block] = {};", printer.vector(map.value));
   out.close();
-  out.line("transpose(square);");
-  out.open("for (i64 block = 0; block < min(kLanes, {} - across); ++block)", loops.scalar(computed.extent()));
+  out.line("transpose{}(square);", is_plain ? "_here" : "");
+  out.open("{}for (i64 block = 0; block < min(kLanes, {} - across); ++block)", unroll,
+           loops.scalar(computed.extent()));
   out.line("const i64 {} = down, {} = across + block;", c_name(stored.name()), c_name(computed.name()));
   loops.printer(stored).store(map.target, "square[block]", out);
   out.close(outer.size() + 3);
