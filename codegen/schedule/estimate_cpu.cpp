@@ -93,6 +93,7 @@ class CpuEstimator final : public Estimator {
   int64_t few_rows_step(int64_t heads) const {
     if (heads > 2) return 16;
     if (stage_.row_multiple() >= 8) return 64;  // Arithmetic sets the pace.
+    if (machine_.lanes >= 16) return 64;        // A shorter step's scores would be only a vector or two.
     return !work_.is_invariant && work_.tasks * work_.stream > kCachedPositions ? 16 : 32;
   }
 
