@@ -171,9 +171,23 @@ class Prefetcher {
       dot.prefetches.push_back({first, capacity_of(run)});
   }
 
+  /// `e` without the scalars that each step works out from its index, as it does a place in an image.
+  Expr spelt_out(const Expr& e) const {
+    return rewrite(e, [&](const Expr& part) -> Expr {
+      if (part.op() == Op::Axis) return part;
+      for (const Statement& statement : loop_.body) {
+        const Let* let = statement.as<Let>();
+        if (let != nullptr && let->target.same(part) && !any_node(let->value, is_read))
+          return spelt_out(let->value);
+      }
+      return {};
+    });
+  }
+
   /// The element that stands to the next step as `read` does to this one. Asking for memory outside a tensor
   /// does no harm, but looking up where it lies would, so lookups stop at the last that the loop makes.
-  Expr next_step(const Expr& read) const {
+  Expr next_step(const Expr& own) const {
+    const Expr read = spelt_out(own);
     const Exprs lookups = lookups_in(read);
     const Expr within = contains(free_axes(lookups), loop_.axis) ? loop_.axis : 0;
     Expr ahead = loop_.index + within + (loop_.backwards ? -loop_.step : loop_.step);
