@@ -15,22 +15,26 @@ Run narrowest_run(TileBuilder& builder, const Run& run, const Expr& index, const
   const Expr count = builder.let("choices", max(run.end - run.begin, 0), true);
   const Expr negated_first = builder.map("negated_first", -to_real(count));
   const Expr last = builder.map("last", -1.0);
-  // The rows are only a way to spread the work, since they are what a GPU spreads its warps along.
-  const Expr row = builder.kernel().row;
-  const Expr is_searched =
-      count <= kLongest && (builder.strategy().searches_by_votes ? count > kMostVoted : true);
-  const Expr columns = builder.let("columns", select(is_searched, ceil_div(count, row.extent()), 0), true);
+  // A GPU spreads its warps along the rows, so there they share the work. A CPU's vector takes the columns
+  // alone.
+  const bool has_warps = builder.strategy().searches_by_votes;
+  const Expr row = has_warps ? builder.kernel().row : Expr(0);
+  const Expr rows = has_warps ? row.extent() : Expr(1);
+  const Expr is_searched = count <= kLongest && (has_warps ? count > kMostVoted : true);
+  const Expr columns = builder.let("columns", select(is_searched, ceil_div(count, rows), 0), true);
   const Expr start = natural(builder.kernel().names.fresh("column0"));
   builder.nest(Loop{start, 0, columns, kColumns}, [&] {
     const Expr column =
         builder.axis("column", builder.let("column_count", min(columns - start, kColumns), true), kColumns,
                      TileBuilder::Rank::Stream);
-    const Expr place = min((start + column) * row.extent() + row, count - 1);
+    const Expr place = min((start + column) * rows + row, count - 1);
     const Expr holds = substitute(test, {{index, run.begin + place}});
     for (const auto& [end, value] :
          {std::pair(negated_first, -to_real(place)), std::pair(last, to_real(place))}) {
-      builder.block().emplace_back(
-          Reduce{{end, simplify(select(holds, value, -kInfinity))}, Op::MaxOver, {row, column}, end});
+      builder.block().emplace_back(Reduce{{end, simplify(select(holds, value, -kInfinity))},
+                                          Op::MaxOver,
+                                          has_warps ? Exprs{row, column} : Exprs{column},
+                                          end});
     }
   });
   const Expr begin =
