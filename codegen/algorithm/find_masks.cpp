@@ -47,13 +47,15 @@ Expr fold(const Expr& e) {
     const bool scales = op == Op::Mul || (op == Op::Div && n == 0);
     if (scales && e[n].is(0)) return e[n];
     if (is_infinite(e[n]) && (adds || (scales && is_positive(e[1 - n])))) return e[n];
-    if ((op == Op::Min && e[n].is(-kInfinity)) || (op == Op::And && e[n].is(false)) || (op == Op::Or && e[n].is(true)))
+    if ((op == Op::Min && e[n].is(-kInfinity)) || (op == Op::And && e[n].is(false)) ||
+        (op == Op::Or && e[n].is(true)))
       return e[n];
   }
   return e;
 }
 
-/// `value`, given that `condition` is `truth`. Reductions and indices stay as they are, since others share them.
+/// `value`, given that `condition` is `truth`. Reductions and indices stay as they are, since others share
+/// them.
 Expr assuming(const Expr& value, const Expr& condition, bool truth, const Rule& after = {}) {
   const Rule settle = [&](const Expr& e) -> Expr {
     if (e.same(condition)) return truth;
