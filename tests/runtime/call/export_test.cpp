@@ -63,20 +63,13 @@ TEST_F(Export, BakesEachTunedScheduleForItsBucketAndServesOtherShapesToo) {
   }
 }
 
-int plans_in(const std::string& source) {
-  int count = 0;
-  while (source.find(fmt::format("struct Plan{} ", count + 1)) != std::string::npos) ++count;
-  return count;
-}
-
 TEST_F(Export, SchedulesThatDifferInTheirSplitCountsShareCode) {
+  settings.target = "cpu:avx2";  // Its estimate, which serves the other sizes, takes steps of 16 too.
   remember(decode(64), "splits=3 tile_stream=16");
-  // The plan for other sizes is the estimate's, which depends on the processor.
-  const int shared = plans_in(file("step.cpp"));
   remember(decode(256), "splits=37 tile_stream=16");
-  EXPECT_EQ(plans_in(file("step.cpp")), shared);
-  remember(decode(1024), "splits=2 tile_stream=128");
-  EXPECT_EQ(plans_in(file("step.cpp")), shared + 1);
+  EXPECT_THAT(file("step.cpp"), Not(HasSubstr("Plan2")));
+  remember(decode(1024), "splits=2 tile_stream=32");
+  EXPECT_THAT(file("step.cpp"), HasSubstr("Plan2"));
 }
 
 TEST_F(Export, BucketsTunedToOtherWarpsOrStagesGetKernelsOfTheirOwn) {
@@ -84,7 +77,10 @@ TEST_F(Export, BucketsTunedToOtherWarpsOrStagesGetKernelsOfTheirOwn) {
   const auto plans_with = [&](const std::string& second) {
     remember(decode(64), "splits=3 warps=2 stages=2");
     remember(decode(256), second);
-    return plans_in(file("step.cu"));
+    const std::string source = file("step.cu");
+    int count = 0;
+    while (source.find(fmt::format("struct Plan{} ", count + 1)) != std::string::npos) ++count;
+    return count;
   };
   const int shared = plans_with("splits=3 warps=2 stages=2");
   EXPECT_EQ(plans_with("splits=3 warps=8 stages=2"), shared + 1);
