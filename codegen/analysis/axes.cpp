@@ -17,6 +17,11 @@ bool is_short(const Expr& axis, const Algorithm& algorithm) {
   });
 }
 
+bool is_in_slabs(const FuncDecl& func) {
+  return func.is_backward && func.placement == Placement::Stored && !func.is_padded &&
+         !func.indices.empty() && func.indices[0].op() == Op::Div;
+}
+
 Exprs long_axes(Exprs axes, const Algorithm& algorithm) {
   std::erase_if(axes, [&](const Expr& axis) { return is_short(axis, algorithm); });
   return axes;

@@ -14,6 +14,9 @@ Exprs long_axes(Exprs axes, const Algorithm& algorithm);
 /// Whether an axis's extent reads a tensor or uses another axis.
 bool is_ragged(const Expr& axis);
 
+/// Whether a func holds a gradient's rows, with a first index `query / size` that picks a slab of them.
+bool is_in_slabs(const FuncDecl& func);
+
 /// What limits() gives, where compile-time dimensions may still be symbols.
 Interval limits_before_binding(const Expr& e, const Algorithm& algorithm);
 

@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "attnc/codegen/analysis/axes.h"
 #include "attnc/codegen/gradient/scatter.h"
 #include "attnc/dsl/ops.h"
 
@@ -13,8 +14,7 @@ Funcs::iterator rows_of(const FuncDecl& part, Funcs& funcs) {
   Expr term = part.value;
   while (term.op() == Op::Sum) term = term[1];
   return std::ranges::find_if(funcs, [&](const FuncDecl& func) {
-    return term.op() == Op::Read && func.name == term.name() && !func.is_padded &&
-           func.indices[0].op() == Op::Div;
+    return term.op() == Op::Read && func.name == term.name() && is_in_slabs(func);
   });
 }
 

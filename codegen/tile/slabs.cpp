@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "attnc/codegen/analysis/axes.h"
 #include "attnc/dsl/rewrite.h"
 
 namespace attnc {
@@ -23,9 +24,7 @@ Expr slab_written(const Stage& stage) {
 }
 
 bool is_folded(const FuncDecl& func, const Plan& plan) {
-  if (!func.is_backward || func.placement != Placement::Stored || func.is_padded || func.indices.empty() ||
-      func.indices[0].op() != Op::Div)
-    return false;
+  if (!is_in_slabs(func)) return false;
   return std::ranges::all_of(plan.pipeline.stages, [&](const Stage& stage) {
     const auto streams_slabs = [&](const Expr& read) {
       return stage.stream.size() > 1 && stage.side_sums.empty() && read[0].same(stage.stream[0]);

@@ -172,6 +172,7 @@ class Prefetcher {
   }
 
   /// `e` without the scalars that each step works out from its index, as it does a place in an image.
+  /// inline_lets() would also rewrite the extent of the step's axis, which would then be another axis.
   Expr spelt_out(const Expr& e) const {
     return rewrite(e, [&](const Expr& part) -> Expr {
       if (part.op() == Op::Axis) return part;

@@ -123,7 +123,7 @@ inline real widen(e5m2 x) { return from_half(vu16{} + u16(x.bits << 8))[0]; }
 //@ fp8
 struct fp8 { u8 bits; };
 // Moved into a half's fields, an e4m3 number is 256 times too small. A dot reads it so, and scales only its sums.
-struct __attribute__((may_alias)) shrunk_fp8 { u8 bits; };
+struct shrunk_fp8 { u8 bits; };
 // `x` comes with its sign extended, which leaves a copy in the exponent's top bit. Only a NaN carries into that bit, so
 // the sum clears it for all else.
 inline vreal from_fp8(vu16 x) {
